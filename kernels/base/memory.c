@@ -1,0 +1,309 @@
+#include "kernels/base/memory.h"
+
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define SEPARATE_BLOCKS 1
+#endif
+#endif
+/* AddressSanitizer sees an overrun or a leak only if each allocation comes from malloc. */
+#if defined(__SANITIZE_ADDRESS__) && !defined(SEPARATE_BLOCKS)
+#define SEPARATE_BLOCKS 1
+#endif
+#ifndef SEPARATE_BLOCKS
+#define SEPARATE_BLOCKS 0
+#endif
+
+enum {
+    SHARED_BLOCK_BYTES = 16 << 10, /* small allocations are cut from blocks of this size */
+    OWN_BLOCK_FROM = 8 << 10,
+    /* Mapped blocks cannot fragment the heap, so resident memory falls when they are freed. */
+    MAPPED_FROM = 128 << 10,
+    MAPPING_STEP = 64 << 10, /* a multiple of every page size */
+    HUGE_PAGE_BYTES = 2 << 20,
+};
+
+/* The header of a block, directly before its aligned payload. */
+struct q8_block {
+    _Alignas(Q8_ALIGNMENT) q8_block *next;
+    size_t bytes;   /* header included */
+    void *heap;     /* what to free(), or NULL if mapped */
+    bool is_shared; /* holds several allocations */
+};
+
+bool (*q8_allocation_fails)(void);
+
+static void lock_spares(q8_budget *budget)
+{
+    while (atomic_exchange_explicit(&budget->spares_locked, true, memory_order_acquire))
+        sched_yield();
+}
+
+static void unlock_spares(q8_budget *budget)
+{
+    atomic_store_explicit(&budget->spares_locked, false, memory_order_release);
+}
+
+static void unmap_all(q8_block *block)
+{
+    for (q8_block *next; block; block = next) {
+        next = block->next;
+        munmap(block, block->bytes);
+    }
+}
+
+/* Unmaps the oldest spares until at most `bytes` of them are left. */
+static void limit_spares(q8_budget *budget, size_t bytes)
+{
+    lock_spares(budget);
+    q8_block **link = &budget->spares;
+    budget->spare_bytes = 0;
+    for (; *link && budget->spare_bytes + (*link)->bytes <= bytes; link = &(*link)->next)
+        budget->spare_bytes += (*link)->bytes;
+    q8_block *surplus = *link;
+    *link = NULL;
+    unlock_spares(budget);
+    unmap_all(surplus);
+}
+
+void q8_budget_trim(q8_budget *budget)
+{
+    limit_spares(budget, 0);
+}
+
+/* Spares are resident too, so they may fill only what the budget's users leave free. */
+static size_t room_for_spares(q8_budget *budget)
+{
+    const size_t used = atomic_load(&budget->used);
+    return q8_min(budget->spare_limit, budget->limit - q8_min(used, budget->limit));
+}
+
+static q8_block *take_spare(q8_budget *budget, size_t bytes)
+{
+    lock_spares(budget);
+    q8_block **link = &budget->spares;
+    while (*link && (*link)->bytes != bytes)
+        link = &(*link)->next;
+    q8_block *block = *link;
+    if (block) {
+        *link = block->next;
+        budget->spare_bytes -= bytes;
+    }
+    unlock_spares(budget);
+    if (!block)
+        limit_spares(budget, room_for_spares(budget));
+    return block;
+}
+
+static void keep_spare(q8_budget *budget, q8_block *block)
+{
+    lock_spares(budget);
+    block->next = budget->spares;
+    budget->spares = block;
+    unlock_spares(budget);
+    limit_spares(budget, room_for_spares(budget));
+}
+
+/* Huge pages spare a GEMM its TLB misses, but only aligned ranges get them. */
+static q8_block *map_block(size_t bytes)
+{
+    const size_t slack = bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+    char *start =
+        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    if (slack) {
+        const size_t before = -(uintptr_t)start % HUGE_PAGE_BYTES;
+        if (before)
+            munmap(start, before);
+        start += before;
+        munmap(start + bytes, slack - before);
+        madvise(start, bytes, MADV_HUGEPAGE);
+    }
+    return (q8_block *)start;
+}
+
+static bool is_mapped(size_t bytes)
+{
+    return !SEPARATE_BLOCKS && bytes >= MAPPED_FROM;
+}
+
+static q8_block *obtain_block(q8_budget *budget, size_t bytes)
+{
+    q8_block *block = NULL;
+    void *heap = NULL;
+    if (is_mapped(bytes)) {
+        block = budget ? take_spare(budget, bytes) : NULL;
+        block = block ? block : map_block(bytes);
+    } else if (SEPARATE_BLOCKS) {
+        block = posix_memalign(&heap, Q8_ALIGNMENT, bytes) == 0 ? heap : NULL;
+    } else if ((heap = malloc(bytes + Q8_ALIGNMENT))) { /* far quicker than posix_memalign */
+        block = (q8_block *)((char *)heap + -(uintptr_t)heap % Q8_ALIGNMENT);
+    }
+    if (block)
+        *block = (q8_block){.bytes = bytes, .heap = heap};
+    return block;
+}
+
+static void refund(q8_arena *arena, size_t bytes)
+{
+    arena->used -= bytes;
+    if (arena->budget)
+        atomic_fetch_sub(&arena->budget->used, bytes);
+}
+
+static q8_status charge(q8_arena *arena, size_t bytes, q8_error *err)
+{
+    q8_budget *budget = arena->budget;
+    const size_t total = q8_add(arena->used, bytes);
+    if (arena->limit && total > arena->limit)
+        return q8_fail(err, Q8_ETOOLARGE, "this needs at least %zu bytes of memory; %s is %zu",
+                       total, arena->limit_name, arena->limit);
+    if (total > SIZE_MAX / 4)
+        return q8_fail(err, Q8_ETOOLARGE, "this needs more memory than can be addressed");
+    size_t used = budget ? atomic_load(&budget->used) : 0;
+    while (budget) {
+        if (used + bytes > budget->limit) {
+            q8_error_set(err, budget->exhausted,
+                         "no room for %zu more bytes: %zu are in use and %s is %zu", bytes, used,
+                         budget->limit_name, budget->limit);
+            return q8_failure(err);
+        }
+        if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes))
+            break;
+    }
+    arena->used = total;
+    return Q8_OK;
+}
+
+static void *out_of_memory(size_t size, q8_error *err)
+{
+    q8_error_set(err, Q8_ENOMEM, "out of memory: could not allocate %zu bytes", size);
+    return NULL;
+}
+
+static q8_block *add_block(q8_arena *arena, size_t payload, q8_error *err)
+{
+    size_t bytes = q8_add(payload, sizeof(q8_block));
+    if (is_mapped(bytes))
+        bytes = q8_round_up(bytes, MAPPING_STEP);
+    if (charge(arena, bytes, err) != Q8_OK)
+        return NULL;
+    q8_block *block = obtain_block(arena->budget, bytes);
+    if (!block) {
+        refund(arena, bytes);
+        return out_of_memory(bytes, err);
+    }
+    block->next = arena->blocks;
+    arena->blocks = block;
+    return block;
+}
+
+static void free_block(q8_arena *arena, q8_block *block)
+{
+    refund(arena, block->bytes);
+    if (block->heap)
+        free(block->heap);
+    else if (arena->budget && block->bytes <= arena->budget->spare_limit)
+        keep_spare(arena->budget, block);
+    else
+        munmap(block, block->bytes);
+}
+
+void *q8_alloc(q8_arena *arena, size_t size, q8_error *err)
+{
+    if (q8_allocation_fails && q8_allocation_fails())
+        return out_of_memory(size, err);
+    if (SEPARATE_BLOCKS || size >= OWN_BLOCK_FROM) {
+        q8_block *block = add_block(arena, size, err);
+        return block ? block + 1 : NULL;
+    }
+    size_t padding = -(uintptr_t)arena->next & (size >= Q8_ALIGNMENT ? Q8_ALIGNMENT - 1 : 15);
+    if (!arena->next || padding + size >= (size_t)(arena->end - arena->next)) {
+        q8_block *block = add_block(arena, SHARED_BLOCK_BYTES - sizeof *block, err);
+        if (!block)
+            return NULL;
+        block->is_shared = true;
+        arena->next = (char *)(block + 1);
+        arena->end = (char *)block + SHARED_BLOCK_BYTES;
+        padding = 0;
+    }
+    char *start = arena->next + padding;
+    arena->next = start + size;
+    return start;
+}
+
+void *q8_alloc_zeroed(q8_arena *arena, size_t count, size_t size, q8_error *err)
+{
+    void *memory = q8_alloc(arena, q8_mul(count, size), err);
+    return memory ? memset(memory, 0, count * size) : NULL;
+}
+
+void *q8_copy(q8_arena *arena, const void *bytes, size_t size, q8_error *err)
+{
+    char *copy = q8_alloc(arena, q8_add(size, 1), err);
+    if (!copy)
+        return NULL;
+    if (size)
+        memcpy(copy, bytes, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+char *q8_sprintf(q8_arena *arena, q8_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    va_end(args);
+    char *text = q8_alloc(arena, size, err);
+    if (!text)
+        return NULL;
+    va_start(args, format);
+    vsnprintf(text, size, format, args);
+    va_end(args);
+    return text;
+}
+
+void q8_drop(q8_arena *arena, const void *allocation)
+{
+    if (!allocation)
+        return;
+    for (q8_block **link = &arena->blocks; *link; link = &(*link)->next) {
+        q8_block *block = *link;
+        if (block + 1 == allocation && !block->is_shared) {
+            *link = block->next;
+            free_block(arena, block);
+            return;
+        }
+    }
+}
+
+void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_error *err)
+{
+    void *resized = q8_alloc(arena, size, err);
+    if (resized && allocation) {
+        memcpy(resized, allocation, kept);
+        q8_drop(arena, allocation);
+    }
+    return resized;
+}
+
+void q8_arena_release(q8_arena *arena)
+{
+    /* The arena may itself lie in one of its blocks. */
+    q8_arena old = *arena;
+    arena->used = 0;
+    arena->blocks = NULL;
+    arena->next = arena->end = NULL;
+    for (q8_block *block = old.blocks, *next; block; block = next) {
+        next = block->next;
+        free_block(&old, block);
+    }
+}

@@ -1,0 +1,1 @@
+kernels_sources += files('memory.c', 'status.c', 'tensor.c', 'work.c')

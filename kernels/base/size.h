@@ -1,0 +1,42 @@
+/* Size arithmetic that saturates: a size that overflowed is SIZE_MAX, which every limit refuses. */
+#ifndef Q8_BASE_SIZE_H
+#define Q8_BASE_SIZE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define Q8_LENGTH(array) (sizeof(array) / sizeof *(array))
+
+static inline size_t q8_add(size_t a, size_t b)
+{
+    size_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? SIZE_MAX : sum;
+}
+
+static inline size_t q8_mul(size_t a, size_t b)
+{
+    size_t product;
+    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
+}
+
+static inline size_t q8_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t q8_max(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline size_t q8_ceil_div(size_t a, size_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+static inline size_t q8_round_up(size_t a, size_t step)
+{
+    return q8_mul(q8_ceil_div(a, step), step);
+}
+
+#endif

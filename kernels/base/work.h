@@ -1,0 +1,63 @@
+/*
+ * Work that can be sliced. Whatever takes time in proportion to a tensor or a body is not done on
+ * the spot but added to a q8_work as a pass, so that a scheduler can spread it over threads, let
+ * other requests in between, or drop it.
+ *
+ * By convention, a function that takes a q8_work allocates from its arena, and its results are
+ * complete only once the passes it added have run, unless its contract promises more.
+ */
+#ifndef Q8_BASE_WORK_H
+#define Q8_BASE_WORK_H
+
+#include "kernels/base/memory.h"
+
+/** Passes aim for tiles of at most about this many nanoseconds. */
+enum { Q8_TILE_NS = 200000 };
+
+/**
+ * Does tiles [begin, end). `scratch` is aligned, private to the call, and keeps nothing between
+ * calls. It never blocks, and allocates only in a serial pass.
+ */
+typedef q8_status q8_tiles_fn(void *context, size_t begin, size_t end, void *scratch,
+                              q8_error *err);
+
+/** Bookkeeping between passes. It may allocate, and passes it adds run straight after it. */
+typedef q8_status q8_stage_fn(void *context, q8_error *err);
+
+/** A pass starts when the one before it has finished. */
+typedef struct q8_pass {
+    q8_tiles_fn *run;
+    void *context;
+    size_t tiles;   /* may be 0 */
+    size_t cost_ns; /* of all tiles, roughly; it steers slicing, never a result */
+    size_t scratch_bytes;
+    bool is_serial;    /* tiles run in order, one call at a time; otherwise on any threads */
+    const char *place; /* or NULL: goes before the message of a failure */
+
+    q8_stage_fn *stage; /* set by q8_work_then() in place of `run` */
+    struct q8_pass *next;
+} q8_pass;
+
+/** Set `arena` and zero the rest. */
+typedef struct {
+    q8_arena *arena;
+    q8_pass *current;    /* NULL when nothing is left */
+    q8_pass *last_added; /* the next pass goes after this one */
+} q8_work;
+
+/** Adds a copy of `pass`. */
+q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err);
+
+/** Adds a stage, to be called when all that was added so far is complete. */
+q8_status q8_work_then(q8_work *work, q8_stage_fn *stage, void *context, q8_error *err);
+
+/** Runs tiles of the current pass. */
+q8_status q8_work_run(q8_work *work, size_t begin, size_t end, void *scratch, q8_error *err);
+
+/** Moves on from the current pass, once all of its tiles have run. */
+void q8_work_advance(q8_work *work);
+
+/** Runs all that is left on this thread. After a failure the rest is dropped. */
+q8_status q8_work_finish(q8_work *work, q8_error *err);
+
+#endif

@@ -1,0 +1,22 @@
+kernels_includes = include_directories('../include', '..')
+libm = cc.find_library('m', required: false)
+
+# Each folder adds its portable sources, and one library for each instruction set, so that only
+# those files are compiled with that set's flags.
+kernels_sources = []
+isa_libraries = []
+foreach folder : ['base', 'vector', 'gemm', 'ops', 'graph']
+  subdir(folder)
+endforeach
+
+kernels_library = static_library('q8kernels', kernels_sources,
+  include_directories: kernels_includes,
+  link_whole: isa_libraries,
+  dependencies: libm,
+  pic: true,
+)
+kernels_dep = declare_dependency(
+  include_directories: kernels_includes,
+  link_with: kernels_library,
+  dependencies: libm,
+)

@@ -1,0 +1,80 @@
+/*
+ * Elementwise kernels over contiguous runs. docs/arithmetic.md defines each result; the scalar
+ * table is the reference, and every other table gives its bytes for any length and alignment.
+ * No kernel reads or writes outside its `n` elements. Where `in` and `out` have one type they may
+ * be the same.
+ */
+#ifndef Q8_VECTOR_H
+#define Q8_VECTOR_H
+
+#include "kernels/base/isa.h"
+#include "kernels/base/tensor.h"
+
+typedef enum { Q8_NO_ACTIVATION, Q8_RELU, Q8_GELU, Q8_TANH, Q8_SIGMOID } q8_activation;
+
+/** One 8-bit input of a quantized sum. */
+typedef struct {
+    const void *data;
+    q8_dtype dtype;
+    int32_t zero_point;
+    float multiplier; /* its scale over the output's */
+} q8_sum_term;
+
+struct q8_vector_kernels {
+    /** The largest magnitude: 0 if empty, NaN if any element is. */
+    float (*max_abs)(const float *in, size_t n);
+
+    /** Widens [*lo, *hi] to hold every element. Returns false if one is not finite. */
+    bool (*widen_range)(const float *in, size_t n, float *lo, float *hi);
+
+    /** clamp(rne(x * multiplier), -127, 127); a NaN product gives 0. */
+    void (*prepare)(const float *in, size_t n, float multiplier, int8_t *out);
+
+    /** sat(rne(x / scale) + zero_point), for any integer type and any zero point. */
+    void (*quantize)(const float *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
+                     void *out);
+
+    /** float32(q - zero_point) * scale, likewise. */
+    void (*dequantize)(const void *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
+                       float *out);
+
+    /** These two take a scale and a zero point for each element, for a last axis. */
+    void (*quantize_each)(const float *in, size_t n, const float *scale, const int32_t *zero_point,
+                          q8_dtype dtype, void *out);
+    void (*dequantize_each)(const void *in, size_t n, const float *scale, const int32_t *zero_point,
+                            q8_dtype dtype, float *out);
+
+    /** a + b; `out` may be either. */
+    void (*add)(const float *a, const float *b, size_t n, float *out);
+
+    /**
+     * The float32 fma chain over elements [first, first + n) of one or more terms, rounded to the
+     * 8-bit `dtype` in out[0, n). The caller has checked the 2^22 bound, and that every
+     * q - zero_point is under 2^24 in magnitude.
+     */
+    void (*sum_quantized)(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
+                          int32_t zero_point, q8_dtype dtype, void *out);
+
+    /** Q8_NO_ACTIVATION copies. Like every float result here, NaN comes out as 0x7FC00000. */
+    void (*activate)(q8_activation activation, const float *in, size_t n, float *out);
+
+    /** Of one row. */
+    void (*softmax)(const float *in, size_t n, float *out);
+};
+
+/** How symmetric preparation treats values whose largest magnitude is `max_abs`. */
+typedef struct {
+    float multiplier, scale;
+} q8_symmetric;
+
+static inline q8_symmetric q8_symmetric_for(float max_abs)
+{
+    if (max_abs < 0x1p-119F)
+        return (q8_symmetric){0.0F, 1.0F};
+    return (q8_symmetric){127.0F / max_abs, max_abs / 127.0F};
+}
+
+/* Only those of the machine's family are built. */
+extern const q8_vector_kernels q8_vector_scalar, q8_vector_avx2, q8_vector_neon;
+
+#endif

@@ -1,0 +1,41 @@
+/* A body being written: a chain of chunks, so that large tensors need not be copied into it. */
+#ifndef Q8_OUTPUT_H
+#define Q8_OUTPUT_H
+
+#include "kernels/base/memory.h"
+
+typedef struct q8_chunk {
+    const char *data;
+    size_t size;
+    struct q8_chunk *next;
+} q8_chunk;
+
+/**
+ * Set `arena` and zero the rest. Writing reports nothing: after a failure, further writes are
+ * ignored, and q8_output_status() tells. Small writes in a row make one chunk.
+ */
+typedef struct {
+    q8_arena *arena;
+    q8_chunk *first, *last;
+    size_t room; /* free bytes after the last chunk */
+    q8_error error;
+} q8_output;
+
+void q8_output_bytes(q8_output *out, const void *bytes, size_t size);
+void q8_output_text(q8_output *out, const char *text);
+void q8_output_printf(q8_output *out, const char *format, ...) Q8_PRINTF(2);
+
+/** A quoted JSON string. Bytes that are not UTF-8 become U+FFFD. */
+void q8_output_json_string(q8_output *out, const char *text);
+
+/** Like q8_output_bytes(), but may refer to `bytes`, which must then outlive the output. */
+void q8_output_borrow(q8_output *out, const void *bytes, size_t size);
+
+q8_status q8_output_status(const q8_output *out, q8_error *err);
+
+size_t q8_output_size(const q8_output *out);
+
+/** Returns all chunks as one NUL-terminated copy, or NULL after any failure. */
+char *q8_output_join(q8_output *out, q8_error *err);
+
+#endif

@@ -1,0 +1,74 @@
+/* Bytes to values. The bytes must outlive the values and their tensors, and are never changed. */
+#ifndef Q8_READ_H
+#define Q8_READ_H
+
+#include "proto/formats/value.h"
+
+enum { Q8_MAX_JSON_DEPTH = 64 };
+
+typedef enum {
+    Q8_FORMAT_JSON,
+    Q8_FORMAT_NPY,
+    Q8_FORMAT_NPZ,
+    Q8_FORMAT_SAFETENSORS,
+    Q8_FORMAT_RAW,
+} q8_format;
+
+/**
+ * Recognises a body from its first `have` bytes and its whole `size`: the .npy and .npz magic, a
+ * safetensors header length that fits, and otherwise JSON. Q8_SNIFF_BYTES are enough.
+ */
+q8_format q8_sniff(const void *start, size_t have, size_t size);
+enum { Q8_SNIFF_BYTES = 16 };
+
+typedef struct {
+    q8_format format;
+    q8_value root;     /* any JSON value; the BINARY of a .npy; else an OBJECT of BINARY members */
+    q8_value metadata; /* an OBJECT of the STRINGs in safetensors' __metadata__, or an empty one */
+} q8_body;
+
+/**
+ * Reads a body of any format but raw; `format` is known on return. A file of a kind that people
+ * send by mistake, such as a pickle, is Q8_EFORMAT with a message that says what to do. An element
+ * type that cannot be converted is an error only once that tensor is used.
+ */
+q8_status q8_read_body(q8_work *work, const void *bytes, size_t size, q8_body *out, q8_error *err);
+
+/** Reads JSON, which may start with a byte-order mark or be UTF-16. Duplicate keys are an error. */
+q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err);
+
+/** The same for a short NUL-terminated text, at once. */
+q8_status q8_read_json_text(q8_arena *arena, const char *text, q8_value *out, q8_error *err);
+
+/**
+ * Wraps little-endian row-major bytes. `dtype` is a NumPy name, such as "float64" or "bfloat16",
+ * or one of q8_dtype_words. The size must be that of the shape.
+ */
+q8_status q8_read_raw(q8_arena *arena, const void *bytes, size_t size, const char *dtype,
+                      const q8_shape *shape, q8_value *out, q8_error *err);
+
+/** The bytes of one element of such a `dtype`. */
+q8_status q8_raw_element_size(const char *dtype, size_t *size, q8_error *err);
+
+/**
+ * Reads the decoded value of a query parameter: true or false; one number; comma-separated
+ * numbers; JSON, if it starts with [ or {; otherwise a string.
+ */
+q8_status q8_value_from_query(q8_arena *arena, const char *text, q8_value *out, q8_error *err);
+
+/** Reads "a=1&b=x%20y" into an OBJECT of such values. A repeated key is an error. */
+q8_status q8_read_query(q8_arena *arena, const char *query, q8_value *out, q8_error *err);
+
+/** Undoes percent-encoding. Fails on a bad escape, on NUL and on what is not UTF-8. */
+q8_status q8_percent_decode(q8_arena *arena, const char *text, size_t length, bool plus_is_space,
+                            char **out, q8_error *err);
+
+typedef struct {
+    const void *data;
+    size_t size;
+} q8_bytes;
+
+/** Inflates a gzip or zlib stream. A result of more than `limit` bytes is Q8_ETOOLARGE. */
+q8_status q8_inflate(q8_work *work, q8_bytes packed, size_t limit, q8_bytes *out, q8_error *err);
+
+#endif

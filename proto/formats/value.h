@@ -1,0 +1,89 @@
+/* What a body holds, whatever its format: a tree whose tensors still lie where they arrived. */
+#ifndef Q8_VALUE_H
+#define Q8_VALUE_H
+
+#include "kernels/base/tensor.h"
+#include "kernels/base/work.h"
+
+typedef enum {
+    Q8_VALUE_NULL,
+    Q8_VALUE_BOOL,
+    Q8_VALUE_STRING,
+    Q8_VALUE_NUMBERS, /* JSON text: one number, or arrays that hold nothing but numbers, or [] */
+    Q8_VALUE_BINARY,  /* a tensor of a binary format */
+    Q8_VALUE_LIST,
+    Q8_VALUE_OBJECT,
+} q8_value_kind;
+
+typedef struct q8_numbers q8_numbers;
+typedef struct q8_binary q8_binary;
+
+typedef struct q8_value {
+    q8_value_kind kind;
+    const char *key;    /* of a member of an object; unique there, and valid UTF-8 */
+    bool truth;         /* BOOL */
+    const char *string; /* STRING; valid UTF-8 */
+    const q8_numbers *numbers;
+    const q8_binary *binary;
+    struct q8_value *items; /* LIST and OBJECT, in the order written */
+    size_t count;
+    const char *query_text; /* the text that q8_value_from_query() read it from, or NULL */
+    const struct q8_value *scale, *zero_point; /* see q8_value_attach_qparams() */
+} q8_value;
+
+/** A member of an object; NULL if it is absent, or if `object` is NULL or no object. */
+const q8_value *q8_value_member(const q8_value *object, const char *key);
+
+/** "a string", "an object" and so on, for messages. */
+const char *q8_value_describe(const q8_value *value);
+
+/** True for numbers, a binary tensor, or an object with "data". */
+bool q8_value_is_tensor(const q8_value *value);
+
+/** False for JSON without "dtype", whose type is up to its reader. */
+bool q8_value_has_dtype(const q8_value *value);
+
+/** The rank that q8_value_tensor() would give, found without converting; -1 if it would fail. */
+int q8_value_rank(const q8_value *value);
+
+/**
+ * Takes the members X_scale and X_zero_point out of `object` and hangs them on its integer tensor
+ * X. Beside an X that is not one, they stay, unless X is JSON that only lacks a "dtype": an error.
+ */
+q8_status q8_value_attach_qparams(q8_arena *arena, q8_value *object, q8_error *err);
+
+typedef struct {
+    q8_dtype bare_dtype; /* for JSON without "dtype" */
+    bool transpose;      /* swap the axes of a matrix; a stated axis of parameters follows */
+} q8_tensor_reading;
+
+/**
+ * Converts a value. The type, the shape and the counts of parameters are known on return, and so
+ * is everything else if there are at most Q8_SMALL_TENSOR elements and parameters. Binary data
+ * that needs no conversion is used where it lies. Only failures of passes get `place` as a prefix.
+ */
+q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
+                          const char *place, q8_tensor *out, q8_error *err);
+enum { Q8_SMALL_TENSOR = 4096 };
+
+/** The items of a list, or the slices along the first axis of numbers or of a binary tensor, as a
+ * LIST. More than `limit` is Q8_EINVAL. */
+q8_status q8_value_list(q8_arena *arena, const q8_value *value, size_t limit, q8_value *out,
+                        q8_error *err);
+
+typedef struct {
+    const char **items;
+    size_t count;
+} q8_strings;
+
+/** One string, a list of strings, or comma-separated query text. Numbers give their own text. */
+q8_status q8_value_strings(q8_arena *arena, const q8_value *value, q8_strings *out, q8_error *err);
+
+/** One whole number within [min, max]. */
+q8_status q8_value_integer(const q8_value *value, int64_t min, int64_t max, int64_t *out,
+                           q8_error *err);
+
+/** A list of sizes. */
+q8_status q8_value_shape(const q8_value *value, q8_shape *out, q8_error *err);
+
+#endif

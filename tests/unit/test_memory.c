@@ -1,0 +1,78 @@
+#include <string.h>
+
+#include "kernels/base/memory.h"
+#include "suite.h"
+
+static q8_error err;
+
+START_TEST(allocations_are_aligned_and_apart)
+{
+    q8_arena arena = {0};
+    enum { COUNT = 200 };
+    unsigned char *starts[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        const size_t size = i * i * 7;
+        starts[i] = q8_alloc(&arena, size, &err);
+        ck_assert_ptr_nonnull(starts[i]);
+        ck_assert_uint_eq((uintptr_t)starts[i] % (size >= Q8_ALIGNMENT ? Q8_ALIGNMENT : 16), 0);
+        memset(starts[i], (int)i, size);
+    }
+    for (size_t i = 1; i < COUNT; i++)
+        ck_assert(starts[i][0] == i && starts[i][i * i * 7 - 1] == i);
+    q8_arena_release(&arena);
+}
+END_TEST
+
+START_TEST(a_budget_is_shared_and_refunded)
+{
+    q8_budget budget = {.limit = 1 << 20, .limit_name = "--some-flag", .exhausted = Q8_EBUSY};
+    q8_arena first = {.budget = &budget};
+    q8_arena second = {.budget = &budget};
+    void *large = q8_alloc(&first, 700 << 10, &err);
+    ck_assert_ptr_nonnull(large);
+    ck_assert_ptr_null(q8_alloc(&second, 700 << 10, &err));
+    ck_assert_int_eq(err.status, Q8_EBUSY);
+    ck_assert_ptr_nonnull(strstr(err.message, "--some-flag"));
+    q8_drop(&first, large);
+    ck_assert_ptr_nonnull(q8_alloc(&second, 700 << 10, &err));
+    q8_arena_release(&second);
+    ck_assert_uint_eq(budget.used, 0);
+}
+END_TEST
+
+START_TEST(what_could_never_fit_is_too_large)
+{
+    q8_arena limited = {.limit = 1 << 20, .limit_name = "--some-flag"};
+    ck_assert_ptr_null(q8_alloc(&limited, 2 << 20, &err));
+    ck_assert_int_eq(err.status, Q8_ETOOLARGE);
+    q8_arena unlimited = {0};
+    ck_assert_ptr_null(q8_alloc_zeroed(&unlimited, SIZE_MAX / 2, 4, &err));
+    ck_assert_int_eq(err.status, Q8_ETOOLARGE);
+}
+END_TEST
+
+START_TEST(spares_stay_within_their_limit)
+{
+    q8_budget budget = {.limit = 64 << 20, .exhausted = Q8_EBUSY, .spare_limit = 8 << 20};
+    q8_arena arena = {.budget = &budget};
+    for (size_t megabytes = 1; megabytes < 12; megabytes++) {
+        ck_assert_ptr_nonnull(q8_alloc_zeroed(&arena, megabytes, 1 << 20, &err));
+        q8_arena_release(&arena);
+        ck_assert_uint_le(budget.spare_bytes, budget.spare_limit);
+    }
+    q8_budget_trim(&budget);
+    ck_assert_ptr_null(budget.spares);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("memory");
+    TCase *cases = tcase_create("memory");
+    tcase_add_test(cases, allocations_are_aligned_and_apart);
+    tcase_add_test(cases, a_budget_is_shared_and_refunded);
+    tcase_add_test(cases, what_could_never_fit_is_too_large);
+    tcase_add_test(cases, spares_stay_within_their_limit);
+    suite_add_tcase(suite, cases);
+    return suite;
+}
