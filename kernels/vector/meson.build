@@ -1,1 +1,1 @@
-kernels_sources += files()
+kernels_sources += files('scalar.c')

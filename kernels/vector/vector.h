@@ -24,7 +24,10 @@ struct q8_vector_kernels {
     /** The largest magnitude: 0 if empty, NaN if any element is. */
     float (*max_abs)(const float *in, size_t n);
 
-    /** Widens [*lo, *hi] to hold every element. Returns false if one is not finite. */
+    /**
+     * Widens [*lo, *hi] to hold every element; a bound of zero comes out as +0. Returns false, and
+     * changes nothing, if an element is not finite.
+     */
     bool (*widen_range)(const float *in, size_t n, float *lo, float *hi);
 
     /** clamp(rne(x * multiplier), -127, 127); a NaN product gives 0. */

@@ -1,0 +1,152 @@
+/*
+ * The activations and softmax of every table, so that all evaluate the same operations in the same
+ * order. None is fused. docs/arithmetic.md repeats the formulas and coefficients.
+ */
+#ifndef Q8_VECTOR_FUNCTIONS_H
+#define Q8_VECTOR_FUNCTIONS_H
+
+#include "kernels/vector/lanes.h"
+
+#define LOG2_E 1.442695F
+
+/** A power of two, as whole * (1 + excess). */
+typedef struct {
+    floats whole, excess;
+} power_parts;
+
+/** Of 2^y, for y <= 0. `whole` is 2^rne(y), or 0 if that is not a normal number. */
+INLINE power_parts split_power(floats y)
+{
+    /* Adding this rounds to an integer, and leaves its biased exponent in the lowest bits. */
+    const float rounder = 0x1.8p23F + 127;
+    y = at_least(y, splat(-127));
+    const floats rounded = y + rounder;
+    const floats f = y - (rounded - rounder);
+
+    /* A minimax fit of (2^f - 1) / f on [-1/2, 1/2], with a relative error under 5e-7. */
+    floats p = f * 0.001333355F + 0.009666252F;
+    p = p * f + 0.055505004F;
+    p = p * f + 0.24022351F;
+    p = p * f + 0.6931471F;
+    return (power_parts){.whole = (floats)((words)rounded << 23), .excess = p * f};
+}
+
+/** 2^y for y <= 0. */
+INLINE floats power_of_two(floats y)
+{
+    const power_parts parts = split_power(y);
+    return parts.whole * (parts.excess + 1.0F);
+}
+
+INLINE floats relu_lanes(floats x)
+{
+    return zero_where(x <= 0.0F, x);
+}
+
+/** x * Φ(x) = relu(x) - |x| * Φ(-|x|), where Φ is the normal distribution function. */
+INLINE floats gelu_lanes(floats x)
+{
+    const float limit = 6.0F; /* beyond it, |x| * Φ(-|x|) is under 6e-9 and counts as 0 */
+    const floats a = zero_where(magnitude(x) > limit, magnitude(x));
+
+    /* A minimax fit of (log2 Φ(-a) + 1) / a, weighted by its effect on the result. */
+    floats p = a * 2.7751496e-05F - 0.00071541005F;
+    p = p * a + 0.007885385F;
+    p = p * a - 0.053090625F;
+    p = p * a - 0.45901543F;
+    p = p * a - 1.1511251F;
+    return relu_lanes(x) - a * power_of_two(p * a - 1.0F);
+}
+
+/** tanh |x| = d / (2 - d), with d = 1 - e^(-2|x|) formed so that small values keep their digits. */
+INLINE floats tanh_lanes(floats x)
+{
+    const power_parts parts = split_power(magnitude(x) * (-2 * LOG2_E));
+    const floats d = (1.0F - parts.whole) - parts.whole * parts.excess;
+    return (floats)((ints)(d / (2.0F - d)) | ((ints)x & INT32_MIN));
+}
+
+INLINE floats sigmoid_lanes(floats x)
+{
+    const floats e = power_of_two(magnitude(x) * -LOG2_E);
+    return choose(x < 0.0F, e, splat(1.0F)) / (e + 1.0F);
+}
+
+INLINE floats same_lanes(floats x)
+{
+    return x;
+}
+
+INLINE void map_lanes(floats (*function)(floats), const float *in, size_t n, float *out)
+{
+    size_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+        store(out + i, canonical(function(load(in + i))));
+    if (i < n)
+        store_some(out + i, n - i, canonical(function(load_some(in + i, n - i, 0.0F))));
+}
+
+static void activate(q8_activation activation, const float *in, size_t n, float *out)
+{
+    switch (activation) {
+    case Q8_NO_ACTIVATION:
+        map_lanes(same_lanes, in, n, out);
+        break;
+    case Q8_RELU:
+        map_lanes(relu_lanes, in, n, out);
+        break;
+    case Q8_GELU:
+        map_lanes(gelu_lanes, in, n, out);
+        break;
+    case Q8_TANH:
+        map_lanes(tanh_lanes, in, n, out);
+        break;
+    case Q8_SIGMOID:
+        map_lanes(sigmoid_lanes, in, n, out);
+        break;
+    }
+}
+
+/** Any value if the row holds a NaN, which makes the sum NaN in any case. */
+static float row_maximum(const float *in, size_t n)
+{
+    floats lanes = splat(-INFINITY);
+    for (size_t i = 0; i < n; i += LANES)
+        lanes = at_least(lanes, load_some(in + i, n - i, -INFINITY));
+    float maximum = lanes[0];
+    for (int lane = 1; lane < LANES; lane++)
+        maximum = lanes[lane] > maximum ? lanes[lane] : maximum;
+    return maximum;
+}
+
+/** Element i goes into partial sum i % PARTIAL_SUMS, whatever LANES is. */
+enum { PARTIAL_SUMS = 8 };
+
+/** Stores e^(x - maximum) and returns the sum. */
+static double exponentiate(const float *in, size_t n, float maximum, float *out)
+{
+    double partial[PARTIAL_SUMS] = {0};
+    for (size_t i = 0; i < n; i += PARTIAL_SUMS) {
+        for (size_t part = 0; part < PARTIAL_SUMS && i + part < n; part += LANES) {
+            const size_t at = i + part;
+            const floats x = load_some(in + at, n - at, -INFINITY);
+            const floats e = power_of_two((x - maximum) * LOG2_E);
+            store_some(out + at, n - at, e);
+            for (size_t lane = 0; lane < LANES; lane++)
+                partial[part + lane] += e[lane];
+        }
+    }
+    double sum = 0;
+    for (int i = 0; i < PARTIAL_SUMS; i++)
+        sum += partial[i];
+    return sum;
+}
+
+static void softmax(const float *in, size_t n, float *out)
+{
+    const float sum = (float)exponentiate(in, n, row_maximum(in, n), out);
+    for (size_t i = 0; i < n; i += LANES)
+        store_some(out + i, n - i, canonical(load_some(out + i, n - i, 0.0F) / sum));
+}
+
+#endif

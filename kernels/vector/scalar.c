@@ -1,0 +1,144 @@
+/* The reference table: portable C that follows docs/arithmetic.md one element at a time. */
+#include "kernels/vector/functions.h"
+
+INLINE floats at_least(floats x, floats limit)
+{
+    return choose(x < limit, limit, x);
+}
+
+INLINE floats at_most(floats x, floats limit)
+{
+    return choose(x > limit, limit, x);
+}
+
+static inline double clamp(double x, double lo, double hi)
+{
+    x = x < lo ? lo : x;
+    return x > hi ? hi : x;
+}
+
+static inline int32_t code_at(const void *codes, size_t i, q8_dtype dtype)
+{
+    if (dtype == Q8_INT8)
+        return ((const int8_t *)codes)[i];
+    if (dtype == Q8_UINT8)
+        return ((const uint8_t *)codes)[i];
+    return ((const int32_t *)codes)[i];
+}
+
+/** Stores sat(rne(x) + zero_point); NaN counts as 0. */
+static inline void set_code(void *codes, size_t i, q8_dtype dtype, double x, int32_t zero_point)
+{
+    const double code = (isnan(x) ? 0 : rint(x)) + zero_point;
+    if (dtype == Q8_INT8)
+        ((int8_t *)codes)[i] = (int8_t)clamp(code, INT8_MIN, INT8_MAX);
+    else if (dtype == Q8_UINT8)
+        ((uint8_t *)codes)[i] = (uint8_t)clamp(code, 0, UINT8_MAX);
+    else
+        ((int32_t *)codes)[i] = (int32_t)clamp(code, INT32_MIN, INT32_MAX);
+}
+
+static inline double quotient(float x, float scale, q8_dtype dtype)
+{
+    return dtype == Q8_INT32 ? (double)x / scale : x / scale;
+}
+
+static inline float difference(int32_t code, int32_t zero_point)
+{
+    return (float)((int64_t)code - zero_point);
+}
+
+static float max_abs(const float *in, size_t n)
+{
+    float largest = 0;
+    for (size_t i = 0; i < n; i++) {
+        if (isnan(in[i]))
+            return NAN;
+        largest = fabsf(in[i]) > largest ? fabsf(in[i]) : largest;
+    }
+    return largest;
+}
+
+static bool widen_range(const float *in, size_t n, float *lo, float *hi)
+{
+    float least = *lo;
+    float most = *hi;
+    for (size_t i = 0; i < n; i++) {
+        if (!isfinite(in[i]))
+            return false;
+        least = in[i] < least ? in[i] : least;
+        most = in[i] > most ? in[i] : most;
+    }
+    *lo = least + 0.0F;
+    *hi = most + 0.0F;
+    return true;
+}
+
+static void prepare(const float *in, size_t n, float multiplier, int8_t *out)
+{
+    for (size_t i = 0; i < n; i++)
+        set_code(out, i, Q8_INT8, clamp(in[i] * multiplier, -127, 127), 0);
+}
+
+static void quantize(const float *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
+                     void *out)
+{
+    for (size_t i = 0; i < n; i++)
+        set_code(out, i, dtype, quotient(in[i], scale, dtype), zero_point);
+}
+
+static void dequantize(const void *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
+                       float *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = difference(code_at(in, i, dtype), zero_point) * scale;
+}
+
+static void quantize_each(const float *in, size_t n, const float *scale, const int32_t *zero_point,
+                          q8_dtype dtype, void *out)
+{
+    for (size_t i = 0; i < n; i++)
+        set_code(out, i, dtype, quotient(in[i], scale[i], dtype), zero_point[i]);
+}
+
+static void dequantize_each(const void *in, size_t n, const float *scale, const int32_t *zero_point,
+                            q8_dtype dtype, float *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = difference(code_at(in, i, dtype), zero_point[i]) * scale[i];
+}
+
+static void add(const float *a, const float *b, size_t n, float *out)
+{
+    for (size_t i = 0; i < n; i++) {
+        const float sum = a[i] + b[i];
+        out[i] = isnan(sum) ? NAN : sum;
+    }
+}
+
+static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
+                          int32_t zero_point, q8_dtype dtype, void *out)
+{
+    for (size_t i = 0; i < n; i++) {
+        float sum = 0;
+        for (const q8_sum_term *term = terms; term < terms + term_count; term++) {
+            const int32_t code = code_at(term->data, first + i, term->dtype);
+            sum = fmaf(term->multiplier, difference(code, term->zero_point), sum);
+        }
+        set_code(out, i, dtype, sum, zero_point);
+    }
+}
+
+const q8_vector_kernels q8_vector_scalar = {
+    .max_abs = max_abs,
+    .widen_range = widen_range,
+    .prepare = prepare,
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .quantize_each = quantize_each,
+    .dequantize_each = dequantize_each,
+    .add = add,
+    .sum_quantized = sum_quantized,
+    .activate = activate,
+    .softmax = softmax,
+};
