@@ -1,0 +1,113 @@
+"""Runs the q8d program that Q8D_BINARY names."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from client import Client
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("Q8D_BINARY", ROOT / "build/test/server/q8d")).resolve()
+PATIENCE = 30  # seconds
+
+
+def _environment(extra):
+    """The caller's own Q8D_ settings must not reach the program under test."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("Q8D_")} | (extra or {})
+
+
+def _assert_no_sanitizer_report(stderr):
+    assert not re.search(r"(ERROR|WARNING): \w+Sanitizer|runtime error:", stderr), stderr
+
+
+def run_q8d(*arguments, env=None) -> subprocess.CompletedProcess:
+    """Runs a command that ends by itself. The caller checks the exit status."""
+    result = subprocess.run(
+        [BINARY, *map(str, arguments)],
+        env=_environment(env),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    _assert_no_sanitizer_report(result.stderr)
+    return result
+
+
+def usable_isas() -> list[str]:
+    return json.loads(run_q8d("info", "--json").stdout)["isas"]
+
+
+class Server:
+    """`q8d serve --port 0 FLAGS`, ready once constructed. With port=None there is no --port."""
+
+    def __init__(self, *flags, env=None, port=0):
+        self._log = tempfile.NamedTemporaryFile(prefix="q8d-", suffix=".log")  # noqa: SIM115
+        self._clients = []
+        self._final_stderr = None
+        port_flag = () if port is None else ("--port", port)
+        self.process = subprocess.Popen(
+            [BINARY, "serve", *map(str, port_flag + flags)],
+            env=_environment(env),
+            stderr=self._log,
+        )
+        try:
+            listening = self.wait_for_log(r"listening on (https?://\[?(\S+?)\]?:(\d+))\n")
+        except BaseException:
+            self.kill()
+            raise
+        self.url, self.host, self.port = listening[1], listening[2], int(listening[3])
+        self.client = self.connect()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    @property
+    def stderr(self) -> str:
+        if self._final_stderr is not None:
+            return self._final_stderr
+        return Path(self._log.name).read_text(errors="replace")
+
+    def wait_for_log(self, pattern) -> re.Match:
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            running = self.process.poll() is None
+            if match := re.search(pattern, self.stderr):
+                return match
+            assert running and time.monotonic() < deadline, f"no {pattern!r} in:\n{self.stderr}"
+            time.sleep(0.002)
+
+    def connect(self, headers=None) -> Client:
+        """A further connection, which sends `headers` with each request."""
+        self._clients.append(Client(self.host, self.port, headers))
+        return self._clients[-1]
+
+    def stop(self):
+        """Sends SIGTERM and asserts a clean exit. Does nothing after stop() or kill()."""
+        if self._final_stderr is not None:
+            return
+        for client in self._clients:
+            client.close()
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            status = self.process.wait(PATIENCE)
+        finally:
+            self.kill()
+        assert status == 0, f"exit status {status}:\n{self.stderr}"
+
+    def kill(self):
+        """Ends the process at once, as a crash would."""
+        self.process.kill()
+        self.process.wait()
+        for client in self._clients:
+            client.close()
+        self._final_stderr = self.stderr
+        self._log.close()
+        _assert_no_sanitizer_report(self.stderr)
