@@ -72,47 +72,36 @@ INLINE floats sigmoid_lanes(floats x)
     return choose(x < 0.0F, e, splat(1.0F)) / (e + 1.0F);
 }
 
-INLINE floats same_lanes(floats x)
+INLINE void activate_step(size_t i, size_t count, q8_activation activation, const float *in,
+                          float *out)
 {
-    return x;
-}
-
-INLINE void map_lanes(floats (*function)(floats), const float *in, size_t n, float *out)
-{
-    size_t i = 0;
-    for (; i + LANES <= n; i += LANES)
-        store(out + i, canonical(function(load(in + i))));
-    if (i < n)
-        store_some(out + i, n - i, canonical(function(load_some(in + i, n - i, 0.0F))));
+    floats x = load_some(in + i, count, 0.0F);
+    if (activation == Q8_RELU)
+        x = relu_lanes(x);
+    else if (activation == Q8_GELU)
+        x = gelu_lanes(x);
+    else if (activation == Q8_TANH)
+        x = tanh_lanes(x);
+    else if (activation == Q8_SIGMOID)
+        x = sigmoid_lanes(x);
+    store_some(out + i, count, canonical(x));
 }
 
 static void activate(q8_activation activation, const float *in, size_t n, float *out)
 {
-    switch (activation) {
-    case Q8_NO_ACTIVATION:
-        map_lanes(same_lanes, in, n, out);
-        break;
-    case Q8_RELU:
-        map_lanes(relu_lanes, in, n, out);
-        break;
-    case Q8_GELU:
-        map_lanes(gelu_lanes, in, n, out);
-        break;
-    case Q8_TANH:
-        map_lanes(tanh_lanes, in, n, out);
-        break;
-    case Q8_SIGMOID:
-        map_lanes(sigmoid_lanes, in, n, out);
-        break;
-    }
+    SWEEP(n, LANES, activate_step, activation, in, out);
+}
+
+INLINE void maximum_step(size_t i, size_t count, const float *in, floats *maximum)
+{
+    *maximum = at_least(*maximum, load_some(in + i, count, -INFINITY));
 }
 
 /** Any value if the row holds a NaN, which makes the sum NaN in any case. */
 static float row_maximum(const float *in, size_t n)
 {
     floats lanes = splat(-INFINITY);
-    for (size_t i = 0; i < n; i += LANES)
-        lanes = at_least(lanes, load_some(in + i, n - i, -INFINITY));
+    SWEEP(n, LANES, maximum_step, in, &lanes);
     float maximum = lanes[0];
     for (int lane = 1; lane < LANES; lane++)
         maximum = lanes[lane] > maximum ? lanes[lane] : maximum;
@@ -122,31 +111,31 @@ static float row_maximum(const float *in, size_t n)
 /** Element i goes into partial sum i % PARTIAL_SUMS, whatever LANES is. */
 enum { PARTIAL_SUMS = 8 };
 
-/** Stores e^(x - maximum) and returns the sum. */
-static double exponentiate(const float *in, size_t n, float maximum, float *out)
+INLINE void exponential_step(size_t i, size_t count, const float *in, float maximum, float *out,
+                             double partial[PARTIAL_SUMS])
 {
-    double partial[PARTIAL_SUMS] = {0};
-    for (size_t i = 0; i < n; i += PARTIAL_SUMS) {
-        for (size_t part = 0; part < PARTIAL_SUMS && i + part < n; part += LANES) {
-            const size_t at = i + part;
-            const floats x = load_some(in + at, n - at, -INFINITY);
-            const floats e = power_of_two((x - maximum) * LOG2_E);
-            store_some(out + at, n - at, e);
-            for (size_t lane = 0; lane < LANES; lane++)
-                partial[part + lane] += e[lane];
-        }
+    for (size_t part = 0; part < PARTIAL_SUMS && part < count; part += LANES) {
+        const floats x = load_some(in + i + part, count - part, -INFINITY);
+        const floats e = power_of_two((x - maximum) * LOG2_E);
+        store_some(out + i + part, count - part, e);
+        add_to_doubles(partial + part, e);
     }
-    double sum = 0;
-    for (int i = 0; i < PARTIAL_SUMS; i++)
-        sum += partial[i];
-    return sum;
+}
+
+INLINE void divide_step(size_t i, size_t count, float *out, float sum)
+{
+    store_some(out + i, count, canonical(load_some(out + i, count, 0.0F) / sum));
 }
 
 static void softmax(const float *in, size_t n, float *out)
 {
-    const float sum = (float)exponentiate(in, n, row_maximum(in, n), out);
-    for (size_t i = 0; i < n; i += LANES)
-        store_some(out + i, n - i, canonical(load_some(out + i, n - i, 0.0F) / sum));
+    const float maximum = row_maximum(in, n);
+    double partial[PARTIAL_SUMS] = {0};
+    SWEEP(n, PARTIAL_SUMS, exponential_step, in, maximum, out, partial);
+    double sum = 0;
+    for (int i = 0; i < PARTIAL_SUMS; i++)
+        sum += partial[i];
+    SWEEP(n, LANES, divide_step, out, (float)sum);
 }
 
 #endif

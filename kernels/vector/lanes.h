@@ -21,18 +21,30 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
-/* The including file defines these. A NaN `x` gives NaN; of two zeros, either may come out. */
+/**
+ * Covers [0, n) with calls of step(start, count, ...). Only the last `count` can be less than
+ * `width`; in the other calls it is a constant, so their handling of a short step compiles away.
+ */
+#define SWEEP(n, width, step, ...)                                  \
+    do {                                                            \
+        const size_t whole_ = (n) - (n) % (width);                  \
+        for (size_t start_ = 0; start_ < whole_; start_ += (width)) \
+            step(start_, width, __VA_ARGS__);                       \
+        if (whole_ < (n))                                           \
+            step(whole_, (n) % (width), __VA_ARGS__);               \
+    } while (0)
+
+/* The including file defines the next two. */
+
+/** A NaN `x` gives NaN; of two zeros, either may come out. */
 INLINE floats at_least(floats x, floats limit);
-INLINE floats at_most(floats x, floats limit);
+
+/** Adds each lane to its element of `sums`. */
+INLINE void add_to_doubles(double sums[LANES], floats x);
 
 INLINE floats splat(float x)
 {
     return x - (floats){0}; /* unlike an addition, this keeps -0 */
-}
-
-INLINE ints splat_int(int32_t x)
-{
-    return x + (ints){0};
 }
 
 /** `mask` is the result of a comparison. */

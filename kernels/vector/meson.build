@@ -1,1 +1,14 @@
 kernels_sources += files('scalar.c')
+
+if host_machine.cpu_family() == 'x86_64'
+  isa_libraries += static_library('q8vector_avx2', 'avx2.c',
+    c_args: ['-mavx2', '-mfma'],
+    include_directories: kernels_includes,
+    pic: true,
+  )
+elif host_machine.cpu_family() == 'aarch64'
+  isa_libraries += static_library('q8vector_neon', 'neon.c',
+    include_directories: kernels_includes,
+    pic: true,
+  )
+endif

@@ -6,9 +6,10 @@ INLINE floats at_least(floats x, floats limit)
     return choose(x < limit, limit, x);
 }
 
-INLINE floats at_most(floats x, floats limit)
+INLINE void add_to_doubles(double sums[LANES], floats x)
 {
-    return choose(x > limit, limit, x);
+    for (int lane = 0; lane < LANES; lane++)
+        sums[lane] += x[lane];
 }
 
 static inline double clamp(double x, double lo, double hi)

@@ -3,6 +3,7 @@ check_dep = dependency('check')
 # NAME is built from test_NAME.c, which defines test_suite().
 kernel_suites = [
   'memory',
+  'vector_reference',
   'work',
 ]
 proto_suites = [

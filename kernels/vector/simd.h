@@ -1,0 +1,381 @@
+/*
+ * The kernels of every SIMD table. An instruction set's file includes this, defines the primitives
+ * declared here and in lanes.h, and initializes its table with SIMD_KERNELS.
+ *
+ * Element types reach the steps as constants, so each loop is compiled once for each type.
+ */
+#ifndef Q8_VECTOR_SIMD_H
+#define Q8_VECTOR_SIMD_H
+
+#include "kernels/vector/functions.h"
+
+/** A block has as many elements as one register has bytes. */
+enum { VECTORS = 4, BLOCK = VECTORS * LANES };
+
+#define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
+
+/* ---- Primitives ---- */
+
+/** The counterpart of at_least(). */
+INLINE floats at_most(floats x, floats limit);
+INLINE ints larger_ints(ints a, ints b);
+/** a * b + c, rounded once. */
+INLINE floats fused(floats a, floats b, floats c);
+/** rne(x), for magnitudes under 2^31. */
+INLINE ints round_to_ints(floats x);
+/** `mask` is the result of a comparison. */
+INLINE bool any(ints mask);
+/** Widens LANES int8 or uint8 values. */
+INLINE ints load_bytes(const void *in, q8_dtype dtype);
+/** Saturates BLOCK values to int8 or uint8. */
+INLINE void store_bytes(void *out, const ints codes[VECTORS], q8_dtype dtype);
+/** sat(rne(x / scale) + zero_point) in float64, where x is not NaN. */
+INLINE ints quantize_to_int32(floats x, floats scale, ints zero_point);
+/** float32(a - b), the subtraction exact. */
+INLINE floats exact_difference(ints a, ints b);
+
+/* ---- Short steps ---- */
+
+typedef struct {
+    _Alignas(floats) char bytes[BLOCK * sizeof(float)];
+} spare_block;
+
+/** `data` if it has all `wanted` bytes, or else a copy of its `size` bytes followed by zeros. */
+INLINE const void *padded(const void *data, size_t size, size_t wanted, spare_block *spare)
+{
+    if (size == wanted)
+        return data;
+    memset(spare, 0, wanted);
+    return memcpy(spare, data, size);
+}
+
+/** Reads `count` 32-bit elements of either type. */
+INLINE void load_block(const void *in, size_t count, floats x[VECTORS])
+{
+    spare_block spare;
+    const float *block = padded(in, count * sizeof(float), sizeof spare, &spare);
+    EACH_VECTOR (v)
+        x[v] = load(block + v * LANES);
+}
+
+INLINE ints load_some_codes(const void *in, size_t i, size_t count, q8_dtype dtype)
+{
+    spare_block spare;
+    const size_t size = q8_dtype_size(dtype);
+    const void *codes = padded((const char *)in + i * size, count * size, LANES * size, &spare);
+    return dtype == Q8_INT32 ? (ints)load(codes) : load_bytes(codes, dtype);
+}
+
+INLINE void store_some_codes(void *out, size_t i, size_t count, const ints codes[VECTORS],
+                             q8_dtype dtype)
+{
+    spare_block spare;
+    const size_t size = q8_dtype_size(dtype);
+    void *place = (char *)out + i * size;
+    void *block = count == BLOCK ? place : &spare;
+    if (dtype == Q8_INT32) {
+        EACH_VECTOR (v)
+            store((float *)block + v * LANES, (floats)codes[v]);
+    } else {
+        store_bytes(block, codes, dtype);
+    }
+    if (count < BLOCK)
+        memcpy(place, &spare, count * size);
+}
+
+/* ---- Extremes ---- */
+
+/** As integers, magnitudes keep their order, and NaN is above infinity. */
+INLINE void max_abs_step(size_t i, size_t count, const float *in, ints largest[VECTORS])
+{
+    floats x[VECTORS];
+    load_block(in + i, count, x);
+    EACH_VECTOR (v)
+        largest[v] = larger_ints(largest[v], (ints)magnitude(x[v]));
+}
+
+static float max_abs(const float *in, size_t n)
+{
+    ints largest[VECTORS] = {0};
+    SWEEP(n, BLOCK, max_abs_step, in, largest);
+    const ints lanes =
+        larger_ints(larger_ints(largest[0], largest[1]), larger_ints(largest[2], largest[3]));
+    int32_t bits = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        bits = lanes[lane] > bits ? lanes[lane] : bits;
+    float result;
+    memcpy(&result, &bits, sizeof result);
+    return isnan(result) ? NAN : result;
+}
+
+typedef struct {
+    floats least, most;
+    ints largest; /* as in max_abs_step() */
+} range_lanes;
+
+INLINE void range_step(size_t i, size_t count, const float *in, range_lanes *range)
+{
+    const floats x = load_some(in + i, count, in[i]);
+    range->least = at_most(range->least, x);
+    range->most = at_least(range->most, x);
+    range->largest = larger_ints(range->largest, (ints)magnitude(x));
+}
+
+static bool widen_range(const float *in, size_t n, float *lo, float *hi)
+{
+    range_lanes range = {.least = splat(*lo), .most = splat(*hi)};
+    SWEEP(n, LANES, range_step, in, &range);
+    if (any(range.largest >= (ints)splat(INFINITY)))
+        return false;
+    for (int lane = 0; lane < LANES; lane++) {
+        *lo = range.least[lane] < *lo ? range.least[lane] : *lo;
+        *hi = range.most[lane] > *hi ? range.most[lane] : *hi;
+    }
+    *lo += 0.0F;
+    *hi += 0.0F;
+    return true;
+}
+
+/* ---- Floats to codes ---- */
+
+/**
+ * 8-bit codes are computed in 32 bits while zero points are no larger than this, so that a quotient
+ * of twice the size is sure to saturate. Larger ones, which no real model has, take slower paths.
+ */
+enum { NEAR_ZERO_POINT = 1 << 20 };
+
+INLINE ints splat_int(int32_t x)
+{
+    return x + (ints){0};
+}
+
+INLINE ints is_far(ints zero_point)
+{
+    return (zero_point < -NEAR_ZERO_POINT) | (zero_point > NEAR_ZERO_POINT);
+}
+
+/** clamp(rne(x), -limit, limit); NaN gives 0. */
+INLINE ints round_within(floats x, float limit)
+{
+    return round_to_ints(at_most(at_least(zero_where(is_nan(x), x), splat(-limit)), splat(limit)));
+}
+
+INLINE void prepare_step(size_t i, size_t count, const float *in, float multiplier, int8_t *out)
+{
+    floats x[VECTORS];
+    ints codes[VECTORS];
+    load_block(in + i, count, x);
+    EACH_VECTOR (v)
+        codes[v] = round_within(x[v] * multiplier, 127);
+    store_some_codes(out, i, count, codes, Q8_INT8);
+}
+
+static void prepare(const float *in, size_t n, float multiplier, int8_t *out)
+{
+    SWEEP(n, BLOCK, prepare_step, in, multiplier, out);
+}
+
+/** 8-bit codes are not saturated yet, and need zero points that are near. */
+INLINE ints quantize_lanes(floats x, floats scale, ints zero_point, q8_dtype dtype)
+{
+    if (dtype == Q8_INT32)
+        return quantize_to_int32(zero_where(is_nan(x), x), scale, zero_point);
+    return round_within(x / scale, 2 * NEAR_ZERO_POINT) + zero_point;
+}
+
+/** Multipliers such that the rounded quotient x / scale lies between their exact products with x.
+ */
+typedef struct {
+    float below, above;
+} reciprocal_bounds;
+
+static reciprocal_bounds bound_reciprocal(float scale)
+{
+    /* Bounds that are not normal numbers would be too coarse; NaN makes every block divide. */
+    if (scale < 0x1p-120F || scale > 0x1p120F)
+        return (reciprocal_bounds){NAN, NAN};
+    /* The margin covers the rounding of the bound and that of the quotient, 2^-24 each. */
+    return (reciprocal_bounds){(1 - 0x1p-22F) / scale, (1 + 0x1p-22F) / scale};
+}
+
+/**
+ * Quantizes to 8 bits without a division, which would take twice as long. Where both bounds round
+ * to one integer, so does the quotient between them. Returns false for about one block in a
+ * thousand: those with a value close to a tie, or NaN.
+ *
+ * Beyond 2^22 the sums no longer count in ones, but a code still saturates on the right side: the
+ * bits rise with a sum that is not negative, and the two sums differ if negative and finite.
+ */
+INLINE bool try_multiplying(const floats x[VECTORS], reciprocal_bounds bounds, int32_t zero_point,
+                            ints codes[VECTORS])
+{
+    const floats rounder = splat(0x1.8p23F); /* leaves rne of what is added in its lowest bits */
+    const words offset = (words)((ints)rounder - zero_point);
+    ints is_unsure = {0};
+    EACH_VECTOR (v) {
+        const floats below = fused(x[v], splat(bounds.below), rounder);
+        const floats above = fused(x[v], splat(bounds.above), rounder);
+        is_unsure |= below != above;
+        codes[v] = (ints)((words)below - offset);
+    }
+    return !any(is_unsure);
+}
+
+INLINE void quantize_step(size_t i, size_t count, const float *in, float scale,
+                          reciprocal_bounds bounds, int32_t zero_point, q8_dtype dtype, void *out)
+{
+    floats x[VECTORS];
+    ints codes[VECTORS];
+    load_block(in + i, count, x);
+    if (dtype == Q8_INT32 || __builtin_expect(!try_multiplying(x, bounds, zero_point, codes), 0)) {
+        EACH_VECTOR (v)
+            codes[v] = quantize_lanes(x[v], splat(scale), splat_int(zero_point), dtype);
+    }
+    store_some_codes(out, i, count, codes, dtype);
+}
+
+static void quantize(const float *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
+                     void *out)
+{
+    const reciprocal_bounds bounds = bound_reciprocal(scale);
+    if (dtype == Q8_INT32)
+        SWEEP(n, BLOCK, quantize_step, in, scale, bounds, zero_point, Q8_INT32, out);
+    else if (any(is_far(splat_int(zero_point))))
+        q8_vector_scalar.quantize(in, n, scale, zero_point, dtype, out);
+    else if (dtype == Q8_INT8)
+        SWEEP(n, BLOCK, quantize_step, in, scale, bounds, zero_point, Q8_INT8, out);
+    else
+        SWEEP(n, BLOCK, quantize_step, in, scale, bounds, zero_point, Q8_UINT8, out);
+}
+
+INLINE void quantize_each_step(size_t i, size_t count, const float *in, const float *scale,
+                               const int32_t *zero_point, q8_dtype dtype, void *out)
+{
+    floats x[VECTORS], scales[VECTORS], zero_points[VECTORS];
+    load_block(in + i, count, x);
+    load_block(scale + i, count, scales);
+    load_block(zero_point + i, count, zero_points);
+    ints far = {0};
+    EACH_VECTOR (v)
+        far |= is_far((ints)zero_points[v]);
+    if (dtype != Q8_INT32 && any(far)) {
+        q8_vector_scalar.quantize_each(in + i, count, scale + i, zero_point + i, dtype,
+                                       (char *)out + i);
+        return;
+    }
+    ints codes[VECTORS];
+    EACH_VECTOR (v)
+        codes[v] = quantize_lanes(x[v], scales[v], (ints)zero_points[v], dtype);
+    store_some_codes(out, i, count, codes, dtype);
+}
+
+static void quantize_each(const float *in, size_t n, const float *scale, const int32_t *zero_point,
+                          q8_dtype dtype, void *out)
+{
+    SWEEP(n, BLOCK, quantize_each_step, in, scale, zero_point, dtype, out);
+}
+
+/* ---- Codes to floats ---- */
+
+/** `may_wrap` is false if the caller knows that the subtraction fits in 32 bits. */
+INLINE floats difference(ints codes, ints zero_point, bool may_wrap)
+{
+    return may_wrap ? exact_difference(codes, zero_point)
+                    : __builtin_convertvector(codes - zero_point, floats);
+}
+
+INLINE void dequantize_step(size_t i, size_t count, const void *in, float scale, int32_t zero_point,
+                            q8_dtype dtype, bool may_wrap, float *out)
+{
+    const ints codes = load_some_codes(in, i, count, dtype);
+    store_some(out + i, count, difference(codes, splat_int(zero_point), may_wrap) * scale);
+}
+
+static void dequantize(const void *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
+                       float *out)
+{
+    if (dtype == Q8_INT32 || any(is_far(splat_int(zero_point))))
+        SWEEP(n, LANES, dequantize_step, in, scale, zero_point, dtype, zero_point != 0, out);
+    else if (dtype == Q8_INT8)
+        SWEEP(n, LANES, dequantize_step, in, scale, zero_point, Q8_INT8, false, out);
+    else
+        SWEEP(n, LANES, dequantize_step, in, scale, zero_point, Q8_UINT8, false, out);
+}
+
+INLINE void dequantize_each_step(size_t i, size_t count, const void *in, const float *scale,
+                                 const int32_t *zero_point, q8_dtype dtype, float *out)
+{
+    const ints codes = load_some_codes(in, i, count, dtype);
+    const ints zero_points = load_some_codes(zero_point, i, count, Q8_INT32);
+    const bool may_wrap = dtype == Q8_INT32 || any(is_far(zero_points));
+    store_some(out + i, count,
+               difference(codes, zero_points, may_wrap) * load_some(scale + i, count, 0.0F));
+}
+
+static void dequantize_each(const void *in, size_t n, const float *scale, const int32_t *zero_point,
+                            q8_dtype dtype, float *out)
+{
+    SWEEP(n, LANES, dequantize_each_step, in, scale, zero_point, dtype, out);
+}
+
+/* ---- Sums ---- */
+
+INLINE void add_step(size_t i, size_t count, const float *a, const float *b, float *out)
+{
+    store_some(out + i, count,
+               canonical(load_some(a + i, count, 0.0F) + load_some(b + i, count, 0.0F)));
+}
+
+static void add(const float *a, const float *b, size_t n, float *out)
+{
+    SWEEP(n, LANES, add_step, a, b, out);
+}
+
+INLINE void add_term(const q8_sum_term *term, size_t i, size_t count, q8_dtype dtype,
+                     floats sums[VECTORS])
+{
+    spare_block spare;
+    const char *block = padded((const char *)term->data + i, count, BLOCK, &spare);
+    EACH_VECTOR (v) {
+        const ints codes = load_bytes(block + v * LANES, dtype);
+        sums[v] = fused(splat(term->multiplier),
+                        difference(codes, splat_int(term->zero_point), false), sums[v]);
+    }
+}
+
+INLINE void sum_step(size_t i, size_t count, const q8_sum_term *terms, size_t term_count,
+                     size_t first, int32_t zero_point, q8_dtype dtype, void *out)
+{
+    floats sums[VECTORS] = {0};
+    for (size_t t = 0; t < term_count; t++) {
+        if (terms[t].dtype == Q8_INT8)
+            add_term(&terms[t], first + i, count, Q8_INT8, sums);
+        else
+            add_term(&terms[t], first + i, count, Q8_UINT8, sums);
+    }
+    ints codes[VECTORS];
+    EACH_VECTOR (v)
+        codes[v] = round_to_ints(sums[v]) + zero_point;
+    store_some_codes(out, i, count, codes, dtype);
+}
+
+static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
+                          int32_t zero_point, q8_dtype dtype, void *out)
+{
+    if (any(is_far(splat_int(zero_point))))
+        q8_vector_scalar.sum_quantized(terms, term_count, first, n, zero_point, dtype, out);
+    else if (dtype == Q8_INT8)
+        SWEEP(n, BLOCK, sum_step, terms, term_count, first, zero_point, Q8_INT8, out);
+    else
+        SWEEP(n, BLOCK, sum_step, terms, term_count, first, zero_point, Q8_UINT8, out);
+}
+
+#define SIMD_KERNELS                                                                              \
+    {                                                                                             \
+        .max_abs = max_abs, .widen_range = widen_range, .prepare = prepare, .quantize = quantize, \
+        .dequantize = dequantize, .quantize_each = quantize_each,                                 \
+        .dequantize_each = dequantize_each, .add = add, .sum_quantized = sum_quantized,           \
+        .activate = activate, .softmax = softmax,                                                 \
+    }
+
+#endif

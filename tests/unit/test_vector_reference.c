@@ -1,0 +1,219 @@
+/* The reference elementwise kernels against known values and float64. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "kernels/vector/vector.h"
+#include "suite.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define ASSERT_BYTES(actual, expected) \
+    ck_assert(!memcmp((void *)(actual), (const void *)(expected), sizeof(expected)))
+
+static const q8_vector_kernels *const reference = &q8_vector_scalar;
+
+/** Absolute up to 1, and relative from there. */
+static const double tolerance = 2e-6;
+
+START_TEST(max_abs_is_zero_when_empty_and_keeps_nan)
+{
+    const float x[] = {-0.0F, 2, -3, -INFINITY, -NAN, 1};
+    const size_t lengths[] = {0, 1, 3, 4, 6};
+    const float expected[] = {0, 0, 3, INFINITY, NAN};
+    float actual[COUNT(expected)];
+    for (size_t i = 0; i < COUNT(lengths); i++)
+        actual[i] = reference->max_abs(x, lengths[i]);
+    ASSERT_BYTES(actual, expected);
+}
+END_TEST
+
+START_TEST(a_range_widens_only_over_finite_values)
+{
+    const float x[] = {-0.0F, 2, 9, INFINITY};
+    const float expected[] = {0, 2};
+    float range[] = {1, 1};
+    ck_assert(reference->widen_range(x, 2, &range[0], &range[1]));
+    ASSERT_BYTES(range, expected);
+    ck_assert(!reference->widen_range(x, 4, &range[0], &range[1]));
+    ASSERT_BYTES(range, expected);
+}
+END_TEST
+
+START_TEST(preparing_never_gives_minus_128)
+{
+    const float x[] = {-64, 0.25F, 0.75F, INFINITY, NAN};
+    const int8_t expected[] = {-127, 0, 2, 127, 0};
+    int8_t actual[COUNT(x)];
+    reference->prepare(x, COUNT(x), 2, actual);
+    ASSERT_BYTES(actual, expected);
+}
+END_TEST
+
+START_TEST(quantizing_rounds_then_adds_then_saturates)
+{
+    const float x[] = {0.5F, 1.5F, NAN, -3e9F, 3e9F, -0x1p31F};
+    const int8_t signed_codes[] = {1, 3, 1, -128, 127, -128};
+    const uint8_t far_codes[] = {0, 0, 0, 0, 255, 0};
+    const int32_t wide_codes[] = {1, 3, 1, INT32_MIN, INT32_MAX, INT32_MIN + 1};
+    int32_t actual[COUNT(x)];
+    reference->quantize(x, COUNT(x), 1, 1, Q8_INT8, actual);
+    ASSERT_BYTES(actual, signed_codes);
+    reference->quantize(x, COUNT(x), 1, INT32_MIN, Q8_UINT8, actual);
+    ASSERT_BYTES(actual, far_codes);
+    reference->quantize(x, COUNT(x), 1, 1, Q8_INT32, actual);
+    ASSERT_BYTES(actual, wide_codes);
+
+    reference->quantize(&(float){1e9F}, 1, 3, 0, Q8_INT32, actual);
+    ck_assert_int_eq(actual[0], 333333333); /* float32 would give 333333344 */
+}
+END_TEST
+
+START_TEST(dequantizing_subtracts_exactly)
+{
+    const int32_t codes[] = {INT32_MAX, INT32_MIN + 1, INT32_MIN};
+    const float expected[] = {0x1p31F, 0.5F, 0};
+    float actual[COUNT(codes)];
+    reference->dequantize(codes, COUNT(codes), 0.5F, INT32_MIN, Q8_INT32, actual);
+    ASSERT_BYTES(actual, expected);
+}
+END_TEST
+
+START_TEST(a_quantized_sum_rounds_once)
+{
+    const uint8_t a[] = {0, 12, 13, 255};
+    const int8_t b[] = {0, 3, 4, -128};
+    const q8_sum_term terms[] = {{a, Q8_UINT8, 10, 0.5F}, {b, Q8_INT8, 0, 0.5F}};
+    const uint8_t expected[] = {203, 205, 255};
+    uint8_t actual[3];
+    reference->sum_quantized(terms, 2, 1, 3, 201, Q8_UINT8, actual);
+    ASSERT_BYTES(actual, expected);
+}
+END_TEST
+
+START_TEST(activations_reach_their_limits)
+{
+    const float x[] = {-INFINITY, -FLT_MAX, -0.0F, 0, FLT_MAX, INFINITY, -NAN};
+    const float expected[][COUNT(x)] = {
+        [Q8_NO_ACTIVATION] = {-INFINITY, -FLT_MAX, -0.0F, 0, FLT_MAX, INFINITY, NAN},
+        [Q8_RELU] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
+        [Q8_GELU] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
+        [Q8_TANH] = {-1, -1, -0.0F, 0, 1, 1, NAN},
+        [Q8_SIGMOID] = {0, 0, 0.5F, 0.5F, 1, 1, NAN},
+    };
+    for (size_t activation = 0; activation < COUNT(expected); activation++) {
+        float actual[COUNT(x)];
+        reference->activate((q8_activation)activation, x, COUNT(x), actual);
+        ASSERT_BYTES(actual, expected[activation]);
+    }
+}
+END_TEST
+
+static double exact_gelu(double x)
+{
+    return x * erfc(-x * M_SQRT1_2) / 2;
+}
+
+static double exact_sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+static const struct {
+    q8_activation activation;
+    double (*exact)(double x);
+    double floor; /* the error is relative to the result, or to this if that is larger */
+} functions[] = {
+    {Q8_GELU, exact_gelu, 1}, {Q8_TANH, tanh, FLT_MIN}, {Q8_SIGMOID, exact_sigmoid, 1e-3}};
+
+/** Walks the floats of both signs up to `end`, by their bits. */
+static void check_function(int index, uint32_t begin, uint32_t end, uint32_t stride)
+{
+    for (uint32_t bits = begin; bits < end; bits += 2 * stride) {
+        const uint32_t patterns[] = {bits, bits + stride, bits | 1U << 31,
+                                     (bits + stride) | 1U << 31};
+        float x[COUNT(patterns)], y[COUNT(patterns)];
+        memcpy(x, patterns, sizeof x);
+        reference->activate(functions[index].activation, x, COUNT(x), y);
+        for (size_t i = 0; i < COUNT(x); i++) {
+            const double exact = functions[index].exact(x[i]);
+            if (!(fabs(y[i] - exact) <= tolerance * fmax(fabs(exact), functions[index].floor)))
+                ck_abort_msg("function %d of %a is %.9g, not %.9g", index, x[i], y[i], exact);
+        }
+    }
+}
+
+START_TEST(activations_are_close_to_float64)
+{
+    check_function(_i, 0, 0x7F7F0000, 20011);
+    check_function(_i, 0x3D800000, 0x41800000, 251); /* 1/16 to 16 */
+}
+END_TEST
+
+static void check_softmax(const float *x, size_t n, float *y)
+{
+    double maximum = -INFINITY;
+    double sum = 0;
+    for (size_t i = 0; i < n; i++)
+        maximum = x[i] > maximum ? x[i] : maximum;
+    for (size_t i = 0; i < n; i++)
+        sum += exp(x[i] - maximum);
+    reference->softmax(x, n, y);
+    for (size_t i = 0; i < n; i++) {
+        const double exact = exp(x[i] - maximum) / sum;
+        if (!(fabs(y[i] - exact) <= tolerance * fmax(exact, 0.01)))
+            ck_abort_msg("element %zu of %zu is %.9g, not %.9g", i, n, y[i], exact);
+    }
+}
+
+START_TEST(softmax_is_close_to_float64)
+{
+    enum { LONGEST = 100000 };
+    static float x[LONGEST], y[LONGEST];
+    static const float spreads[] = {0.01F, 1, 5, 20, 100, FLT_MAX};
+    uint64_t seed = 1;
+    for (size_t round = 0; round < 6000; round++) {
+        const size_t n = round < COUNT(spreads) ? LONGEST : 1 + round % 67;
+        const float spread = spreads[round % COUNT(spreads)];
+        const float centre = round % 5 ? 0 : 1000;
+        for (size_t i = 0; i < n; i++)
+            x[i] = centre + (float)(int32_t)next_random(&seed) * 0x1p-31F * spread;
+        check_softmax(x, n, y);
+    }
+}
+END_TEST
+
+START_TEST(softmax_of_values_that_are_not_finite)
+{
+    static const struct {
+        float x[3], expected[3];
+    } rows[] = {
+        {{7, -INFINITY, 7}, {0.5F, 0, 0.5F}},
+        {{1, -NAN, 2}, {NAN, NAN, NAN}},
+        {{1, 2, INFINITY}, {NAN, NAN, NAN}},
+        {{-INFINITY, -INFINITY, -INFINITY}, {NAN, NAN, NAN}},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        float actual[3];
+        reference->softmax(rows[i].x, 3, actual);
+        ASSERT_BYTES(actual, rows[i].expected);
+    }
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("vector_reference");
+    TCase *cases = tcase_create("vector_reference");
+    tcase_add_test(cases, max_abs_is_zero_when_empty_and_keeps_nan);
+    tcase_add_test(cases, a_range_widens_only_over_finite_values);
+    tcase_add_test(cases, preparing_never_gives_minus_128);
+    tcase_add_test(cases, quantizing_rounds_then_adds_then_saturates);
+    tcase_add_test(cases, dequantizing_subtracts_exactly);
+    tcase_add_test(cases, a_quantized_sum_rounds_once);
+    tcase_add_test(cases, activations_reach_their_limits);
+    tcase_add_loop_test(cases, activations_are_close_to_float64, 0, COUNT(functions));
+    tcase_add_test(cases, softmax_is_close_to_float64);
+    tcase_add_test(cases, softmax_of_values_that_are_not_finite);
+    suite_add_tcase(suite, cases);
+    return suite;
+}
