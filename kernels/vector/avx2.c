@@ -57,9 +57,9 @@ INLINE ints round_to_ints(floats x)
     return (ints)_mm256_cvtps_epi32(x);
 }
 
-INLINE bool any(ints mask)
+INLINE bool any(ints x)
 {
-    return _mm256_movemask_ps((floats)mask) != 0;
+    return !_mm256_testz_si256((__m256i)x, (__m256i)x);
 }
 
 INLINE ints load_bytes(const void *in, q8_dtype dtype)
@@ -68,15 +68,51 @@ INLINE ints load_bytes(const void *in, q8_dtype dtype)
     return (ints)(dtype == Q8_INT8 ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
 }
 
+/* Shuffling and packing both work within each half of a register, and so undo each other. */
+
+/** Makes four lanes from the bytes of lane `data`, each below the upper bytes of lane `top`. */
+static inline ints spread_lane(__m256i bytes, int32_t data, int32_t top)
+{
+    const int32_t zero = 0x80;
+    const int32_t first = 4 * data | zero << 8 | (4 * top + 2) << 16 | (4 * top + 3) << 24;
+    return (ints)_mm256_shuffle_epi8(bytes, (__m256i)(first + (ints){0, 1, 2, 3, 0, 1, 2, 3}));
+}
+
+INLINE void spread_bytes(words bytes, uint16_t high, ints lanes[VECTORS])
+{
+    const __m256i top = _mm256_set1_epi16((int16_t)high);
+    const __m256i top_last = _mm256_blend_epi32((__m256i)bytes, top, 0x88);
+    const __m256i top_first = _mm256_blend_epi32((__m256i)bytes, top, 0x11);
+    lanes[0] = spread_lane(top_last, 0, 3);
+    lanes[1] = spread_lane(top_last, 1, 3);
+    lanes[2] = spread_lane(top_last, 2, 3);
+    lanes[3] = spread_lane(top_first, 3, 0);
+}
+
+static inline __m256i narrow_to_shorts(const ints two[2])
+{
+    return _mm256_packs_epi32((__m256i)two[0], (__m256i)two[1]);
+}
+
+static inline __m256i narrow_to_bytes(__m256i first, __m256i second, q8_dtype dtype)
+{
+    return dtype == Q8_INT8 ? _mm256_packs_epi16(first, second)
+                            : _mm256_packus_epi16(first, second);
+}
+
+INLINE words gather_bytes(const ints lanes[VECTORS], int16_t zero_point, q8_dtype dtype)
+{
+    const __m256i offset = _mm256_set1_epi16(zero_point);
+    return (words)narrow_to_bytes(_mm256_adds_epi16(narrow_to_shorts(lanes), offset),
+                                  _mm256_adds_epi16(narrow_to_shorts(lanes + 2), offset), dtype);
+}
+
 INLINE void store_bytes(void *out, const ints codes[VECTORS], q8_dtype dtype)
 {
-    const __m256i low = _mm256_packs_epi32((__m256i)codes[0], (__m256i)codes[1]);
-    const __m256i high = _mm256_packs_epi32((__m256i)codes[2], (__m256i)codes[3]);
-    const __m256i bytes =
-        dtype == Q8_INT8 ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
-    /* Packing works within each half of a register, which interleaves the groups of four. */
+    const __m256i groups_of_four =
+        narrow_to_bytes(narrow_to_shorts(codes), narrow_to_shorts(codes + 2), dtype);
     const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    _mm256_storeu_si256(out, _mm256_permutevar8x32_epi32(bytes, order));
+    _mm256_storeu_si256(out, _mm256_permutevar8x32_epi32(groups_of_four, order));
 }
 
 static inline __m128i round_and_saturate(__m256d quotient, __m256d zero_point)

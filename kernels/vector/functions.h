@@ -72,10 +72,8 @@ INLINE floats sigmoid_lanes(floats x)
     return choose(x < 0.0F, e, splat(1.0F)) / (e + 1.0F);
 }
 
-INLINE void activate_step(size_t i, size_t count, q8_activation activation, const float *in,
-                          float *out)
+INLINE floats activate_lanes(q8_activation activation, floats x)
 {
-    floats x = load_some(in + i, count, 0.0F);
     if (activation == Q8_RELU)
         x = relu_lanes(x);
     else if (activation == Q8_GELU)
@@ -84,12 +82,38 @@ INLINE void activate_step(size_t i, size_t count, q8_activation activation, cons
         x = tanh_lanes(x);
     else if (activation == Q8_SIGMOID)
         x = sigmoid_lanes(x);
-    store_some(out + i, count, canonical(x));
+    return canonical(x);
+}
+
+/** A polynomial is one long chain of operations, so a block's are computed side by side. */
+INLINE void activate_step(size_t i, size_t count, q8_activation activation, const float *in,
+                          float *out)
+{
+    if (count < BLOCK) {
+        for (size_t end = i + count; i < end; i += LANES)
+            store_some(out + i, end - i,
+                       activate_lanes(activation, load_some(in + i, end - i, 0.0F)));
+        return;
+    }
+    floats y[VECTORS];
+    EACH_VECTOR (v)
+        y[v] = activate_lanes(activation, load(in + i + v * LANES));
+    EACH_VECTOR (v)
+        store(out + i + v * LANES, y[v]);
 }
 
 static void activate(q8_activation activation, const float *in, size_t n, float *out)
 {
-    SWEEP(n, LANES, activate_step, activation, in, out);
+    if (activation == Q8_RELU)
+        SWEEP(n, BLOCK, activate_step, Q8_RELU, in, out);
+    else if (activation == Q8_GELU)
+        SWEEP(n, BLOCK, activate_step, Q8_GELU, in, out);
+    else if (activation == Q8_TANH)
+        SWEEP(n, BLOCK, activate_step, Q8_TANH, in, out);
+    else if (activation == Q8_SIGMOID)
+        SWEEP(n, BLOCK, activate_step, Q8_SIGMOID, in, out);
+    else
+        SWEEP(n, BLOCK, activate_step, Q8_NO_ACTIVATION, in, out);
 }
 
 INLINE void maximum_step(size_t i, size_t count, const float *in, floats *maximum)
@@ -111,14 +135,24 @@ static float row_maximum(const float *in, size_t n)
 /** Element i goes into partial sum i % PARTIAL_SUMS, whatever LANES is. */
 enum { PARTIAL_SUMS = 8 };
 
+INLINE floats exponential(floats x, float maximum)
+{
+    return power_of_two((x - maximum) * LOG2_E);
+}
+
 INLINE void exponential_step(size_t i, size_t count, const float *in, float maximum, float *out,
                              double partial[PARTIAL_SUMS])
 {
-    for (size_t part = 0; part < PARTIAL_SUMS && part < count; part += LANES) {
-        const floats x = load_some(in + i + part, count - part, -INFINITY);
-        const floats e = power_of_two((x - maximum) * LOG2_E);
-        store_some(out + i + part, count - part, e);
-        add_to_doubles(partial + part, e);
+    floats e[VECTORS] = {0};
+    EACH_VECTOR (v)
+        if (v * LANES < count)
+            e[v] =
+                exponential(load_some(in + i + v * LANES, count - v * LANES, -INFINITY), maximum);
+    EACH_VECTOR (v) {
+        if (v * LANES < count) {
+            store_some(out + i + v * LANES, count - v * LANES, e[v]);
+            add_to_doubles(partial + v * LANES % PARTIAL_SUMS, e[v]);
+        }
     }
 }
 
@@ -131,7 +165,7 @@ static void softmax(const float *in, size_t n, float *out)
 {
     const float maximum = row_maximum(in, n);
     double partial[PARTIAL_SUMS] = {0};
-    SWEEP(n, PARTIAL_SUMS, exponential_step, in, maximum, out, partial);
+    SWEEP(n, BLOCK, exponential_step, in, maximum, out, partial);
     double sum = 0;
     for (int i = 0; i < PARTIAL_SUMS; i++)
         sum += partial[i];

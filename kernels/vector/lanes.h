@@ -21,6 +21,11 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
+/** A block has as many elements as one vector has bytes. */
+enum { VECTORS = 4, BLOCK = VECTORS * LANES };
+
+#define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
+
 /**
  * Covers [0, n) with calls of step(start, count, ...). Only the last `count` can be less than
  * `width`; in the other calls it is a constant, so their handling of a short step compiles away.

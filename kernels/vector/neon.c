@@ -40,9 +40,9 @@ INLINE ints round_to_ints(floats x)
     return vcvtnq_s32_f32(x);
 }
 
-INLINE bool any(ints mask)
+INLINE bool any(ints x)
 {
-    return vmaxvq_u32((words)mask) != 0;
+    return vmaxvq_u32((words)x) != 0;
 }
 
 INLINE ints load_bytes(const void *in, q8_dtype dtype)
@@ -54,14 +54,40 @@ INLINE ints load_bytes(const void *in, q8_dtype dtype)
     return (ints)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four))));
 }
 
+INLINE void spread_bytes(words bytes, uint16_t high, ints lanes[VECTORS])
+{
+    const uint16x8_t top = vdupq_n_u16(high);
+    const uint16x8_t first = vmovl_u8(vget_low_u8((uint8x16_t)bytes));
+    const uint16x8_t second = vmovl_high_u8((uint8x16_t)bytes);
+    lanes[0] = (ints)vzip1q_u16(first, top);
+    lanes[1] = (ints)vzip2q_u16(first, top);
+    lanes[2] = (ints)vzip1q_u16(second, top);
+    lanes[3] = (ints)vzip2q_u16(second, top);
+}
+
+static inline int16x8_t narrow_to_shorts(const ints two[2])
+{
+    return vqmovn_high_s32(vqmovn_s32(two[0]), two[1]);
+}
+
+static inline words narrow_to_bytes(int16x8_t first, int16x8_t second, q8_dtype dtype)
+{
+    if (dtype == Q8_INT8)
+        return (words)vqmovn_high_s16(vqmovn_s16(first), second);
+    return (words)vqmovun_high_s16(vqmovun_s16(first), second);
+}
+
+INLINE words gather_bytes(const ints lanes[VECTORS], int16_t zero_point, q8_dtype dtype)
+{
+    const int16x8_t offset = vdupq_n_s16(zero_point);
+    return narrow_to_bytes(vqaddq_s16(narrow_to_shorts(lanes), offset),
+                           vqaddq_s16(narrow_to_shorts(lanes + 2), offset), dtype);
+}
+
 INLINE void store_bytes(void *out, const ints codes[VECTORS], q8_dtype dtype)
 {
-    const int16x8_t low = vqmovn_high_s32(vqmovn_s32(codes[0]), codes[1]);
-    const int16x8_t high = vqmovn_high_s32(vqmovn_s32(codes[2]), codes[3]);
-    if (dtype == Q8_INT8)
-        vst1q_s8(out, vqmovn_high_s16(vqmovn_s16(low), high));
-    else
-        vst1q_u8(out, vqmovun_high_s16(vqmovun_s16(low), high));
+    vst1q_u8(out, (uint8x16_t)narrow_to_bytes(narrow_to_shorts(codes), narrow_to_shorts(codes + 2),
+                                              dtype));
 }
 
 /** The conversion, the addition and the narrowing all saturate. */

@@ -9,11 +9,6 @@
 
 #include "kernels/vector/functions.h"
 
-/** A block has as many elements as one register has bytes. */
-enum { VECTORS = 4, BLOCK = VECTORS * LANES };
-
-#define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
-
 /* ---- Primitives ---- */
 
 /** The counterpart of at_least(). */
@@ -23,12 +18,16 @@ INLINE ints larger_ints(ints a, ints b);
 INLINE floats fused(floats a, floats b, floats c);
 /** rne(x), for magnitudes under 2^31. */
 INLINE ints round_to_ints(floats x);
-/** `mask` is the result of a comparison. */
-INLINE bool any(ints mask);
+/** True if any bit is set. */
+INLINE bool any(ints x);
 /** Widens LANES int8 or uint8 values. */
 INLINE ints load_bytes(const void *in, q8_dtype dtype);
 /** Saturates BLOCK values to int8 or uint8. */
 INLINE void store_bytes(void *out, const ints codes[VECTORS], q8_dtype dtype);
+/** Widens BLOCK bytes, in any order that suits, to lanes that have `high` as their upper half. */
+INLINE void spread_bytes(words bytes, uint16_t high, ints lanes[VECTORS]);
+/** Adds `zero_point` to lanes in that order, saturates them to int8 or uint8, and restores it. */
+INLINE words gather_bytes(const ints lanes[VECTORS], int16_t zero_point, q8_dtype dtype);
 /** sat(rne(x / scale) + zero_point) in float64, where x is not NaN. */
 INLINE ints quantize_to_int32(floats x, floats scale, ints zero_point);
 /** float32(a - b), the subtraction exact. */
@@ -139,10 +138,13 @@ static bool widen_range(const float *in, size_t n, float *lo, float *hi)
 /* ---- Floats to codes ---- */
 
 /**
- * 8-bit codes are computed in 32 bits while zero points are no larger than this, so that a quotient
- * of twice the size is sure to saturate. Larger ones, which no real model has, take slower paths.
+ * While a zero point is no larger than this, it fits in 16 bits, and a value of twice the size is
+ * sure to saturate an 8-bit code. Larger ones, which no real model has, take slower paths.
  */
-enum { NEAR_ZERO_POINT = 1 << 20 };
+enum { NEAR_ZERO_POINT = 1 << 13 };
+
+/** 1.5 * 2^23. Around it floats are the integers, and their bits count up in ones. */
+enum { ROUNDER_BITS = 0x4B400000 };
 
 INLINE ints splat_int(int32_t x)
 {
@@ -152,6 +154,11 @@ INLINE ints splat_int(int32_t x)
 INLINE ints is_far(ints zero_point)
 {
     return (zero_point < -NEAR_ZERO_POINT) | (zero_point > NEAR_ZERO_POINT);
+}
+
+static inline bool is_near(int32_t zero_point)
+{
+    return zero_point >= -NEAR_ZERO_POINT && zero_point <= NEAR_ZERO_POINT;
 }
 
 /** clamp(rne(x), -limit, limit); NaN gives 0. */
@@ -198,40 +205,43 @@ static reciprocal_bounds bound_reciprocal(float scale)
     return (reciprocal_bounds){(1 - 0x1p-22F) / scale, (1 + 0x1p-22F) / scale};
 }
 
-/**
- * Quantizes to 8 bits without a division, which would take twice as long. Where both bounds round
- * to one integer, so does the quotient between them. Returns false for about one block in a
- * thousand: those with a value close to a tie, or NaN.
- *
- * Beyond 2^22 the sums no longer count in ones, but a code still saturates on the right side: the
- * bits rise with a sum that is not negative, and the two sums differ if negative and finite.
- */
-INLINE bool try_multiplying(const floats x[VECTORS], reciprocal_bounds bounds, int32_t zero_point,
-                            ints codes[VECTORS])
-{
-    const floats rounder = splat(0x1.8p23F); /* leaves rne of what is added in its lowest bits */
-    const words offset = (words)((ints)rounder - zero_point);
-    ints is_unsure = {0};
-    EACH_VECTOR (v) {
-        const floats below = fused(x[v], splat(bounds.below), rounder);
-        const floats above = fused(x[v], splat(bounds.above), rounder);
-        is_unsure |= below != above;
-        codes[v] = (ints)((words)below - offset);
-    }
-    return !any(is_unsure);
-}
-
-INLINE void quantize_step(size_t i, size_t count, const float *in, float scale,
-                          reciprocal_bounds bounds, int32_t zero_point, q8_dtype dtype, void *out)
+/** Kept out of line, so that it takes no registers from the loop that rarely needs it. */
+__attribute__((noinline)) static void divide_block(size_t i, size_t count, const float *in,
+                                                   float scale, int32_t zero_point, q8_dtype dtype,
+                                                   void *out)
 {
     floats x[VECTORS];
     ints codes[VECTORS];
     load_block(in + i, count, x);
-    if (dtype == Q8_INT32 || __builtin_expect(!try_multiplying(x, bounds, zero_point, codes), 0)) {
-        EACH_VECTOR (v)
-            codes[v] = quantize_lanes(x[v], splat(scale), splat_int(zero_point), dtype);
+    EACH_VECTOR (v)
+        codes[v] = quantize_lanes(x[v], splat(scale), splat_int(zero_point), dtype);
+    store_some_codes(out, i, count, codes, dtype);
+}
+
+/**
+ * Quantizes to 8 bits by multiplying, which is twice as fast. Where both bounds round to one
+ * integer, so does the quotient between them. About one block in a thousand holds a value that is
+ * close to a tie, or not finite, and is divided after all.
+ *
+ * Beyond 2^22 the sums no longer count in ones, but a code still saturates on the right side: the
+ * bits rise with a sum that is not negative, and the two sums differ if they are negative.
+ */
+INLINE void multiply_step(size_t i, size_t count, const float *in, float scale,
+                          reciprocal_bounds bounds, int32_t zero_point, q8_dtype dtype, void *out)
+{
+    const floats rounder = (floats)splat_int(ROUNDER_BITS);
+    floats x[VECTORS];
+    ints codes[VECTORS];
+    ints doubt = {0};
+    load_block(in + i, count, x);
+    EACH_VECTOR (v) {
+        const floats below = fused(x[v], splat(bounds.below), rounder);
+        doubt |= (ints)(fused(x[v], splat(bounds.above), rounder) - below);
+        codes[v] = (ints)((words)below - (uint32_t)(ROUNDER_BITS - zero_point));
     }
     store_some_codes(out, i, count, codes, dtype);
+    if (__builtin_expect(any(doubt), 0))
+        divide_block(i, count, in, scale, zero_point, dtype, out);
 }
 
 static void quantize(const float *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
@@ -239,13 +249,13 @@ static void quantize(const float *in, size_t n, float scale, int32_t zero_point,
 {
     const reciprocal_bounds bounds = bound_reciprocal(scale);
     if (dtype == Q8_INT32)
-        SWEEP(n, BLOCK, quantize_step, in, scale, bounds, zero_point, Q8_INT32, out);
-    else if (any(is_far(splat_int(zero_point))))
+        SWEEP(n, BLOCK, divide_block, in, scale, zero_point, Q8_INT32, out);
+    else if (!is_near(zero_point))
         q8_vector_scalar.quantize(in, n, scale, zero_point, dtype, out);
     else if (dtype == Q8_INT8)
-        SWEEP(n, BLOCK, quantize_step, in, scale, bounds, zero_point, Q8_INT8, out);
+        SWEEP(n, BLOCK, multiply_step, in, scale, bounds, zero_point, Q8_INT8, out);
     else
-        SWEEP(n, BLOCK, quantize_step, in, scale, bounds, zero_point, Q8_UINT8, out);
+        SWEEP(n, BLOCK, multiply_step, in, scale, bounds, zero_point, Q8_UINT8, out);
 }
 
 INLINE void quantize_each_step(size_t i, size_t count, const float *in, const float *scale,
@@ -294,7 +304,7 @@ INLINE void dequantize_step(size_t i, size_t count, const void *in, float scale,
 static void dequantize(const void *in, size_t n, float scale, int32_t zero_point, q8_dtype dtype,
                        float *out)
 {
-    if (dtype == Q8_INT32 || any(is_far(splat_int(zero_point))))
+    if (dtype == Q8_INT32 || !is_near(zero_point))
         SWEEP(n, LANES, dequantize_step, in, scale, zero_point, dtype, zero_point != 0, out);
     else if (dtype == Q8_INT8)
         SWEEP(n, LANES, dequantize_step, in, scale, zero_point, Q8_INT8, false, out);
@@ -331,43 +341,51 @@ static void add(const float *a, const float *b, size_t n, float *out)
     SWEEP(n, LANES, add_step, a, b, out);
 }
 
-INLINE void add_term(const q8_sum_term *term, size_t i, size_t count, q8_dtype dtype,
-                     floats sums[VECTORS])
+/** Putting a byte in the low bits of the rounder converts it to a float, with an offset. */
+INLINE void add_term(const q8_sum_term *term, size_t i, size_t count, floats sums[VECTORS])
 {
     spare_block spare;
-    const char *block = padded((const char *)term->data + i, count, BLOCK, &spare);
-    EACH_VECTOR (v) {
-        const ints codes = load_bytes(block + v * LANES, dtype);
-        sums[v] = fused(splat(term->multiplier),
-                        difference(codes, splat_int(term->zero_point), false), sums[v]);
+    words bytes = (words)load(padded((const char *)term->data + i, count, BLOCK, &spare));
+    int32_t zero_point = term->zero_point;
+    if (term->dtype == Q8_INT8) { /* adding 128 to both makes the codes unsigned */
+        bytes ^= 0x80808080U;
+        zero_point += 128;
     }
+    const floats offset = (floats)splat_int(ROUNDER_BITS + zero_point);
+    ints codes[VECTORS];
+    spread_bytes(bytes, ROUNDER_BITS >> 16, codes);
+    EACH_VECTOR (v)
+        sums[v] = fused(splat(term->multiplier), (floats)codes[v] - offset, sums[v]);
 }
 
 INLINE void sum_step(size_t i, size_t count, const q8_sum_term *terms, size_t term_count,
                      size_t first, int32_t zero_point, q8_dtype dtype, void *out)
 {
     floats sums[VECTORS] = {0};
-    for (size_t t = 0; t < term_count; t++) {
-        if (terms[t].dtype == Q8_INT8)
-            add_term(&terms[t], first + i, count, Q8_INT8, sums);
-        else
-            add_term(&terms[t], first + i, count, Q8_UINT8, sums);
-    }
+    for (size_t t = 0; t < term_count; t++)
+        add_term(&terms[t], first + i, count, sums);
     ints codes[VECTORS];
     EACH_VECTOR (v)
-        codes[v] = round_to_ints(sums[v]) + zero_point;
-    store_some_codes(out, i, count, codes, dtype);
+        codes[v] = round_to_ints(sums[v]);
+    const words bytes = gather_bytes(codes, (int16_t)zero_point, dtype);
+    memcpy((char *)out + i, &bytes, count);
 }
 
 static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
                           int32_t zero_point, q8_dtype dtype, void *out)
 {
-    if (any(is_far(splat_int(zero_point))))
+    bool are_near = is_near(zero_point);
+    for (size_t t = 0; t < term_count; t++)
+        are_near = are_near && is_near(terms[t].zero_point);
+    if (!are_near) {
         q8_vector_scalar.sum_quantized(terms, term_count, first, n, zero_point, dtype, out);
-    else if (dtype == Q8_INT8)
-        SWEEP(n, BLOCK, sum_step, terms, term_count, first, zero_point, Q8_INT8, out);
-    else
-        SWEEP(n, BLOCK, sum_step, terms, term_count, first, zero_point, Q8_UINT8, out);
+    } else if (term_count == 2) {
+        /* The usual case. No store can change a copy, so its fields stay in registers. */
+        const q8_sum_term pair[] = {terms[0], terms[1]};
+        SWEEP(n, BLOCK, sum_step, pair, 2, first, zero_point, dtype, out);
+    } else {
+        SWEEP(n, BLOCK, sum_step, terms, term_count, first, zero_point, dtype, out);
+    }
 }
 
 #define SIMD_KERNELS                                                                              \
