@@ -1,7 +1,15 @@
 check_dep = dependency('check')
 
+gemm_rig = declare_dependency(
+  link_with: static_library('gemm_rig', 'gemm_rig.c', dependencies: [check_dep, kernels_dep]),
+  dependencies: dependency('threads'),
+)
+
 # NAME is built from test_NAME.c, which defines test_suite().
 kernel_suites = [
+  'gemm',
+  'gemm_packing',
+  'isa',
   'memory',
   'vector_reference',
   'work',
@@ -11,7 +19,8 @@ proto_suites = [
 
 foreach name : kernel_suites + proto_suites
   suite = executable('test_' + name, 'test_' + name + '.c', 'main.c',
-    dependencies: [check_dep, name in kernel_suites ? kernels_dep : proto_dep],
+    dependencies: [check_dep, name in kernel_suites ? kernels_dep : proto_dep] +
+      (name.startswith('gemm') ? [gemm_rig] : []),
   )
   test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)
 endforeach
