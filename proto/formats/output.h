@@ -31,6 +31,14 @@ void q8_output_json_string(q8_output *out, const char *text);
 /** Like q8_output_bytes(), but may refer to `bytes`, which must then outlive the output. */
 void q8_output_borrow(q8_output *out, const void *bytes, size_t size);
 
+/** Room for `size` bytes, or NULL after any failure. q8_output_commit() says where they ended. */
+char *q8_output_reserve(q8_output *out, size_t size);
+void q8_output_commit(q8_output *out, const char *end);
+
+/** Adds `count` consecutive empty chunks for the caller to fill in later; NULL after any failure.
+ */
+q8_chunk *q8_output_chunks(q8_output *out, size_t count);
+
 q8_status q8_output_status(const q8_output *out, q8_error *err);
 
 size_t q8_output_size(const q8_output *out);

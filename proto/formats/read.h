@@ -4,7 +4,11 @@
 
 #include "proto/formats/value.h"
 
-enum { Q8_MAX_JSON_DEPTH = 64 };
+enum {
+    Q8_MAX_JSON_DEPTH = 64,
+    /* Values outside arrays of numbers are parsed in one piece, and take some 200 bytes each. */
+    Q8_MAX_JSON_VALUES = 1 << 20,
+};
 
 typedef enum {
     Q8_FORMAT_JSON,

@@ -17,6 +17,7 @@ typedef enum {
 
 typedef struct q8_numbers q8_numbers;
 typedef struct q8_binary q8_binary;
+typedef struct q8_member_index q8_member_index;
 
 typedef struct q8_value {
     q8_value_kind kind;
@@ -29,6 +30,7 @@ typedef struct q8_value {
     size_t count;
     const char *query_text; /* the text that q8_value_from_query() read it from, or NULL */
     const struct q8_value *scale, *zero_point; /* see q8_value_attach_qparams() */
+    const q8_member_index *index; /* or NULL; ignored once `items` or `count` has changed */
 } q8_value;
 
 /** A member of an object; NULL if it is absent, or if `object` is NULL or no object. */

@@ -1,0 +1,258 @@
+#include "proto/formats/binary.h"
+
+#include <math.h>
+
+#include "proto/formats/bytes.h"
+#include "proto/formats/slicing.h"
+
+enum {
+    RUN = 256,      /* elements converted at a time, on the stack */
+    TILE_RUNS = 64, /* when transposing, these are rows that share their cache lines */
+    LARGEST_ELEMENT = 8,
+    COPY_NS = 1,
+    CONVERT_NS = 2,
+    GATHER_NS = 4,
+};
+
+q8_status q8_binary_value(q8_arena *arena, const q8_binary *binary, size_t size, q8_value *out,
+                          q8_error *err)
+{
+    const q8_element *element = binary->element;
+    const size_t needed = element ? q8_mul(q8_shape_count(&binary->shape), element->size) : size;
+    if (needed != size)
+        return q8_fail(err, Q8_EMALFORMED, "%s of shape %s takes %s%zu bytes, but there are %zu",
+                       element->name, q8_shape_print(&binary->shape).text,
+                       needed == SIZE_MAX ? "over " : "", needed, size);
+    *out =
+        (q8_value){.kind = Q8_VALUE_BINARY, .binary = q8_copy(arena, binary, sizeof *binary, err)};
+    return out->binary ? Q8_OK : q8_failure(err);
+}
+
+q8_status q8_binary_check_type(const q8_binary *binary, q8_error *err)
+{
+    static const struct {
+        const char *ending, *advice;
+    } known[] = {
+        {"|O", "it holds pickled Python objects, as NumPy makes of rows of unequal length; "
+               "save an array of numbers, such as numpy.asarray(x, dtype='float32')"},
+        {"V2", "it is probably bfloat16, which .npy cannot name; "
+               "save x.astype('float32'), or use safetensors"},
+        {"b1", "convert booleans to uint8 or float32 first"},
+        {"BOOL", "convert booleans to uint8 or float32 first"},
+        {"", "expected floats of 16 to 64 bits, or integers"},
+    };
+    if (binary->element)
+        return Q8_OK;
+    size_t i = 0;
+    while (!q8_ends_with(binary->type_name, strlen(binary->type_name), known[i].ending))
+        i++;
+    return q8_fail(err, Q8_ETYPE, "the element type '%.32s' is not supported: %s",
+                   binary->type_name, known[i].advice);
+}
+
+q8_binary q8_binary_slice(const q8_binary *binary, size_t index)
+{
+    q8_binary slice = *binary;
+    slice.shape.rank--;
+    memcpy(slice.shape.dims, binary->shape.dims + 1, (size_t)slice.shape.rank * sizeof(size_t));
+    const size_t count = q8_shape_count(&slice.shape);
+    if (count && binary->column_major_step) {
+        slice.data += index * binary->column_major_step;
+        slice.column_major_step *= binary->shape.dims[0];
+    } else {
+        slice.data += index * count * binary->element->size;
+    }
+    return slice;
+}
+
+static inline void gather_sized(const char *base, const size_t *offsets, size_t count, size_t size,
+                                bool swap, char *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t element = q8_load(base + offsets[i], size);
+        element = swap ? __builtin_bswap64(element) >> (64 - 8 * size) : element;
+        memcpy(out + i * size, &element, size);
+    }
+}
+
+/* Collects elements in little-endian order. Each size gets a loop of its own. */
+static void gather(const q8_binary *source, const char *base, const size_t *offsets, size_t count,
+                   char *out)
+{
+    const size_t size = source->element->size;
+    if (size == 1)
+        gather_sized(base, offsets, count, 1, false, out);
+    else if (size == 2)
+        gather_sized(base, offsets, count, 2, source->is_big_endian, out);
+    else if (size == 4)
+        gather_sized(base, offsets, count, 4, source->is_big_endian, out);
+    else
+        gather_sized(base, offsets, count, 8, source->is_big_endian, out);
+}
+
+double q8_binary_first(const q8_binary *binary)
+{
+    char element[LARGEST_ELEMENT];
+    double value;
+    gather(binary, binary->data, &(size_t){0}, 1, element);
+    binary->element->widen(element, 1, &value);
+    return value;
+}
+
+/* The output is a matrix: of one row, unless the source is column-major. */
+typedef struct {
+    q8_binary source;
+    const q8_element *target;
+    bool transpose;
+    char *out;
+    size_t rows, columns;
+    size_t tile_columns;
+} converting;
+
+/* These two return the index of the first value that does not fit, or `count`. */
+
+static size_t narrow_to_float32(const double *values, size_t count, float *out)
+{
+    int has_infinity = 0;
+    for (size_t i = 0; i < count; i++) {
+        out[i] = (float)values[i];
+        has_infinity |= fabsf(out[i]) == INFINITY;
+    }
+    for (size_t i = 0; has_infinity && i < count; i++)
+        if (isinf(out[i]) && !isinf(values[i]))
+            return i;
+    return count;
+}
+
+static size_t narrow_to_int32(const double *values, size_t count, int32_t *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!(values[i] >= INT32_MIN && values[i] <= INT32_MAX) || values[i] != (int32_t)values[i])
+            return i;
+        out[i] = (int32_t)values[i];
+    }
+    return count;
+}
+
+static q8_status report_misfit(const converting *job, size_t index, double value, q8_error *err)
+{
+    if (value != floor(value))
+        q8_error_set(err, Q8_ETYPE, "%.9g is not a whole number", value);
+    else
+        q8_error_set(err, Q8_EOVERFLOW, "%.16g does not fit %s", value, job->target->name);
+    q8_shape written = job->source.shape;
+    if (job->transpose) {
+        const size_t rows = written.dims[0];
+        const size_t columns = written.dims[1];
+        written = (q8_shape){2, {columns, rows}};
+        index = index % columns * rows + index / columns;
+    }
+    q8_error_at_element(err, &written, index);
+    return q8_failure(err);
+}
+
+/* Converts up to RUN little-endian elements, which belong at `index` of the output. */
+static q8_status convert_run(const converting *job, const char *elements, size_t count,
+                             size_t index, q8_error *err)
+{
+    void *out = job->out + index * job->target->size;
+    if (job->source.element == job->target) {
+        memcpy(out, elements, count * job->target->size);
+        return Q8_OK;
+    }
+    double values[RUN];
+    job->source.element->widen(elements, count, values);
+    const size_t fitting = job->target->dtype == Q8_FLOAT32 ? narrow_to_float32(values, count, out)
+                                                            : narrow_to_int32(values, count, out);
+    return fitting == count ? Q8_OK : report_misfit(job, index + fitting, values[fitting], err);
+}
+
+/* The offset of a column's element in the first row. */
+static size_t column_offset(const q8_binary *source, size_t column)
+{
+    if (!source->column_major_step)
+        return column * source->element->size;
+    const size_t *dims = source->shape.dims;
+    size_t offset = 0;
+    for (int axis = source->shape.rank - 1; axis > 1; axis--) {
+        offset = (offset + column % dims[axis]) * dims[axis - 1];
+        column /= dims[axis];
+    }
+    return (offset + column) * dims[0] * source->column_major_step;
+}
+
+static q8_status convert_block(const converting *job, size_t first_row, size_t column, size_t count,
+                               q8_error *err)
+{
+    const q8_binary *source = &job->source;
+    if (!source->column_major_step && !source->is_big_endian)
+        return convert_run(job, source->data + column_offset(source, column), count, column, err);
+    size_t offsets[RUN];
+    for (size_t i = 0; i < count; i++)
+        offsets[i] = column_offset(source, column + i);
+    for (size_t row = first_row; row < q8_min(first_row + TILE_RUNS, job->rows); row++) {
+        char elements[RUN * LARGEST_ELEMENT];
+        gather(source, source->data + row * source->column_major_step, offsets, count, elements);
+        Q8_TRY(convert_run(job, elements, count, row * job->columns + column, err));
+    }
+    return Q8_OK;
+}
+
+static q8_status convert_tiles(void *context, size_t begin, size_t end, void *scratch,
+                               q8_error *err)
+{
+    (void)scratch;
+    const converting *job = context;
+    const size_t across = q8_ceil_div(job->columns, job->tile_columns);
+    for (size_t tile = begin; tile < end; tile++) {
+        const size_t first = tile % across * job->tile_columns;
+        const size_t stop = q8_min(first + job->tile_columns, job->columns);
+        for (size_t column = first; column < stop; column += RUN)
+            Q8_TRY(convert_block(job, tile / across * TILE_RUNS, column, q8_min(RUN, stop - column),
+                                 err));
+    }
+    return Q8_OK;
+}
+
+/* The same bytes seen as the transpose: row-major and column-major order trade places. */
+static void transpose_view(q8_binary *matrix)
+{
+    matrix->shape = (q8_shape){2, {matrix->shape.dims[1], matrix->shape.dims[0]}};
+    matrix->column_major_step = matrix->column_major_step ? 0 : matrix->element->size;
+}
+
+q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_conversion *how,
+                            void **data, q8_error *err)
+{
+    converting job = {.source = *binary, .target = how->element, .transpose = how->transpose};
+    q8_binary *source = &job.source;
+    if (how->transpose && source->column_major_step > source->element->size)
+        return q8_fail(err, Q8_EINVAL, "a slice of a Fortran-order array cannot be transposed");
+    if (how->transpose)
+        transpose_view(source);
+    const size_t count = q8_shape_count(&source->shape);
+    if (count <= 1)
+        source->column_major_step = 0;
+    const bool is_gathered = source->column_major_step || source->is_big_endian;
+    const bool is_copy = source->element == job.target;
+    if (is_copy && !is_gathered && (uintptr_t)source->data % job.target->size == 0) {
+        *data = (void *)source->data;
+        return Q8_OK;
+    }
+    *data = job.out = q8_alloc(work->arena, q8_mul(count, job.target->size), err);
+    if (!job.out)
+        return q8_failure(err);
+    if (!count)
+        return Q8_OK;
+    job.rows = source->column_major_step ? source->shape.dims[0] : 1;
+    job.columns = count / job.rows;
+    job.tile_columns = RUN * (TILE_RUNS / q8_min(job.rows, TILE_RUNS));
+    const q8_pass pass = {
+        .run = convert_tiles,
+        .context = &job,
+        .tiles = q8_ceil_div(job.rows, TILE_RUNS) * q8_ceil_div(job.columns, job.tile_columns),
+        .cost_ns = count * ((is_copy ? COPY_NS : CONVERT_NS) + (is_gathered ? GATHER_NS : 0)),
+        .place = how->place,
+    };
+    return q8_run_or_add(work, pass, sizeof job, count <= Q8_SMALL_TENSOR, err);
+}

@@ -1,0 +1,112 @@
+/* What people send by mistake, and what to tell them. */
+#include <inttypes.h>
+
+#include "proto/formats/bytes.h"
+#include "proto/formats/files.h"
+#include "proto/formats/text.h"
+
+static const char pytorch[] =
+    "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and save "
+    "its tensors with safetensors.torch.save_file(model.state_dict(), 'model.safetensors')";
+static const char pickle[] =
+    "a Python pickle, which only Python can read safely; load it there and save its arrays with "
+    "numpy.savez or safetensors";
+static const char keras[] =
+    "an HDF5 or Keras file; save its arrays with numpy.savez, and upload Keras kernels with "
+    "weight_layout=in_out";
+static const char onnx[] =
+    "an ONNX model; take its weights out with onnx.numpy_helper.to_array and save them with "
+    "numpy.savez or safetensors";
+
+typedef struct {
+    const char *mark, *description;
+} foreign_kind;
+
+/* Told by their first bytes. The first match counts. */
+static const foreign_kind bodies[] = {
+    {"\x80\x02\x8A\x0A\x6C\xFC\x9C\x46", pytorch},
+    {"\x80\x02", pickle},
+    {"\x80\x03", pickle},
+    {"\x80\x04", pickle},
+    {"\x80\x05", pickle},
+    {"\x89HDF", keras},
+    {"GGUF", "a GGUF file; use the safetensors checkpoint that it was made from"},
+    {"\x1F\x8B", "gzip data; decompress it, or send it with the header Content-Encoding: gzip"},
+    {"version https://git-lfs",
+     "a Git LFS pointer, not the file that it stands for; fetch that with 'git lfs pull'"},
+    {"@", "the name of a file, not its content; " Q8_CURL_ADVICE},
+    {"--", "a multipart form, as curl -F makes; " Q8_CURL_ADVICE},
+};
+
+/* Told by the end of the name of an entry. */
+static const foreign_kind archives[] = {
+    {"data.pkl", pytorch},
+    {".weights.h5", keras},
+};
+
+static q8_status refuse(const char *description, q8_error *err)
+{
+    return q8_fail(err, Q8_EFORMAT, "this is %s", description);
+}
+
+/* A protocol buffer that starts with a small ir_version, and then another field of a model. */
+static bool is_onnx(const unsigned char *bytes, size_t size)
+{
+    return size >= 3 && bytes[0] == 0x08 && bytes[1] < 0x20 && bytes[2] &&
+           strchr("\x12\x1A\x22\x28\x32\x3A\x42", bytes[2]);
+}
+
+static bool starts_like_safetensors(const char *bytes, size_t size)
+{
+    enum { LENGTH = Q8_SAFETENSORS_LENGTH_BYTES };
+    if (size <= LENGTH || bytes[LENGTH] != '{')
+        return false;
+    const bool has_key = size > LENGTH + 1 && bytes[LENGTH + 1] == '"';
+    const bool is_text =
+        memchr(bytes, 0, LENGTH) == NULL && (unsigned char)bytes[LENGTH - 1] < 0x80;
+    return q8_load(bytes, LENGTH) <= UINT32_MAX || (has_key && !is_text);
+}
+
+static bool starts_like_json(q8_bytes body)
+{
+    const char first = *(const char *)body.data;
+    return q8_is_utf16(body) || q8_is_space(first) || q8_is_digit(first) ||
+           (first && strchr("{[\"-tfnNI\xEF", first));
+}
+
+q8_status q8_refuse_foreign_body(q8_bytes body, q8_error *err)
+{
+    if (!body.size)
+        return q8_fail(err, Q8_EMALFORMED,
+                       "the body is empty; expected JSON, .npy, .npz or safetensors");
+    const char first = *(const char *)body.data;
+    if (starts_like_safetensors(body.data, body.size))
+        return q8_fail(err, Q8_EMALFORMED,
+                       "the safetensors file is cut off or damaged: its header should take %" PRIu64
+                       " bytes, but the whole file has %zu",
+                       q8_load(body.data, Q8_SAFETENSORS_LENGTH_BYTES), body.size);
+    if (first == '{' || first == '[')
+        return Q8_OK;
+    for (size_t i = 0; i < Q8_LENGTH(bodies); i++)
+        if (q8_starts_with(body.data, body.size, bodies[i].mark))
+            return refuse(bodies[i].description, err);
+    if (is_onnx(body.data, body.size))
+        return refuse(onnx, err);
+    if (first == '\'')
+        return q8_fail(err, Q8_EMALFORMED,
+                       "the body starts with a single quote, which the shell did not remove; put "
+                       "the JSON in a file; " Q8_CURL_ADVICE);
+    if (!starts_like_json(body))
+        return q8_fail(err, Q8_EMALFORMED,
+                       "the body is not JSON, .npy, .npz or safetensors; " Q8_CURL_ADVICE
+                       ", since -d changes binary data");
+    return Q8_OK;
+}
+
+q8_status q8_refuse_foreign_entry(const char *name, q8_error *err)
+{
+    for (size_t i = 0; i < Q8_LENGTH(archives); i++)
+        if (q8_ends_with(name, strlen(name), archives[i].mark))
+            return refuse(archives[i].description, err);
+    return Q8_OK;
+}

@@ -1,0 +1,134 @@
+#include "proto/formats/inflate.h"
+
+#include "proto/formats/bytes.h"
+#include "proto/formats/slicing.h"
+
+enum { DETECT_WRAPPING = 32, SMALLEST_GZIP = 18, USUAL_RATIO = 3 };
+
+static const char gzip_magic[] = "\x1F\x8B";
+
+static void *zlib_alloc(void *context, unsigned count, unsigned size)
+{
+    q8_inflater *inflater = context;
+    return q8_alloc(inflater->arena, q8_mul(count, size), inflater->err);
+}
+
+static void zlib_free(void *context, void *memory)
+{
+    q8_drop(((q8_inflater *)context)->arena, memory);
+}
+
+q8_status q8_inflater_start(q8_inflater *inflater, q8_bytes packed, bool is_bare, size_t capacity,
+                            q8_error *err)
+{
+    inflater->err = err;
+    inflater->rest = packed;
+    inflater->capacity = capacity;
+    inflater->size = 0;
+    inflater->out = q8_alloc(inflater->arena, capacity, err);
+    if (!inflater->out)
+        return q8_failure(err);
+    z_stream *stream = &inflater->stream;
+    stream->zalloc = zlib_alloc;
+    stream->zfree = zlib_free;
+    stream->opaque = inflater;
+    const int window = is_bare ? -MAX_WBITS : MAX_WBITS + DETECT_WRAPPING;
+    const int result = stream->state ? inflateReset2(stream, window) : inflateInit2(stream, window);
+    if (result == Z_MEM_ERROR)
+        return q8_failure(err);
+    return result == Z_OK ? Q8_OK : q8_fail(err, Q8_EIO, "zlib failed: %s", zError(result));
+}
+
+q8_status q8_inflater_step(q8_inflater *inflater, bool *is_done, q8_error *err)
+{
+    unsigned char surplus[Q8_INFLATE_STEP_BYTES];
+    z_stream *stream = &inflater->stream;
+    const size_t room = inflater->capacity - q8_min(inflater->size, inflater->capacity);
+    const size_t offered = q8_min(inflater->rest.size, Q8_INFLATE_STEP_BYTES);
+    const size_t wanted = q8_min(room ? room : SIZE_MAX, Q8_INFLATE_STEP_BYTES);
+    inflater->err = err;
+    stream->next_in = inflater->rest.data;
+    stream->avail_in = (unsigned)offered;
+    stream->next_out = room ? (unsigned char *)inflater->out + inflater->size : surplus;
+    stream->avail_out = (unsigned)wanted;
+    const int result = inflate(stream, Z_NO_FLUSH);
+    stream->next_out = NULL;
+    inflater->rest = (q8_bytes){stream->next_in, inflater->rest.size - offered + stream->avail_in};
+    inflater->size += wanted - stream->avail_out;
+    *is_done = result == Z_STREAM_END;
+    if (result == Z_OK || result == Z_STREAM_END)
+        return Q8_OK;
+    if (result == Z_MEM_ERROR)
+        return q8_failure(err);
+    if (result == Z_BUF_ERROR)
+        return q8_fail(err, Q8_EMALFORMED, "the compressed data is cut off");
+    return q8_fail(err, Q8_EMALFORMED, "the compressed data is damaged: %s",
+                   stream->msg ? stream->msg : zError(result));
+}
+
+/*
+ * The result is given the size that it probably has. If that was too little, the rest is only
+ * counted, and all is inflated again: so nothing is copied, and a bomb is never held in memory.
+ */
+typedef struct {
+    q8_inflater inflater;
+    q8_bytes packed;
+    size_t limit;
+    q8_bytes *out;
+} inflating;
+
+static q8_status too_large(size_t limit, q8_error *err)
+{
+    return q8_fail(err, Q8_ETOOLARGE, "the body inflates to more than the limit of %zu bytes",
+                   limit);
+}
+
+static q8_status inflate_step(void *context, bool *is_done, q8_error *err)
+{
+    inflating *job = context;
+    q8_inflater *inflater = &job->inflater;
+    bool has_ended = false;
+    Q8_TRY(q8_inflater_step(inflater, &has_ended, err));
+    if (inflater->size > job->limit)
+        return too_large(job->limit, err);
+    if (!has_ended)
+        return Q8_OK;
+    if (q8_starts_with(inflater->rest.data, inflater->rest.size, gzip_magic)) {
+        inflateReset(&inflater->stream); /* gzip files may be joined end to end */
+        return Q8_OK;
+    }
+    if (inflater->rest.size)
+        return q8_fail(err, Q8_EMALFORMED, "%zu stray bytes follow the compressed data",
+                       inflater->rest.size);
+    if (inflater->size > inflater->capacity) {
+        q8_drop(inflater->arena, inflater->out);
+        return q8_inflater_start(inflater, job->packed, false, inflater->size, err);
+    }
+    *job->out = (q8_bytes){inflater->out, inflater->size};
+    *is_done = true;
+    return Q8_OK;
+}
+
+/* The size at the end of gzip data; 0 if there is none, or if it cannot be true. */
+static size_t declared_size(q8_bytes packed)
+{
+    if (packed.size < SMALLEST_GZIP || !q8_starts_with(packed.data, packed.size, gzip_magic))
+        return 0;
+    const size_t size = q8_load((const char *)packed.data + packed.size - 4, 4);
+    return size <= q8_mul(packed.size, Q8_DEFLATE_BEST_RATIO) ? size : 0;
+}
+
+q8_status q8_inflate(q8_work *work, q8_bytes packed, size_t limit, q8_bytes *out, q8_error *err)
+{
+    const size_t declared = declared_size(packed);
+    if (declared > limit)
+        return too_large(limit, err);
+    const size_t likely = declared ? declared : q8_min(q8_mul(packed.size, USUAL_RATIO), limit);
+    inflating *job = q8_alloc(work->arena, sizeof *job, err);
+    if (!job)
+        return q8_failure(err);
+    *job = (inflating){{.arena = work->arena}, packed, limit, out};
+    Q8_TRY(q8_inflater_start(&job->inflater, packed, false, likely, err));
+    const size_t steps = q8_max(likely, packed.size) / Q8_INFLATE_STEP_BYTES + 2;
+    return q8_step_through(work, (q8_stepper){inflate_step, NULL, job, steps}, err);
+}

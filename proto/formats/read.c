@@ -1,0 +1,55 @@
+#include "proto/formats/read.h"
+
+#include "proto/formats/binary.h"
+#include "proto/formats/bytes.h"
+#include "proto/formats/files.h"
+
+q8_format q8_sniff(const void *start, size_t have, size_t size)
+{
+    if (q8_starts_with(start, have, Q8_NPY_MAGIC))
+        return Q8_FORMAT_NPY;
+    if (q8_starts_with(start, have, "PK\3\4") || q8_starts_with(start, have, "PK\5\6"))
+        return Q8_FORMAT_NPZ;
+    if (q8_min(have, size) < Q8_SAFETENSORS_LENGTH_BYTES)
+        return Q8_FORMAT_JSON;
+    /* Text never has the four zero bytes of such a length, however large `size` is. */
+    const uint64_t header = q8_load(start, Q8_SAFETENSORS_LENGTH_BYTES);
+    const bool fits = header && header <= q8_min(size - Q8_SAFETENSORS_LENGTH_BYTES, UINT32_MAX);
+    return fits ? Q8_FORMAT_SAFETENSORS : Q8_FORMAT_JSON;
+}
+
+q8_status q8_read_body(q8_work *work, const void *bytes, size_t size, q8_body *out, q8_error *err)
+{
+    const q8_bytes body = {bytes, size};
+    *out = (q8_body){.format = q8_sniff(bytes, size, size), .metadata.kind = Q8_VALUE_OBJECT};
+    switch (out->format) {
+    case Q8_FORMAT_NPY:
+        return q8_read_npy(work->arena, body, &out->root, err);
+    case Q8_FORMAT_NPZ:
+        return q8_read_npz(work, body, &out->root, err);
+    case Q8_FORMAT_SAFETENSORS:
+        return q8_read_safetensors(work, body, out, err);
+    default:
+        Q8_TRY(q8_refuse_foreign_body(body, err));
+        return q8_read_json(work, bytes, size, &out->root, err);
+    }
+}
+
+q8_status q8_read_raw(q8_arena *arena, const void *bytes, size_t size, const char *dtype,
+                      const q8_shape *shape, q8_value *out, q8_error *err)
+{
+    q8_binary binary = {.shape = *shape, .data = size ? bytes : ""};
+    Q8_TRY(q8_element_named(dtype, &binary.element, err));
+    binary.type_name = binary.element->name;
+    const q8_status status = q8_binary_value(arena, &binary, size, out, err);
+    /* Raw bytes have no form to get wrong: it is the stated shape that does not match. */
+    return status == Q8_EMALFORMED ? (err->status = Q8_ESHAPE) : status;
+}
+
+q8_status q8_raw_element_size(const char *dtype, size_t *size, q8_error *err)
+{
+    const q8_element *element = NULL;
+    Q8_TRY(q8_element_named(dtype, &element, err));
+    *size = element->size;
+    return Q8_OK;
+}

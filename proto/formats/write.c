@@ -1,0 +1,167 @@
+/* Writing the binary formats. */
+#include "proto/formats/write.h"
+
+#include <string.h>
+
+#include "kernels/gemm/gemm.h"
+#include "proto/formats/element.h"
+#include "proto/formats/files.h"
+#include "proto/formats/print.h"
+#include "proto/formats/slicing.h"
+#include "proto/formats/writers.h"
+
+enum {
+    UNPACK_TILE_BYTES = 128 << 10,
+    NPY_ALIGNMENT = 64,
+    SAFETENSORS_ALIGNMENT = 8,
+    LARGEST_COPY = 64 << 10,     /* that an output makes of borrowed bytes, or an arena rounds up */
+    BOOKKEEPING_BYTES = 20 << 10 /* headers, chunks and passes */
+};
+
+size_t q8_write_bound(q8_format format, const q8_tensor *tensor)
+{
+    const q8_qparams *params = &tensor->qparams;
+    const size_t bytes = q8_tensor_bytes(tensor);
+    const size_t parameter_bytes = q8_mul(q8_add(params->scale_count, params->zero_point_count), 4);
+    const size_t text = format == Q8_FORMAT_JSON ? q8_json_text_bound(tensor) : 0;
+    const size_t written = q8_add(text, q8_add(bytes, parameter_bytes));
+    const size_t overhead = 4 * q8_min(written, LARGEST_COPY) + BOOKKEEPING_BYTES;
+    return q8_add(q8_add(text, tensor->packed ? bytes : 0), overhead);
+}
+
+typedef struct {
+    const q8_packed *packed;
+    char *out;
+    size_t tile_rows;
+} unpacking;
+
+static q8_status unpack_tiles(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const unpacking *job = context;
+    const size_t first = begin * job->tile_rows;
+    const size_t stop = q8_min(end * job->tile_rows, q8_packed_rows(job->packed));
+    q8_unpack_rows(job->packed, first, stop - first,
+                   job->out + first * q8_packed_depth(job->packed));
+    return Q8_OK;
+}
+
+q8_status q8_tensor_elements(q8_work *work, const q8_tensor *tensor, const void **elements,
+                             q8_error *err)
+{
+    const size_t count = q8_tensor_count(tensor);
+    *elements = tensor->data;
+    if (!tensor->packed || !count)
+        return Q8_OK;
+    unpacking job = {tensor->packed, q8_alloc(work->arena, count, err),
+                     q8_ceil_div(UNPACK_TILE_BYTES, q8_packed_depth(tensor->packed))};
+    if (!job.out)
+        return q8_failure(err);
+    *elements = job.out;
+    const q8_pass pass = {.run = unpack_tiles,
+                          .context = &job,
+                          .tiles = q8_ceil_div(q8_packed_rows(job.packed), job.tile_rows),
+                          .cost_ns = count};
+    return q8_run_or_add(work, pass, sizeof job, count <= Q8_SMALL_TENSOR, err);
+}
+
+q8_status q8_write_raw(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err)
+{
+    const void *elements = NULL;
+    const size_t size = q8_tensor_bytes(tensor);
+    Q8_TRY(q8_tensor_elements(work, tensor, &elements, err));
+    if (tensor->packed && size > Q8_SMALL_TENSOR) { /* not there yet, so it must not be copied */
+        q8_chunk *chunk = q8_output_chunks(out, 1);
+        if (chunk)
+            *chunk = (q8_chunk){.data = elements, .size = size};
+    } else {
+        q8_output_borrow(out, elements, size);
+    }
+    return q8_output_status(out, err);
+}
+
+q8_status q8_write_npy(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err)
+{
+    enum { LENGTH_AT = sizeof Q8_NPY_MAGIC + 1, TEXT_AT = LENGTH_AT + 2 };
+    const q8_element *element = q8_element_of(tensor->dtype);
+    const q8_shape *shape = &tensor->shape;
+    char header[3 * NPY_ALIGNMENT + Q8_MAX_RANK * Q8_LONGEST_SIZE] = Q8_NPY_MAGIC "\1";
+    char *at = stpcpy(header + TEXT_AT, element->size == 1 ? "{'descr': '|" : "{'descr': '<");
+    at = stpcpy(stpcpy(at, element->npy_code), "', 'fortran_order': False, 'shape': (");
+    at = q8_print_dims(at, shape, ", ");
+    at = stpcpy(at, shape->rank == 1 ? ",), }" : "), }");
+    const size_t size = q8_round_up((size_t)(at - header) + 1, NPY_ALIGNMENT);
+    memset(at, ' ', (size_t)(header + size - at));
+    header[size - 1] = '\n';
+    memcpy(header + LENGTH_AT, &(uint16_t){(uint16_t)(size - TEXT_AT)}, sizeof(uint16_t));
+    q8_output_bytes(out, header, size);
+    return q8_write_raw(work, out, tensor, err);
+}
+
+static void write_metadata(q8_output *header, const q8_metadata *metadata, size_t count)
+{
+    q8_output_text(header, "\"" Q8_SAFETENSORS_METADATA "\":{");
+    for (size_t i = 0; i < count; i++) {
+        q8_output_text(header, i ? "," : "");
+        q8_output_json_string(header, metadata[i].key);
+        q8_output_text(header, ":");
+        q8_output_json_string(header, metadata[i].value);
+    }
+    q8_output_text(header, "}");
+}
+
+static void write_entries(q8_output *header, q8_tensor_list tensors, bool follows_metadata)
+{
+    size_t offset = 0;
+    for (size_t i = 0; i < tensors.count; i++) {
+        const q8_tensor *tensor = tensors.items[i].tensor;
+        char dims[Q8_MAX_RANK * Q8_LONGEST_SIZE];
+        *q8_print_dims(dims, &tensor->shape, ",") = '\0';
+        q8_output_text(header, i || follows_metadata ? "," : "");
+        q8_output_json_string(header, tensors.items[i].name);
+        q8_output_printf(header, ":{\"dtype\":\"%s\",\"shape\":[%s],\"data_offsets\":[%zu,%zu]}",
+                         q8_element_of(tensor->dtype)->safetensors, dims, offset,
+                         offset + q8_tensor_bytes(tensor));
+        offset += q8_tensor_bytes(tensor);
+    }
+}
+
+/* Lists the tensors in the order of their data: by name, those of four bytes an element first. */
+static q8_status order_tensors(q8_arena *arena, q8_tensor_list tensors, q8_tensor_list *out,
+                               q8_error *err)
+{
+    Q8_TRY(q8_detach_qparams(arena, tensors, &tensors, err));
+    *out = (q8_tensor_list){q8_alloc_zeroed(arena, tensors.count, sizeof *out->items, err), 0};
+    if (!out->items)
+        return q8_failure(err);
+    for (size_t size = 4; size; size /= 4)
+        for (size_t i = 0; i < tensors.count; i++)
+            if (q8_dtype_size(tensors.items[i].tensor->dtype) == size)
+                out->items[out->count++] = tensors.items[i];
+    for (size_t i = 0; i < out->count; i++)
+        if (strcmp(out->items[i].name, Q8_SAFETENSORS_METADATA) == 0)
+            return q8_fail(err, Q8_EINVAL, "safetensors cannot hold a tensor named '%s'",
+                           Q8_SAFETENSORS_METADATA);
+    return Q8_OK;
+}
+
+q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list tensors,
+                               const q8_metadata *metadata, size_t metadata_count, q8_error *err)
+{
+    Q8_TRY(order_tensors(work->arena, tensors, &tensors, err));
+    q8_output header = {.arena = out->arena};
+    q8_output_text(&header, "{");
+    if (metadata_count)
+        write_metadata(&header, metadata, metadata_count);
+    write_entries(&header, tensors, metadata_count > 0);
+    q8_output_text(&header, "}");
+    q8_output_bytes(&header, "       ", -q8_output_size(&header) % SAFETENSORS_ALIGNMENT);
+    Q8_TRY(q8_output_status(&header, err));
+
+    q8_output_bytes(out, &(uint64_t){q8_output_size(&header)}, Q8_SAFETENSORS_LENGTH_BYTES);
+    for (const q8_chunk *chunk = header.first; chunk; chunk = chunk->next)
+        q8_output_borrow(out, chunk->data, chunk->size);
+    for (size_t i = 0; i < tensors.count; i++)
+        Q8_TRY(q8_write_raw(work, out, tensors.items[i].tensor, err));
+    return q8_output_status(out, err);
+}

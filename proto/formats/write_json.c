@@ -1,0 +1,180 @@
+/* Writing tensors as JSON. */
+#include <string.h>
+
+#include "proto/formats/print.h"
+#include "proto/formats/slicing.h"
+#include "proto/formats/writers.h"
+
+enum { TILE_ITEMS = 8192, ITEM_NS = 12 };
+
+/* Nested arrays of items. An item is an element, or the [] of an empty tensor's first empty axis.
+ */
+typedef struct {
+    q8_dtype dtype;
+    bool is_empty;
+    const void *elements;
+    int rank;
+    size_t spans[Q8_MAX_RANK]; /* the items in one array of each depth, innermost first */
+    size_t count;
+
+    char *text; /* each tile has a chunk, and its own part of this */
+    size_t tile_bytes;
+    q8_chunk *chunks;
+} printing;
+
+static printing lay_out(const q8_tensor *tensor, bool is_flat)
+{
+    const q8_shape shape = is_flat ? (q8_shape){1, {q8_tensor_count(tensor)}} : tensor->shape;
+    printing job = {.dtype = tensor->dtype, .count = 1};
+    while (job.rank < shape.rank && shape.dims[job.rank])
+        job.rank++;
+    job.is_empty = job.rank < shape.rank;
+    for (int depth = 0; depth < job.rank; depth++)
+        job.spans[depth] = job.count = q8_mul(job.count, shape.dims[job.rank - 1 - depth]);
+    return job;
+}
+
+/* The bytes that printing any `count` consecutive items may touch. */
+static size_t text_bound(const printing *job, size_t count)
+{
+    static const size_t longest[] = {
+        [Q8_FLOAT32] = Q8_LONGEST_FLOAT,
+        [Q8_INT8] = sizeof "-128" - 1,
+        [Q8_UINT8] = sizeof "255" - 1,
+        [Q8_INT32] = sizeof "-2147483648" - 1,
+    };
+    size_t bytes = count * (longest[job->dtype] + 1) + Q8_PRINT_SLACK;
+    for (int depth = 0; depth < job->rank; depth++)
+        bytes += 2 * (count / job->spans[depth] + 1);
+    return bytes;
+}
+
+static size_t memory_bound(const q8_tensor *tensor)
+{
+    const printing job = lay_out(tensor, false);
+    const size_t tile_bytes = text_bound(&job, q8_min(job.count, TILE_ITEMS)) + sizeof(q8_chunk);
+    return q8_mul(q8_ceil_div(job.count, TILE_ITEMS), tile_bytes);
+}
+
+/* Parameters as a tensor: one number, or a list. */
+static q8_tensor parameter_tensor(q8_dtype dtype, void *data, size_t count)
+{
+    return (q8_tensor){.dtype = dtype, .shape = {count != 1, {count}}, .data = data};
+}
+
+size_t q8_json_text_bound(const q8_tensor *tensor)
+{
+    const q8_tensor scale = parameter_tensor(Q8_FLOAT32, NULL, tensor->qparams.scale_count);
+    const q8_tensor zero = parameter_tensor(Q8_INT32, NULL, tensor->qparams.zero_point_count);
+    return q8_add(memory_bound(tensor), q8_add(memory_bound(&scale), memory_bound(&zero)));
+}
+
+static int32_t integer_at(const printing *job, size_t index)
+{
+    if (job->dtype == Q8_INT32)
+        return ((const int32_t *)job->elements)[index];
+    return job->dtype == Q8_INT8 ? ((const int8_t *)job->elements)[index]
+                                 : ((const uint8_t *)job->elements)[index];
+}
+
+/* Prints items with a comma after each. */
+static char *print_run(const printing *job, size_t begin, size_t end, char *out)
+{
+    if (job->dtype == Q8_FLOAT32 && !job->is_empty)
+        return q8_print_floats(out, (const float *)job->elements + begin, end - begin);
+    for (size_t i = begin; i < end; i++) {
+        out = job->is_empty ? stpcpy(out, "[]") : q8_print_integer(out, integer_at(job, i));
+        *out++ = ',';
+    }
+    return out;
+}
+
+/* Prints a bracket for each array that has a boundary before item `index`. */
+static char *print_brackets(const printing *job, size_t index, char bracket, char *out)
+{
+    for (int depth = 0; depth < job->rank && index % job->spans[depth] == 0; depth++)
+        *out++ = bracket;
+    return out;
+}
+
+static char *print_items(const printing *job, size_t begin, size_t end, char *out)
+{
+    const size_t row = job->rank ? job->spans[0] : 1;
+    while (begin < end) {
+        const size_t stop = q8_min(begin - begin % row + row, end);
+        out = print_run(job, begin, stop, print_brackets(job, begin, '[', out));
+        out = print_brackets(job, stop, ']', out - 1);
+        if (stop < job->count)
+            *out++ = ',';
+        begin = stop;
+    }
+    return out;
+}
+
+static q8_status print_tiles(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const printing *job = context;
+    for (size_t tile = begin; tile < end; tile++) {
+        char *text = job->text + tile * job->tile_bytes;
+        const size_t stop = q8_min((tile + 1) * TILE_ITEMS, job->count);
+        job->chunks[tile].data = text;
+        job->chunks[tile].size = (size_t)(print_items(job, tile * TILE_ITEMS, stop, text) - text);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_write_json_data(q8_work *work, q8_output *out, const q8_tensor *tensor, bool is_flat,
+                             q8_error *err)
+{
+    printing job = lay_out(tensor, is_flat);
+    Q8_TRY(q8_tensor_elements(work, tensor, &job.elements, err));
+    job.tile_bytes = text_bound(&job, q8_min(job.count, TILE_ITEMS));
+    if (job.count <= Q8_SMALL_TENSOR) {
+        char *text = q8_output_reserve(out, job.tile_bytes);
+        if (text)
+            q8_output_commit(out, print_items(&job, 0, job.count, text));
+        return q8_output_status(out, err);
+    }
+    const size_t tiles = q8_ceil_div(job.count, TILE_ITEMS);
+    job.text = q8_alloc(out->arena, q8_mul(tiles, job.tile_bytes), err);
+    if (!job.text)
+        return q8_failure(err);
+    job.chunks = q8_output_chunks(out, tiles);
+    Q8_TRY(q8_output_status(out, err));
+    const q8_pass pass = {
+        .run = print_tiles, .context = &job, .tiles = tiles, .cost_ns = job.count * ITEM_NS};
+    return q8_run_or_add(work, pass, sizeof job, false, err);
+}
+
+static q8_status write_parameter(q8_work *work, q8_output *out, const char *label,
+                                 q8_tensor parameter, q8_error *err)
+{
+    if (!q8_tensor_count(&parameter))
+        return Q8_OK;
+    q8_output_text(out, label);
+    return q8_write_json_data(work, out, &parameter, false, err);
+}
+
+q8_status q8_write_json_tensor(q8_work *work, q8_output *out, const q8_tensor *tensor,
+                               q8_error *err)
+{
+    char dims[Q8_MAX_RANK * Q8_LONGEST_SIZE];
+    q8_output_text(out, "{\"dtype\":\"");
+    q8_output_text(out, q8_dtype_name(tensor->dtype));
+    q8_output_text(out, "\",\"shape\":[");
+    q8_output_bytes(out, dims, (size_t)(q8_print_dims(dims, &tensor->shape, ",") - dims));
+    q8_output_text(out, "],\"data\":");
+    Q8_TRY(q8_write_json_data(work, out, tensor, false, err));
+
+    const q8_qparams *params = &tensor->qparams;
+    Q8_TRY(write_parameter(work, out, ",\"scale\":",
+                           parameter_tensor(Q8_FLOAT32, params->scale, params->scale_count), err));
+    Q8_TRY(write_parameter(work, out, ",\"zero_point\":",
+                           parameter_tensor(Q8_INT32, params->zero_point, params->zero_point_count),
+                           err));
+    if (q8_qparams_per_axis(params) && params->axis != Q8_NO_AXIS)
+        q8_output_printf(out, ",\"axis\":%d", params->axis);
+    q8_output_text(out, "}");
+    return q8_output_status(out, err);
+}
