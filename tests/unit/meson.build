@@ -11,6 +11,7 @@ kernel_suites = [
   'gemm_packing',
   'isa',
   'memory',
+  'vector',
   'vector_reference',
   'work',
 ]
