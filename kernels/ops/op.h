@@ -28,6 +28,7 @@ enum {
     Q8_ARG_SINGLE = 1 << 2, /* exactly one value */
     Q8_ARG_FINITE = 1 << 3,
     Q8_ARG_POSITIVE = 1 << 4,
+    Q8_ARG_NOT_NEGATIVE = 1 << 5,
 };
 
 extern const q8_word q8_flag_words[]; /* "false" and "true" */
@@ -48,6 +49,7 @@ typedef struct {
     const q8_tensor *tensor;         /* the other kinds but Q8_ARG_TENSORS; NULL if there is none */
     const q8_tensor *const *tensors; /* Q8_ARG_TENSORS */
     size_t count;
+    bool was_float; /* set by q8_op_plan() when it quantizes a weight */
 } q8_arg;
 
 /** Memory that a plan asks for. Its caller stores an aligned address in `*address` before any pass
@@ -66,7 +68,9 @@ typedef struct q8_op_def q8_op_def;
  *
  * While planning, an argument that an earlier step produces has its type, its shape and the counts
  * and axis of its parameters, but NULL pointers; so have the outputs. Passes therefore fetch every
- * pointer from its q8_tensor as they run. An output shares no memory with an argument.
+ * pointer from its q8_tensor as they run. Such an argument is taken to be unpacked, as the outputs
+ * of all operators but q8_op_pack_weight and q8_op_pack_filter are. An output shares no memory with
+ * an argument.
  */
 typedef struct {
     const q8_op_def *op;
@@ -131,7 +135,7 @@ int q8_op_arg_index(const q8_op_def *op, const char *name);
 /**
  * Checks and converts the arguments as their definitions say, then plans the operator, in time
  * and memory that do not grow with the data arguments or the outputs. Values that are already
- * there are checked now, the rest by a pass. A message starts with the argument at fault. A
+ * there are checked now unless they are very many, the rest by a pass. A message starts with the argument at fault. A
  * failure that another shape of a data argument could avoid is Q8_ESHAPE; another type, Q8_ETYPE.
  */
 q8_status q8_op_plan(q8_op_call *call, q8_error *err);

@@ -1,0 +1,94 @@
+/* The activations as operators of their own, and softmax. */
+#include "kernels/ops/plan.h"
+#include "kernels/ops/table.h"
+
+enum { INPUT };
+
+typedef struct {
+    const q8_op_call *call;
+    q8_activation activation;
+} activation_job;
+
+static q8_status activate(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const activation_job *job = context;
+    const q8_op_call *call = job->call;
+    call->isa->vector->activate(job->activation, q8_element(call->args[INPUT].tensor, begin),
+                                end - begin, q8_element(call->outputs[0], begin));
+    return Q8_OK;
+}
+
+static q8_status plan_activation(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    int activation;
+    Q8_TRY(q8_word_parse(q8_activation_words, call->op->name, &activation, err));
+    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
+    call->rows_independent = true;
+    const size_t count = q8_tensor_count(input);
+    activation_job job = {call, (q8_activation)activation};
+    const q8_pass pass = {.run = activate,
+                          .context = &job,
+                          .tiles = count,
+                          .cost_ns = activation == Q8_RELU ? q8_stream_ns(count) : count};
+    return q8_plan_pass(call, &pass, sizeof job, err);
+}
+
+static const q8_arg_def activation_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Values of any shape."),
+    {0},
+};
+
+#define ACTIVATION(word, text)                                                          \
+    {                                                                                   \
+        .name = (word), .help = (text), .args = activation_args, .outputs = {"output"}, \
+        .width = Q8_WIDTH_KEPT, .plan = plan_activation                                 \
+    }
+
+const q8_op_def q8_op_relu = ACTIVATION("relu", "max(x, 0) of each value; NaN is kept.");
+const q8_op_def q8_op_gelu = ACTIVATION("gelu", "x * (1 + erf(x / sqrt(2))) / 2 of each value.");
+const q8_op_def q8_op_tanh = ACTIVATION("tanh", "The hyperbolic tangent of each value.");
+const q8_op_def q8_op_sigmoid = ACTIVATION("sigmoid", "1 / (1 + exp(-x)) of each value.");
+
+static q8_status softmax_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const q8_op_call *call = context;
+    const q8_tensor *input = call->args[INPUT].tensor;
+    const size_t width = input->shape.dims[input->shape.rank - 1];
+    for (size_t row = begin; row < end; row++)
+        call->isa->vector->softmax(q8_element(input, row * width), width,
+                                   q8_element(call->outputs[0], row * width));
+    return Q8_OK;
+}
+
+static q8_status plan_softmax(q8_op_call *call, q8_error *err)
+{
+    enum { ROW_NS = 30 };
+    const q8_tensor *input = call->args[INPUT].tensor;
+    size_t width;
+    Q8_TRY(q8_input_width(input, &width, err));
+    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
+    call->rows_independent = input->shape.rank > 1;
+    const size_t rows = width ? q8_shape_product(&input->shape, 0, input->shape.rank - 1) : 0;
+    const q8_pass pass = {.run = softmax_rows,
+                          .context = call,
+                          .tiles = rows,
+                          .cost_ns = q8_mul(rows, q8_add(width, ROW_NS))};
+    return q8_plan_pass(call, &pass, 0, err);
+}
+
+static const q8_arg_def softmax_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Scores; each row of the last axis is normalized."),
+    {0},
+};
+
+const q8_op_def q8_op_softmax = {
+    .name = "softmax",
+    .help = "exp(x) over the sum of exp(x), along the last axis.",
+    .args = softmax_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_softmax,
+};

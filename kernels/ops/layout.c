@@ -1,0 +1,115 @@
+/* Operators that move elements and leave their values alone. */
+#include "kernels/ops/convert.h"
+#include "kernels/ops/table.h"
+#include "kernels/ops/transpose.h"
+
+enum { INPUT };
+
+enum { SIDE = 32 }; /* of the squares that are transposed at a time */
+
+/* Each batch item is a matrix, and each tile one square of it. */
+typedef struct {
+    const q8_tensor *in, *out;
+    size_t rows, columns;
+} transposition;
+
+static q8_status transpose_squares(void *context, size_t begin, size_t end, void *scratch,
+                                   q8_error *err)
+{
+    (void)scratch, (void)err;
+    const transposition *job = context;
+    const size_t across = q8_ceil_div(job->columns, SIDE);
+    const size_t down = q8_ceil_div(job->rows, SIDE);
+    for (size_t tile = begin; tile < end; tile++) {
+        const size_t item = tile / across / down * job->rows * job->columns;
+        const size_t row = tile / across % down * SIDE;
+        const size_t column = tile % across * SIDE;
+        q8_transpose(job->in->dtype, q8_min(SIDE, job->rows - row),
+                     q8_min(SIDE, job->columns - column),
+                     q8_element(job->in, item + row * job->columns + column), job->columns,
+                     q8_element(job->out, item + column * job->rows + row), job->rows);
+    }
+    return Q8_OK;
+}
+
+/* Where an axis goes when axes [1, split) and [split, rank) change places. */
+static int moved_axis(int axis, int split, int rank)
+{
+    if (axis == 0)
+        return 0;
+    return axis < split ? axis + rank - split : axis - split + 1;
+}
+
+static q8_status plan_reorder(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    const int rank = input->shape.rank;
+    q8_affine affine = q8_affine_of(input);
+    if (rank < 3)
+        return q8_fail(err, Q8_ESHAPE, "input: has shape %s; expected at least 3 axes",
+                       q8_shape_print(&input->shape).text);
+    if (q8_affine_place(&affine, &input->shape, Q8_NO_AXIS, err) != Q8_OK)
+        return q8_fail_in(err, "input");
+
+    const int split = call->op == &q8_op_nchw_to_nhwc ? 2 : rank - 1;
+    q8_shape shape = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        shape.dims[moved_axis(axis, split, rank)] = input->shape.dims[axis];
+    if (affine.channels > 1)
+        affine.axis = moved_axis(affine.axis, split, rank);
+    Q8_TRY(q8_plan_output(call, 0, input->dtype, &shape, err));
+    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
+    call->rows_independent = true;
+
+    transposition job = {input, call->outputs[0], q8_shape_product(&input->shape, 1, split),
+                         q8_shape_product(&input->shape, split, rank)};
+    const size_t squares = q8_mul(q8_ceil_div(job.rows, SIDE), q8_ceil_div(job.columns, SIDE));
+    const size_t tiles = q8_mul(shape.dims[0], squares);
+    const q8_pass pass = {.run = transpose_squares,
+                          .context = &job,
+                          .tiles = tiles,
+                          .cost_ns = q8_add(q8_tensor_count(input), q8_mul(tiles, 20))};
+    return q8_plan_pass(call, &pass, sizeof job, err);
+}
+
+static const q8_arg_def reorder_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_TENSOR, "Any type, with 3 or more axes; parameters follow their axis."),
+    {0},
+};
+
+const q8_op_def q8_op_nchw_to_nhwc = {
+    .name = "nchw_to_nhwc",
+    .help = "Moves axis 1 to the end.",
+    .args = reorder_args,
+    .outputs = {"output"},
+    .plan = plan_reorder,
+};
+
+const q8_op_def q8_op_nhwc_to_nchw = {
+    .name = "nhwc_to_nchw",
+    .help = "Moves the last axis to position 1.",
+    .args = reorder_args,
+    .outputs = {"output"},
+    .plan = plan_reorder,
+};
+
+static q8_status plan_copy(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_affine affine = q8_affine_of(input);
+    Q8_TRY(q8_plan_output(call, 0, input->dtype, &input->shape, err));
+    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
+    call->rows_independent = true;
+    return q8_plan_copy(call, input, call->outputs[0], err);
+}
+
+static const q8_arg_def copy_args[] = {Q8_INPUT_ARG(Q8_ARG_TENSOR, "What to copy."), {0}};
+
+const q8_op_def q8_op_copy = {
+    .name = "copy",
+    .help = "An unpacked copy, parameters included.",
+    .args = copy_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_copy,
+};

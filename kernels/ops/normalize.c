@@ -1,0 +1,264 @@
+/* Normalizations along the last axis. */
+#include <math.h>
+
+#include "kernels/ops/plan.h"
+#include "kernels/ops/table.h"
+
+enum { INPUT, WEIGHT, BIAS, EPSILON };
+enum { MEAN = 1, STD };
+
+/*
+ * The order of a row's float64 sums is part of the result: value i of a piece goes to lane
+ * i % LANES, the lanes are added in order, and then the pieces. A row of one piece is done in one
+ * go; for a longer one, each sum is a pass over pieces.
+ */
+enum { LANES = 8, PIECE = 1 << 16 };
+
+typedef struct {
+    const q8_op_call *call;
+    bool is_centered; /* layer_norm, as against l2_normalize */
+    size_t width, pieces;
+    double *sums, *squares; /* of each piece, if a row has several */
+} normalization;
+
+typedef struct {
+    size_t row, column, length;
+    const float *values;
+} piece;
+
+static piece piece_at(const normalization *job, size_t tile)
+{
+    const size_t row = tile / job->pieces;
+    const size_t column = tile % job->pieces * PIECE;
+    return (piece){row, column, q8_min(PIECE, job->width - column),
+                   q8_element(job->call->args[INPUT].tensor, row * job->width + column)};
+}
+
+static double add_in_order(const double *terms, size_t count)
+{
+    double total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += terms[i];
+    return total;
+}
+
+static inline double add_deviations(const piece *part, double mean, bool squared)
+{
+    double lanes[LANES] = {0};
+    for (size_t at = 0; at < part->length; at += LANES) {
+        const size_t count = q8_min(LANES, part->length - at);
+        for (size_t lane = 0; lane < count; lane++) {
+            const double deviation = part->values[at + lane] - mean;
+            lanes[lane] += squared ? deviation * deviation : deviation;
+        }
+    }
+    return add_in_order(lanes, LANES);
+}
+
+static double row_mean(const normalization *job, const piece *part)
+{
+    if (!job->is_centered)
+        return 0;
+    const double sum = job->pieces == 1
+                           ? add_deviations(part, 0, false)
+                           : add_in_order(job->sums + part->row * job->pieces, job->pieces);
+    return sum / (double)job->width;
+}
+
+static double row_factor(const normalization *job, const piece *part, double mean)
+{
+    const double squares = job->pieces == 1
+                               ? add_deviations(part, mean, true)
+                               : add_in_order(job->squares + part->row * job->pieces, job->pieces);
+    if (!job->is_centered)
+        return squares == 0 ? 0 : 1 / sqrt(squares);
+    return 1 / sqrt(squares / (double)job->width + q8_first_float(job->call->args[EPSILON].tensor));
+}
+
+static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const normalization *job = context;
+    for (size_t tile = begin; tile < end; tile++) {
+        const piece part = piece_at(job, tile);
+        job->sums[tile] = add_deviations(&part, 0, false);
+    }
+    return Q8_OK;
+}
+
+static q8_status square_pieces(void *context, size_t begin, size_t end, void *scratch,
+                               q8_error *err)
+{
+    (void)scratch, (void)err;
+    const normalization *job = context;
+    for (size_t tile = begin; tile < end; tile++) {
+        const piece part = piece_at(job, tile);
+        job->squares[tile] = add_deviations(&part, row_mean(job, &part), true);
+    }
+    return Q8_OK;
+}
+
+static const float *columns_from(const q8_arg *arg, size_t column)
+{
+    return arg->tensor ? q8_element(arg->tensor, column) : NULL;
+}
+
+static q8_status normalize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const normalization *job = context;
+    const q8_op_call *call = job->call;
+    for (size_t tile = begin; tile < end; tile++) {
+        const piece part = piece_at(job, tile);
+        const double mean = row_mean(job, &part);
+        const double factor = row_factor(job, &part, mean);
+        const float *weight = columns_from(&call->args[WEIGHT], part.column);
+        const float *bias = columns_from(&call->args[BIAS], part.column);
+        float *out = q8_element(call->outputs[0], part.row * job->width + part.column);
+        for (size_t i = 0; i < part.length; i++) {
+            const double unit = (part.values[i] - mean) * factor;
+            const double scaled = weight ? unit * weight[i] : unit;
+            out[i] = (float)(bias ? scaled + bias[i] : scaled);
+        }
+        q8_canonicalize_nans(call->isa, out, part.length);
+    }
+    return Q8_OK;
+}
+
+/* Plans the output, once the arguments after the input have `width` values, or one if allowed. */
+static q8_status plan_rows(q8_op_call *call, bool allows_single, size_t *width, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    Q8_TRY(q8_input_width(input, width, err));
+    for (int i = WEIGHT; i <= BIAS; i++) {
+        const q8_tensor *values = call->args[i].tensor;
+        if (!values || (allows_single && q8_tensor_count(values) == 1))
+            continue;
+        if (!q8_shape_is_vector(&values->shape) || q8_tensor_count(values) != *width)
+            return q8_fail(err, Q8_ESHAPE, "%s: has shape %s, but input %s has %zu values per row",
+                           call->op->args[i].name, q8_shape_print(&values->shape).text,
+                           q8_shape_print(&input->shape).text, *width);
+    }
+    call->rows_independent = input->shape.rank > 1;
+    return q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err);
+}
+
+static q8_status plan_piece_sums(q8_op_call *call, q8_pass pass, q8_tiles_fn *run, double **sums,
+                                 q8_error *err)
+{
+    pass.run = run;
+    Q8_TRY(q8_plan_buffer(call, sums, q8_mul(pass.tiles, sizeof **sums), Q8_TEMPORARY, err));
+    return q8_plan_pass(call, &pass, 0, err);
+}
+
+static q8_status plan_normalization(q8_op_call *call, q8_error *err)
+{
+    enum { PIECE_NS = 40 };
+    normalization *job = q8_alloc(call->arena, sizeof *job, err);
+    if (!job)
+        return q8_failure(err);
+    *job = (normalization){.call = call, .is_centered = call->op == &q8_op_layer_norm};
+    Q8_TRY(plan_rows(call, false, &job->width, err));
+    const q8_shape *shape = &call->outputs[0]->shape;
+    job->pieces = q8_ceil_div(job->width, PIECE);
+    const size_t tiles = q8_mul(q8_shape_product(shape, 0, shape->rank - 1), job->pieces);
+    const q8_pass pass = {.run = normalize,
+                          .context = job,
+                          .tiles = tiles,
+                          .cost_ns = q8_add(q8_shape_count(shape), q8_mul(tiles, PIECE_NS))};
+    if (job->pieces > 1 && job->is_centered)
+        Q8_TRY(plan_piece_sums(call, pass, sum_pieces, &job->sums, err));
+    if (job->pieces > 1)
+        Q8_TRY(plan_piece_sums(call, pass, square_pieces, &job->squares, err));
+    return q8_plan_pass(call, &pass, 0, err);
+}
+
+static void fit_columns(const q8_op_call *call, q8_stand_in *data)
+{
+    for (int i = WEIGHT; i <= BIAS; i++) {
+        const q8_tensor *values = call->args[i].tensor;
+        if (values && (call->op == &q8_op_layer_norm || q8_tensor_count(values) != 1))
+            q8_fit_width(data, q8_tensor_count(values));
+    }
+}
+
+static const q8_arg_def l2_normalize_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Rows along the last axis."),
+    {0},
+};
+
+const q8_op_def q8_op_l2_normalize = {
+    .name = "l2_normalize",
+    .help = "Scales each row to a length of 1; a zero row stays zero.",
+    .args = l2_normalize_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_normalization,
+};
+
+static const q8_arg_def layer_norm_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Rows along the last axis."),
+    {"weight", Q8_ARG_FLOATS, Q8_ARG_FINITE, .help = "A factor for each column."},
+    {"bias", Q8_ARG_FLOATS, .help = "An offset for each column."},
+    {"epsilon", Q8_ARG_FLOATS, Q8_ARG_SINGLE | Q8_ARG_FINITE | Q8_ARG_NOT_NEGATIVE,
+     .fallback = "1e-5", .help = "Added to the variance."},
+    {0},
+};
+
+const q8_op_def q8_op_layer_norm = {
+    .name = "layer_norm",
+    .help = "(x - mean) / sqrt(variance + epsilon) * weight + bias, with each row's own mean and "
+            "variance.",
+    .args = layer_norm_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_normalization,
+    .fit = fit_columns,
+};
+
+static q8_status standardize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const q8_op_call *call = context;
+    const q8_tensor *input = call->args[INPUT].tensor;
+    const size_t width = input->shape.dims[input->shape.rank - 1];
+    const bool has_means = q8_tensor_count(call->args[MEAN].tensor) > 1;
+    const bool has_stds = q8_tensor_count(call->args[STD].tensor) > 1;
+    for (size_t at = begin, stop; at < end; at = stop) {
+        stop = q8_row_end(at, end, width);
+        const float *mean = columns_from(&call->args[MEAN], has_means ? at % width : 0);
+        const float *std = columns_from(&call->args[STD], has_stds ? at % width : 0);
+        const float *in = q8_element(input, at);
+        float *out = q8_element(call->outputs[0], at);
+        for (size_t i = 0; i < stop - at; i++)
+            out[i] = (in[i] - (has_means ? mean[i] : *mean)) / (has_stds ? std[i] : *std);
+        q8_canonicalize_nans(call->isa, out, stop - at);
+    }
+    return Q8_OK;
+}
+
+static q8_status plan_standardize(q8_op_call *call, q8_error *err)
+{
+    size_t width;
+    Q8_TRY(plan_rows(call, true, &width, err));
+    return q8_plan_elementwise(call, standardize, q8_tensor_count(call->outputs[0]), err);
+}
+
+static const q8_arg_def standardize_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Features along the last axis."),
+    {"mean", Q8_ARG_FLOATS, Q8_ARG_FINITE, .fallback = "0",
+     .help = "One value, or one per feature."},
+    {"std", Q8_ARG_FLOATS, Q8_ARG_FINITE | Q8_ARG_POSITIVE, .fallback = "1", .help = "Likewise."},
+    {0},
+};
+
+const q8_op_def q8_op_standardize = {
+    .name = "standardize",
+    .help = "(x - mean) / std. A layer gives a whole row one scale, so features in different units "
+            "need this first.",
+    .args = standardize_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_standardize,
+    .fit = fit_columns,
+};

@@ -1,0 +1,186 @@
+#include "kernels/ops/packing.h"
+
+#include "kernels/gemm/gemm.h"
+#include "kernels/ops/convert.h"
+#include "kernels/ops/extremes.h"
+
+typedef struct {
+    const q8_isa *isa;
+    const q8_tensor *in;
+    const q8_tensor *indices; /* or NULL; the rows to take from a packed `in` */
+    const q8_tensor *max_abs; /* or NULL; the one magnitude for all rows of floats */
+    q8_tensor *out;
+    size_t n, k;
+} packing;
+
+static q8_status start(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)begin, (void)end, (void)scratch, (void)err;
+    const packing *job = context;
+    q8_packed_start(job->out->packed, job->isa, job->out->dtype, job->n, job->k);
+    if (job->max_abs)
+        job->out->qparams.scale[0] = q8_symmetric_for(q8_first_float(job->max_abs)).scale;
+    return Q8_OK;
+}
+
+static q8_status fill_groups(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    const packing *job = context;
+    const q8_tensor *in = job->in;
+    q8_packed *packed = job->out->packed;
+    const float *max_abs = job->max_abs ? job->max_abs->data : NULL;
+    for (size_t group = begin; group < end; group++) {
+        if (job->indices)
+            q8_pack_gathered_group(packed, group, in->packed, job->indices->data, scratch);
+        else if (in->dtype != Q8_FLOAT32)
+            q8_pack_group(packed, group, in->data, scratch);
+        else if (!q8_pack_float_group(packed, group, in->data, max_abs, job->out->qparams.scale,
+                                      scratch))
+            return q8_fail(err, Q8_EINVAL,
+                           "weight: holds NaN or infinity; expected finite numbers");
+    }
+    return Q8_OK;
+}
+
+static q8_status finish(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)begin, (void)end, (void)scratch, (void)err;
+    const packing *job = context;
+    q8_packed_finish(job->out->packed);
+    return Q8_OK;
+}
+
+static q8_status plan_passes(q8_op_call *call, packing *job, int output, q8_error *err)
+{
+    const size_t bytes = q8_packed_bytes(call->isa, job->n, job->k);
+    Q8_TRY(q8_plan_buffer(call, &job->out->packed, q8_max(bytes, Q8_ALIGNMENT), output, err));
+    call->work = q8_add(call->work, q8_shape_extent(&job->out->shape));
+    const q8_pass passes[] = {
+        {.run = start, .context = job, .tiles = 1},
+        {.run = fill_groups,
+         .context = job,
+         .tiles = q8_ceil_div(job->n, Q8_PACK_GROUP),
+         .cost_ns = bytes / 2,
+         .scratch_bytes = q8_pack_scratch_bytes(call->isa, job->k)},
+        {.run = finish, .context = job, .tiles = 1},
+    };
+    for (size_t i = 0; i < Q8_LENGTH(passes); i++)
+        Q8_TRY(q8_plan_pass(call, &passes[i], sizeof *job, err));
+    return Q8_OK;
+}
+
+static q8_status plan_new_scales(q8_op_call *call, packing *job, q8_scaling scaling, int output,
+                                 q8_error *err)
+{
+    if (scaling == Q8_SCALE_TENSOR) {
+        job->max_abs = q8_plan_max_abs(call, job->in, Q8_NO_AXIS, Q8_TEMPORARY, err);
+        if (!job->max_abs)
+            return q8_failure(err);
+    }
+    q8_qparams *params = &job->out->qparams;
+    params->scale_count = job->max_abs ? 1 : job->n;
+    return q8_plan_buffer(call, &params->scale, q8_mul(params->scale_count, sizeof(float)), output,
+                          err);
+}
+
+static q8_status plan_row_qparams(q8_op_call *call, const packing *job, int row_axes, int output,
+                                  q8_error *err)
+{
+    q8_affine affine = q8_affine_of(job->in);
+    q8_picking rows;
+    if (q8_affine_place(&affine, &job->in->shape, 0, err) != Q8_OK ||
+        q8_pick_rows(&affine, &job->in->shape, row_axes, &rows, err) != Q8_OK)
+        return q8_fail_in(err, "weight");
+    Q8_TRY(q8_check_zero_points(call, "weight", job->in, err));
+    return q8_plan_qparams(call, &affine, &rows, &job->out->qparams, output, err);
+}
+
+static q8_status plan_packing(q8_op_call *call, q8_arg_kind kind, const q8_tensor *in,
+                              q8_scaling scaling, int output, q8_tensor **out, q8_error *err)
+{
+    if (in->dtype == Q8_INT32)
+        return q8_fail(err, Q8_ETYPE, "weight: is int32; expected float32, int8 or uint8");
+    if (in->shape.rank == 0)
+        return q8_fail(err, Q8_ESHAPE, "weight: is a single number; expected [outputs, inputs]");
+    Q8_TRY(q8_plan_unpacked(call, &in, err));
+    const int row_axes = kind == Q8_ARG_FILTER ? 1 : in->shape.rank - 1;
+    packing job = {
+        .isa = call->isa,
+        .in = in,
+        .n = q8_shape_product(&in->shape, 0, row_axes),
+        .k = q8_shape_product(&in->shape, row_axes, in->shape.rank),
+    };
+    const bool is_float = in->dtype == Q8_FLOAT32;
+    const q8_shape matrix = {2, {job.n, job.k}};
+    *out = job.out = q8_plan_header(call, is_float ? Q8_INT8 : in->dtype,
+                                    kind == Q8_ARG_FILTER ? &in->shape : &matrix, err);
+    if (!job.out)
+        return q8_failure(err);
+    Q8_TRY(is_float ? plan_new_scales(call, &job, scaling, output, err)
+                    : plan_row_qparams(call, &job, row_axes, output, err));
+    return plan_passes(call, &job, output, err);
+}
+
+q8_status q8_plan_packed(q8_op_call *call, q8_arg_kind kind, const q8_tensor **weight,
+                         q8_error *err)
+{
+    const q8_tensor *in = *weight;
+    /* Whatever is packed has axis 0 as its rows. */
+    if (in->packed && (kind == Q8_ARG_FILTER || in->shape.rank == 2))
+        return Q8_OK;
+    q8_tensor *out = NULL;
+    Q8_TRY(plan_packing(call, kind, in, Q8_SCALE_ROWS, Q8_TEMPORARY, &out, err));
+    *weight = out;
+    return Q8_OK;
+}
+
+q8_status q8_plan_gathered(q8_op_call *call, const q8_tensor **weight, const q8_tensor *indices,
+                           q8_error *err)
+{
+    const q8_tensor *in = *weight;
+    Q8_TRY(q8_check_indices(call, indices, in->shape.dims[0], err));
+    const q8_picking rows = q8_pick_indices(indices);
+    packing job = {call->isa, in, indices, .n = rows.count, .k = in->shape.dims[1]};
+    job.out = q8_plan_header(call, in->dtype, &(q8_shape){2, {job.n, job.k}}, err);
+    if (!job.out)
+        return q8_failure(err);
+    *weight = job.out;
+    const q8_affine affine = q8_affine_of(in);
+    Q8_TRY(q8_plan_qparams(call, &affine, &rows, &job.out->qparams, Q8_TEMPORARY, err));
+    return plan_passes(call, &job, Q8_TEMPORARY, err);
+}
+
+enum { WEIGHT, SCALING };
+
+static const q8_arg_def pack_args[] = {
+    {.name = "weight", .kind = Q8_ARG_TENSOR, .flags = Q8_ARG_REQUIRED, .help = "What to pack."},
+    {.name = "scaling",
+     .kind = Q8_ARG_WORD,
+     .words = q8_scaling_words,
+     .fallback = "row",
+     .help = "Whether floats get one scale per output, or one in all."},
+    {0},
+};
+
+static q8_status plan_pack(q8_op_call *call, q8_error *err)
+{
+    const q8_arg_kind kind = call->op == &q8_op_pack_filter ? Q8_ARG_FILTER : Q8_ARG_WEIGHT;
+    return plan_packing(call, kind, call->args[WEIGHT].tensor, (q8_scaling)call->args[SCALING].word,
+                        0, &call->outputs[0], err);
+}
+
+const q8_op_def q8_op_pack_weight = {
+    .name = "pack_weight",
+    .help = "Packs a weight for linear.",
+    .args = pack_args,
+    .outputs = {"output"},
+    .plan = plan_pack,
+};
+
+const q8_op_def q8_op_pack_filter = {
+    .name = "pack_filter",
+    .help = "Packs a weight for conv.",
+    .args = pack_args,
+    .outputs = {"output"},
+    .plan = plan_pack,
+};

@@ -1,0 +1,159 @@
+/* intgemm's operators for preparing the operands of fully_connected by hand. */
+#include "kernels/gemm/gemm.h"
+#include "kernels/ops/convert.h"
+#include "kernels/ops/extremes.h"
+#include "kernels/ops/packing.h"
+#include "kernels/ops/table.h"
+
+enum { INPUT, MAXABS, ALREADY_QUANTIZED };
+enum { WEIGHT, INDICES };
+
+enum { MAGNITUDE = Q8_ARG_SINGLE | Q8_ARG_FINITE | Q8_ARG_NOT_NEGATIVE };
+
+static q8_status plan_maxabsolute(q8_op_call *call, q8_error *err)
+{
+    call->outputs[0] = q8_plan_max_abs(call, call->args[INPUT].tensor, Q8_NO_AXIS, 0, err);
+    return call->outputs[0] ? Q8_OK : q8_failure(err);
+}
+
+static const q8_arg_def maxabsolute_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Values of any shape."),
+    {0},
+};
+
+const q8_op_def q8_op_maxabsolute = {
+    .name = "maxabsolute",
+    .help = "The largest magnitude, with shape [1]: 0 when empty, NaN if any value is.",
+    .args = maxabsolute_args,
+    .outputs = {"output"},
+    .is_measurement = true,
+    .width = Q8_WIDTH_FIXED,
+    .plan = plan_maxabsolute,
+};
+
+static q8_status prepare(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const q8_op_call *call = context;
+    const q8_symmetric symmetric = q8_symmetric_for(q8_first_float(call->args[MAXABS].tensor));
+    call->isa->vector->prepare(q8_element(call->args[INPUT].tensor, begin), end - begin,
+                               symmetric.multiplier, q8_element(call->outputs[0], begin));
+    return Q8_OK;
+}
+
+static q8_status plan_codes(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    Q8_TRY(q8_plan_output(call, 0, Q8_INT8, &input->shape, err));
+    return q8_plan_elementwise(call, prepare, q8_stream_ns(q8_tensor_count(input)), err);
+}
+
+static q8_status plan_prepare_data(q8_op_call *call, q8_error *err)
+{
+    call->rows_independent = true;
+    return plan_codes(call, err);
+}
+
+static const q8_arg_def prepare_data_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Values of any shape."),
+    {"maxabs", Q8_ARG_FLOATS, Q8_ARG_REQUIRED | MAGNITUDE,
+     .help = "The magnitude that becomes 127."},
+    {0},
+};
+
+const q8_op_def q8_op_prepare_data = {
+    .name = "prepare_data",
+    .help = "Quantizes to plain int8 in -127..127, with no scale attached.",
+    .args = prepare_data_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_prepare_data,
+};
+
+static q8_status plan_quantized_weight(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *weight = call->args[WEIGHT].tensor;
+    q8_affine affine = q8_affine_of(weight);
+    if (q8_affine_place(&affine, &weight->shape, 0, err) != Q8_OK)
+        return q8_fail_in(err, "weight");
+    Q8_TRY(q8_plan_integers(call, "weight", &weight, Q8_INT8, err));
+    Q8_TRY(q8_plan_output(call, 0, Q8_INT8, &weight->shape, err));
+    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
+    return q8_plan_copy(call, weight, call->outputs[0], err);
+}
+
+/* The result is row-major. Whoever uses it as a weight packs it, and a stored model does so once.
+ */
+static q8_status plan_prepare_weight(q8_op_call *call, q8_error *err)
+{
+    q8_arg *args = call->args;
+    if (args[ALREADY_QUANTIZED].word && args[MAXABS].is_given)
+        return q8_fail(err, Q8_EINVAL, "maxabs: has no effect when already_quantized is true");
+    if (args[ALREADY_QUANTIZED].word)
+        return plan_quantized_weight(call, err);
+    if (!args[MAXABS].is_given)
+        return q8_fail(err, Q8_EMISSING, "maxabs: is required unless already_quantized is true");
+    Q8_TRY(q8_plan_floats(call, "weight", &args[WEIGHT].tensor, 0, err));
+    Q8_TRY(q8_check_values(call, "weight", args[WEIGHT].tensor, Q8_ARG_FINITE, err));
+    return plan_codes(call, err);
+}
+
+static const q8_arg_def prepare_weight_args[] = {
+    {"weight", Q8_ARG_TENSOR, Q8_ARG_REQUIRED, .help = "Finite floats, or int8 codes."},
+    {"maxabs", Q8_ARG_FLOATS, MAGNITUDE, .help = "The magnitude that becomes 127."},
+    {"already_quantized", Q8_ARG_WORD, .words = q8_flag_words, .fallback = "false",
+     .help = "Takes the codes as they are, in place of maxabs."},
+    {0},
+};
+
+const q8_op_def q8_op_prepare_weight = {
+    .name = "prepare_weight",
+    .help = "Makes an int8 weight of the same shape, with a scale only if it came with one.",
+    .args = prepare_weight_args,
+    .outputs = {"output"},
+    .plan = plan_prepare_weight,
+};
+
+static q8_status take_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const q8_op_call *call = context;
+    const q8_tensor *weight = call->args[WEIGHT].tensor;
+    const int32_t *indices = call->args[INDICES].tensor->data;
+    for (size_t i = begin; i < end; i++)
+        q8_unpack_rows(weight->packed, (size_t)indices[i], 1,
+                       q8_element(call->outputs[0], i * weight->shape.dims[1]));
+    return Q8_OK;
+}
+
+static q8_status plan_take_weight(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *weight = call->args[WEIGHT].tensor;
+    const q8_tensor *indices = call->args[INDICES].tensor;
+    Q8_TRY(q8_check_indices(call, indices, weight->shape.dims[0], err));
+    const q8_picking rows = q8_pick_indices(indices);
+    const q8_shape shape = {2, {rows.count, weight->shape.dims[1]}};
+    const q8_affine affine = q8_affine_of(weight);
+    Q8_TRY(q8_plan_output(call, 0, weight->dtype, &shape, err));
+    Q8_TRY(q8_plan_qparams(call, &affine, &rows, &call->outputs[0]->qparams, 0, err));
+    const q8_pass pass = {
+        .run = take_rows, .context = call, .tiles = rows.count, .cost_ns = q8_shape_extent(&shape)};
+    return q8_plan_pass(call, &pass, 0, err);
+}
+
+static const q8_arg_def take_weight_args[] = {
+    {"weight", Q8_ARG_WEIGHT, Q8_ARG_REQUIRED,
+     .help = "A prepared weight; all axes but the last fold into its rows."},
+    {"indices", Q8_ARG_INTEGERS, Q8_ARG_REQUIRED,
+     .help = "The rows to take: any count, any order, repeats allowed."},
+    {0},
+};
+
+const q8_op_def q8_op_take_weight = {
+    .name = "take_weight",
+    .help = "Some rows of a prepared weight, with their scales.",
+    .args = take_weight_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_FIXED,
+    .plan = plan_take_weight,
+};

@@ -1,0 +1,235 @@
+/* quantize and dequantize, real and simulated. */
+#include "kernels/ops/choose_qparams.h"
+#include "kernels/ops/convert.h"
+#include "kernels/ops/table.h"
+
+/* dequantize has no dtype, so the three that place parameters are found from the first of them. */
+enum { INPUT, DTYPE, PARAMETERS };
+enum { DEQUANTIZE_PARAMETERS = 1 };
+enum { SCALE, ZERO_POINT, AXIS };
+
+enum { SCALES = Q8_ARG_FINITE | Q8_ARG_POSITIVE };
+
+typedef struct {
+    const q8_op_call *call;
+    q8_affine affine;
+} mapping;
+
+/* Puts the arguments `scale`, `zero_point` and `axis` in place of what `affine` has. */
+static q8_status place_parameters(q8_op_call *call, int first, q8_affine *affine, q8_error *err)
+{
+    const q8_shape *shape = &call->args[INPUT].tensor->shape;
+    const q8_arg *args = &call->args[first];
+    int axis;
+    Q8_TRY(q8_given_axis(&args[AXIS], shape, &axis, err));
+    for (int i = SCALE; i <= ZERO_POINT; i++) {
+        const q8_tensor *values = args[i].tensor;
+        if (values && (!q8_shape_is_vector(&values->shape) ||
+                       (q8_tensor_count(values) == 0 && q8_shape_count(shape) > 0)))
+            return q8_fail(err, Q8_EINVAL, "%s: has shape %s; expected one value, or a list",
+                           call->op->args[first + i].name, q8_shape_print(&values->shape).text);
+    }
+    q8_affine_override(affine, args[SCALE].tensor, args[ZERO_POINT].tensor);
+    if (args[AXIS].tensor)
+        affine->axis = q8_first_int(args[AXIS].tensor);
+    Q8_TRY(q8_affine_place(affine, shape, Q8_NO_AXIS, err));
+    call->rows_independent = affine->channels == 1 || affine->axis > 0;
+    return Q8_OK;
+}
+
+static q8_status plan_mapping(q8_op_call *call, q8_tiles_fn *run, const q8_affine *affine,
+                              size_t sweeps, q8_error *err)
+{
+    const size_t count = q8_tensor_count(call->outputs[0]);
+    mapping job = {call, *affine};
+    const q8_pass pass = {.run = run,
+                          .context = &job,
+                          .tiles = count,
+                          .cost_ns = q8_stream_ns(q8_mul(count, sweeps))};
+    return q8_plan_pass(call, &pass, sizeof job, err);
+}
+
+static q8_status quantize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const mapping *job = context;
+    const q8_tensor *out = job->call->outputs[0];
+    q8_quantize_range(job->call->isa, job->call->args[INPUT].tensor, &job->affine, begin, end,
+                      out->dtype, q8_element(out, begin));
+    return Q8_OK;
+}
+
+/* Supplies the arguments `scale` and `zero_point` from the data. */
+static q8_status plan_chosen_parameters(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    q8_arg *args = &call->args[PARAMETERS];
+    if (args[ZERO_POINT].is_given)
+        return q8_fail(err, Q8_EMISSING,
+                       "scale: is required with zero_point; leave out both to have them chosen");
+    q8_choice choice = {.dtype = (q8_dtype)call->args[DTYPE].word};
+    Q8_TRY(q8_given_axis(&args[AXIS], &input->shape, &choice.axis, err));
+    const q8_shape shape = q8_choice_shape(&input->shape, choice.axis);
+    choice.scale = q8_plan_tensor(call, Q8_FLOAT32, &shape, Q8_TEMPORARY, err);
+    choice.zero_point = q8_plan_tensor(call, Q8_INT32, &shape, Q8_TEMPORARY, err);
+    if (!choice.scale || !choice.zero_point)
+        return q8_failure(err);
+    args[SCALE].tensor = choice.scale;
+    args[ZERO_POINT].tensor = choice.zero_point;
+    return q8_plan_choice(call, input, &choice, err);
+}
+
+static q8_status plan_quantize(q8_op_call *call, q8_error *err)
+{
+    call->chose_scale = !call->args[PARAMETERS + SCALE].is_given;
+    if (call->chose_scale)
+        Q8_TRY(plan_chosen_parameters(call, err));
+    q8_affine affine = {.axis = Q8_NO_AXIS};
+    Q8_TRY(place_parameters(call, PARAMETERS, &affine, err));
+    call->rows_independent &= !call->chose_scale;
+    const q8_dtype dtype = (q8_dtype)call->args[DTYPE].word;
+    Q8_TRY(q8_plan_output(call, 0, dtype, &call->args[INPUT].tensor->shape, err));
+    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
+    return plan_mapping(call, quantize, &affine, affine.channels > 1 || dtype == Q8_INT32 ? 3 : 1,
+                        err);
+}
+
+static const q8_arg_def quantize_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Values of any shape; NaN counts as 0."),
+    {"dtype", Q8_ARG_WORD, Q8_ARG_REQUIRED, q8_integer_dtype_words,
+     .help = "The type of the codes."},
+    {"scale", Q8_ARG_FLOATS, SCALES,
+     .help = "One value, or one per index of axis; without it, choose_qparams supplies it and the "
+             "zero point."},
+    {"zero_point", Q8_ARG_INTEGERS, .fallback = "0",
+     .help = "One value, or one per index of axis."},
+    {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, .help = "The axis that the parameters lie along."},
+    {0},
+};
+
+const q8_op_def q8_op_quantize = {
+    .name = "quantize",
+    .help = "Saturated round(x / scale) + zero_point, with the parameters attached.",
+    .args = quantize_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_quantize,
+};
+
+static q8_status plan_dequantize(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    q8_affine affine = q8_affine_of(input);
+    Q8_TRY(place_parameters(call, DEQUANTIZE_PARAMETERS, &affine, err));
+    /* An empty axis has no scales to carry. */
+    if (affine.scale_count == 0 && q8_tensor_count(input) > 0)
+        return q8_fail(err, Q8_EMISSING, "scale: is required, since input has none attached");
+    if (input->dtype == Q8_FLOAT32)
+        Q8_TRY(q8_plan_integers(call, "input", &input, Q8_INT32, err));
+    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
+    return q8_plan_dequantize(call, input, &affine, call->outputs[0], err);
+}
+
+static const q8_arg_def dequantize_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_TENSOR, "Integer codes of any shape."),
+    {"scale", Q8_ARG_FLOATS, SCALES,
+     .help = "One value, or one per index of axis, in place of the input's own."},
+    {"zero_point", Q8_ARG_INTEGERS, .help = "Likewise."},
+    {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, .help = "The axis that the parameters lie along."},
+    {0},
+};
+
+const q8_op_def q8_op_dequantize = {
+    .name = "dequantize",
+    .help = "(q - zero_point) * scale, in float32.",
+    .args = dequantize_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_dequantize,
+};
+
+static q8_status simulate_quantize(void *context, size_t begin, size_t end, void *scratch,
+                                   q8_error *err)
+{
+    (void)scratch, (void)err;
+    const mapping *job = context;
+    const q8_op_call *call = job->call;
+    const q8_dtype dtype = (q8_dtype)call->args[DTYPE].word;
+    int32_t codes[2048];
+    for (size_t at = begin; at < end; at += Q8_LENGTH(codes)) {
+        const size_t stop = q8_min(at + Q8_LENGTH(codes), end);
+        q8_quantize_range(call->isa, call->args[INPUT].tensor, &job->affine, at, stop, dtype,
+                          codes);
+        call->isa->vector->dequantize(codes, stop - at, 1.0F, 0, dtype,
+                                      q8_element(call->outputs[0], at));
+    }
+    return Q8_OK;
+}
+
+static q8_status simulate_dequantize(void *context, size_t begin, size_t end, void *scratch,
+                                     q8_error *err)
+{
+    (void)scratch, (void)err;
+    const mapping *job = context;
+    const q8_op_call *call = job->call;
+    q8_span span;
+    for (size_t at = begin; at < end; at += span.length) {
+        q8_affine_span(&job->affine, at, end, &span);
+        const float *in = q8_element(call->args[INPUT].tensor, at);
+        float *out = q8_element(call->outputs[0], at);
+        for (size_t i = 0, j = 0; i < span.length; i++, j += span.step)
+            out[i] = (float)((double)in[i] - span.zero_point[j]) * span.scale[j];
+        q8_canonicalize_nans(call->isa, out, span.length);
+    }
+    return Q8_OK;
+}
+
+static q8_status plan_simulation(q8_op_call *call, q8_error *err)
+{
+    const q8_tensor *input = call->args[INPUT].tensor;
+    q8_affine affine = {0};
+    Q8_TRY(place_parameters(call, PARAMETERS, &affine, err));
+    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
+    if (call->args[DTYPE].word == Q8_FLOAT32)
+        return q8_plan_copy(call, input, call->outputs[0], err);
+    const bool quantizes = call->op == &q8_op_simulated_quantize;
+    return plan_mapping(call, quantizes ? simulate_quantize : simulate_dequantize, &affine, 4, err);
+}
+
+/* The digits are TVM's codes. */
+static const q8_word simulated_dtype_words[] = {
+    {"disable", Q8_FLOAT32}, {"int8", Q8_INT8},    {"uint8", Q8_UINT8},  {"int32", Q8_INT32},
+    {"qint8", Q8_INT8},      {"quint8", Q8_UINT8}, {"qint32", Q8_INT32}, {"0", Q8_FLOAT32},
+    {"1", Q8_INT8},          {"2", Q8_UINT8},      {"3", Q8_INT32},      {0},
+};
+
+static const q8_arg_def simulation_args[] = {
+    Q8_INPUT_ARG(Q8_ARG_FLOATS, "Values of any shape."),
+    {"dtype", Q8_ARG_WORD, Q8_ARG_REQUIRED, simulated_dtype_words,
+     .help =
+         "The type to simulate, or TVM's code 0 to 3 for it; disable passes the input through."},
+    {"scale", Q8_ARG_FLOATS, SCALES, .fallback = "1",
+     .help = "One value, or one per index of axis."},
+    {"zero_point", Q8_ARG_INTEGERS, .fallback = "0", .help = "Likewise."},
+    {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, .fallback = "-1",
+     .help = "The axis that the parameters lie along."},
+    {0},
+};
+
+const q8_op_def q8_op_simulated_quantize = {
+    .name = "simulated_quantize",
+    .help = "The codes that quantize gives, as float32.",
+    .args = simulation_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_simulation,
+};
+
+const q8_op_def q8_op_simulated_dequantize = {
+    .name = "simulated_dequantize",
+    .help = "What dequantize gives, for codes held as float32.",
+    .args = simulation_args,
+    .outputs = {"output"},
+    .width = Q8_WIDTH_KEPT,
+    .plan = plan_simulation,
+};

@@ -1,0 +1,23 @@
+#include "kernels/ops/transpose.h"
+
+#include <string.h>
+
+/* Inlined for each size, so that an element moves in one instruction. */
+static inline void transpose(size_t size, size_t rows, size_t columns, const char *in,
+                             size_t in_stride, char *out, size_t out_stride)
+{
+    for (size_t column = 0; column < columns; column++) {
+        for (size_t row = 0; row < rows; row++)
+            memcpy(out + (column * out_stride + row) * size, in + (row * in_stride + column) * size,
+                   size);
+    }
+}
+
+void q8_transpose(q8_dtype dtype, size_t rows, size_t columns, const void *in, size_t in_stride,
+                  void *out, size_t out_stride)
+{
+    if (q8_dtype_size(dtype) == 1)
+        transpose(1, rows, columns, in, in_stride, out, out_stride);
+    else
+        transpose(4, rows, columns, in, in_stride, out, out_stride);
+}
