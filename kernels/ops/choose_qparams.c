@@ -15,11 +15,14 @@ typedef struct {
 static qparams_pair choose_symmetric(float max_abs, q8_dtype dtype, int32_t qmax)
 {
     const int32_t zero_point = dtype == Q8_UINT8 ? (qmax + 1) / 2 : 0;
-    return (qparams_pair){fmaxf(max_abs / (float)(qmax - zero_point), FLT_MIN), zero_point};
+    const float scale = fmaxf(max_abs / (float)(qmax - zero_point), FLT_MIN);
+    return (qparams_pair){max_abs == 0 ? 1.0F : scale, zero_point};
 }
 
 static qparams_pair choose_affine(float lo, float hi, int32_t qmin, int32_t qmax)
 {
+    if (lo == hi)
+        return (qparams_pair){1.0F, 0};
     const float steps = (float)(qmax - qmin);
     const float step = isinf(hi - lo) ? (float)(((double)hi - lo) / steps) : (hi - lo) / steps;
     const float scale = fmaxf(step, FLT_EPSILON);
@@ -29,8 +32,6 @@ static qparams_pair choose_affine(float lo, float hi, int32_t qmin, int32_t qmax
 
 static qparams_pair choose(const q8_choice *choice, float lo, float hi)
 {
-    if (lo == 0 && hi == 0)
-        return (qparams_pair){1.0F, 0};
     const int32_t divisor = choice->reduce_range ? 2 : 1;
     const int32_t qmax = q8_dtype_max(choice->dtype) / divisor;
     if (choice->symmetric || choice->dtype == Q8_INT32)
