@@ -16,6 +16,7 @@ kernels_sources += files(
   'plan.c',
   'prepare.c',
   'product.c',
+  'public_linear.c',
   'quantize.c',
   'range_add.c',
   'ranking.c',

@@ -135,8 +135,9 @@ int q8_op_arg_index(const q8_op_def *op, const char *name);
 /**
  * Checks and converts the arguments as their definitions say, then plans the operator, in time
  * and memory that do not grow with the data arguments or the outputs. Values that are already
- * there are checked now unless they are very many, the rest by a pass. A message starts with the argument at fault. A
- * failure that another shape of a data argument could avoid is Q8_ESHAPE; another type, Q8_ETYPE.
+ * there are checked now unless they are very many, the rest by a pass. A message starts with the
+ * argument at fault. A failure that another shape of a data argument could avoid is Q8_ESHAPE;
+ * another type, Q8_ETYPE.
  */
 q8_status q8_op_plan(q8_op_call *call, q8_error *err);
 

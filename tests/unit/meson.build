@@ -5,12 +5,20 @@ gemm_rig = declare_dependency(
   dependencies: dependency('threads'),
 )
 
+ops_rig = declare_dependency(
+  link_with: static_library('ops_rig', 'ops_rig.c', dependencies: [check_dep, kernels_dep]),
+)
+
 # NAME is built from test_NAME.c, which defines test_suite().
 kernel_suites = [
   'gemm',
   'gemm_packing',
   'isa',
   'memory',
+  'ops',
+  'ops_plans',
+  'ops_public',
+  'ops_ranking',
   'vector',
   'vector_reference',
   'work',
@@ -21,7 +29,8 @@ proto_suites = [
 foreach name : kernel_suites + proto_suites
   suite = executable('test_' + name, 'test_' + name + '.c', 'main.c',
     dependencies: [check_dep, name in kernel_suites ? kernels_dep : proto_dep] +
-      (name.startswith('gemm') ? [gemm_rig] : []),
+      (name.startswith('gemm') ? [gemm_rig] : []) +
+      (name.startswith('ops') ? [ops_rig] : []),
   )
   test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)
 endforeach

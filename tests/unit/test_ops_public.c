@@ -1,0 +1,96 @@
+#include <q8/linear.h>
+
+#include <math.h>
+
+#include "ops_rig.h"
+
+enum { M = 200, K = 300, N = 130 };
+
+START_TEST(a_layer_gives_the_bytes_of_the_operator)
+{
+    const q8_tensor *input = noise(Q8_FLOAT32, SHAPE(M, K));
+    const q8_tensor *weight = noise(Q8_FLOAT32, SHAPE(N, K));
+    const q8_tensor *bias = noise(Q8_FLOAT32, SHAPE(N));
+    const q8_tensor *output = noise(Q8_FLOAT32, SHAPE(M, N));
+    q8_linear *layer;
+    q8_error err;
+    ck_assert_int_eq(q8_linear_create(N, K, weight->data, bias->data, &layer, &err), Q8_OK);
+    ck_assert_str_eq(q8_linear_isa(layer), q8_isa_usable(best_isa())->name);
+    ck_assert_int_eq(q8_linear_run(layer, 0, NULL, NULL, &err), Q8_OK);
+    ck_assert_int_eq(q8_linear_run(layer, M, input->data, output->data, &err), Q8_OK);
+    q8_linear_free(layer);
+    const request what =
+        REQUEST("linear", ARG("input", input), ARG("weight", weight), ARG("bias", bias));
+    assert_same_tensor(output, run(&what, (run_style){0})->outputs[0], "output");
+}
+END_TEST
+
+START_TEST(int8_weights_are_copied_with_their_scales)
+{
+    int8_t weight[] = {1, 2, -128, 4};
+    float scales[] = {0.5F, 2};
+    float output[2];
+    q8_linear *layer;
+    q8_error err;
+    ck_assert_int_eq(q8_linear_create_int8(2, 2, weight, scales, NULL, &layer, &err), Q8_OK);
+    weight[0] = 0;
+    scales[0] = 0;
+    ck_assert_int_eq(q8_linear_run(layer, 1, (float[]){127, -1}, output, &err), Q8_OK);
+    ck_assert_float_eq(output[0], 62.5F);
+    ck_assert_float_eq(output[1], -32520);
+    q8_linear_free(layer);
+}
+END_TEST
+
+START_TEST(bad_weights_give_no_layer)
+{
+    q8_linear *layer;
+    q8_error err;
+    ck_assert_int_eq(q8_linear_create(1, 2, (float[]){1, NAN}, NULL, &layer, &err), Q8_EINVAL);
+    ck_assert_ptr_null(layer);
+    ck_assert_int_eq(q8_linear_create_int8(1, 1, (int8_t[]){1}, (float[]){0}, NULL, &layer, &err),
+                     Q8_EINVAL);
+    ck_assert_int_eq(q8_linear_create(SIZE_MAX / 2, 4, (float[]){1}, NULL, &layer, &err),
+                     Q8_ETOOLARGE);
+    q8_linear_free(layer);
+}
+END_TEST
+
+static size_t allocations_left;
+
+static bool fails_when_none_are_left(void)
+{
+    return allocations_left-- == 0;
+}
+
+START_TEST(running_out_of_memory_is_an_error)
+{
+    const float values[] = {127};
+    float output[1] = {0};
+    q8_status status = Q8_ENOMEM;
+    for (size_t allowed = 0; status != Q8_OK; allowed++) {
+        q8_linear *layer;
+        q8_error err;
+        allocations_left = allowed;
+        q8_allocation_fails = fails_when_none_are_left;
+        status = q8_linear_create(1, 1, values, values, &layer, &err);
+        if (status == Q8_OK)
+            status = q8_linear_run(layer, 1, values, output, &err);
+        q8_allocation_fails = NULL;
+        q8_linear_free(layer);
+        ck_assert_int_eq(status, allocations_left > allowed ? Q8_ENOMEM : Q8_OK);
+    }
+    ck_assert_float_eq(output[0], 127 * 128);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    TCase *tests;
+    Suite *suite = rig_suite("ops_public", &tests);
+    tcase_add_test(tests, a_layer_gives_the_bytes_of_the_operator);
+    tcase_add_test(tests, int8_weights_are_copied_with_their_scales);
+    tcase_add_test(tests, bad_weights_give_no_layer);
+    tcase_add_test(tests, running_out_of_memory_is_an_error);
+    return suite;
+}
