@@ -1,0 +1,33 @@
+/* AVX-512 VNNI: tiles of 6 rows by 64 columns. */
+#include <immintrin.h>
+
+#include "kernels/gemm/kernel.h"
+#include "kernels/gemm/unroll.h"
+
+typedef __m512i vec;
+
+enum { SUM_REGISTERS = 24 };
+
+Q8_TEMPLATE vec load(const void *from)
+{
+    return _mm512_loadu_si512(from);
+}
+
+Q8_TEMPLATE void store(void *to, vec value)
+{
+    _mm512_storeu_si512(to, value);
+}
+
+Q8_TEMPLATE vec broadcast(int32_t value)
+{
+    return _mm512_set1_epi32(value);
+}
+
+Q8_TEMPLATE vec add_products(vec sums, vec weights, vec codes)
+{
+    return _mm512_dpbusd_epi32(sums, weights, codes);
+}
+
+#include "kernels/gemm/vnni.h"
+
+const q8_gemm_kernel q8_gemm_avx512_vnni = Q8_VNNI_KERNEL;

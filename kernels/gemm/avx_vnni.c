@@ -1,0 +1,33 @@
+/* AVX-VNNI: tiles of 6 rows by 16 columns, or of fewer rows by more. */
+#include <immintrin.h>
+
+#include "kernels/gemm/kernel.h"
+#include "kernels/gemm/unroll.h"
+
+typedef __m256i vec;
+
+enum { SUM_REGISTERS = 12 };
+
+Q8_TEMPLATE vec load(const void *from)
+{
+    return _mm256_loadu_si256(from);
+}
+
+Q8_TEMPLATE void store(void *to, vec value)
+{
+    _mm256_storeu_si256(to, value);
+}
+
+Q8_TEMPLATE vec broadcast(int32_t value)
+{
+    return _mm256_set1_epi32(value);
+}
+
+Q8_TEMPLATE vec add_products(vec sums, vec weights, vec codes)
+{
+    return _mm256_dpbusd_avx_epi32(sums, weights, codes);
+}
+
+#include "kernels/gemm/vnni.h"
+
+const q8_gemm_kernel q8_gemm_avx_vnni = Q8_VNNI_KERNEL;

@@ -1,0 +1,38 @@
+/* For inner kernels, whose sums stay in registers only if every loop over them is unrolled. */
+#ifndef Q8_GEMM_UNROLL_H
+#define Q8_GEMM_UNROLL_H
+
+/** A function that is specialized for the constant sizes it is called with. */
+#define Q8_TEMPLATE static inline __attribute__((always_inline))
+
+/** A loop of at most 16 rounds, their number a constant. */
+#define Q8_UNROLLED(index, count) \
+    _Pragma("GCC unroll 16") for (size_t index = 0; index < (count); index++)
+
+/* These call `template(arguments..., n)`, where the constant n equals `value`. */
+#define Q8_WITH_1_TO_3(value, template, ...)   \
+    ((value) == 3   ? template(__VA_ARGS__, 3) \
+     : (value) == 2 ? template(__VA_ARGS__, 2) \
+                    : template(__VA_ARGS__, 1))
+#define Q8_WITH_1_TO_4(value, template, ...) \
+    ((value) == 4 ? template(__VA_ARGS__, 4) : Q8_WITH_1_TO_3(value, template, __VA_ARGS__))
+#define Q8_WITH_1_TO_6(value, template, ...)   \
+    ((value) == 6   ? template(__VA_ARGS__, 6) \
+     : (value) == 5 ? template(__VA_ARGS__, 5) \
+                    : Q8_WITH_1_TO_4(value, template, __VA_ARGS__))
+
+/**
+ * Covers a tile of `rows` rows by calls of `template(tile, first_panel, panels, rows)`. Each takes
+ * as many panels as keep rows * panels within `room`, so that few rows still fill the registers.
+ */
+#define Q8_COVER_STRIP(template, room, tile, rows)                                \
+    __extension__({                                                               \
+        enum { WIDTH = (room) / (rows) >= 4 ? 4 : (room) / (rows) >= 2 ? 2 : 1 }; \
+        size_t panel = 0;                                                         \
+        for (; WIDTH > 1 && panel + WIDTH <= (tile)->panels; panel += WIDTH)      \
+            template(tile, panel, WIDTH, rows);                                   \
+        for (; panel < (tile)->panels; panel++)                                   \
+            template(tile, panel, 1, rows);                                       \
+    })
+
+#endif
