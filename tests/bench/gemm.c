@@ -1,0 +1,89 @@
+/* q8d's GEMM, called as its operators call it: a block of rows, then ranges of columns. */
+#include <stdlib.h>
+
+#include "bench.h"
+#include "kernels/base/work.h"
+#include "kernels/gemm/gemm.h"
+
+enum { PRODUCTS_PER_NS = 100 };
+
+typedef struct {
+    q8_arena arena;
+    const q8_isa *isa;
+    size_t m, k, n;
+    q8_gemm_blocking blocking;
+    void *weight, *block, *scratch;
+    float *weight_scales;
+} layer;
+
+BENCH_EXPORT(void bench_layer_free(layer *self))
+{
+    q8_arena_release(&self->arena);
+    free(self);
+}
+
+/** Room for an m-by-k input and n outputs, or NULL. */
+BENCH_EXPORT(layer *bench_layer_new(const q8_isa *isa, size_t m, size_t k, size_t n))
+{
+    layer *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self =
+        (layer){.isa = isa, .m = m, .k = k, .n = n, .blocking = q8_gemm_blocking_for(isa, m, k)};
+    const size_t scratch_bytes =
+        q8_max(self->blocking.scratch_bytes, q8_pack_scratch_bytes(isa, k));
+    q8_error err;
+    self->weight = q8_alloc(&self->arena, q8_packed_bytes(isa, n, k), &err);
+    self->block = q8_alloc(&self->arena, self->blocking.block_bytes, &err);
+    self->scratch = q8_alloc(&self->arena, scratch_bytes, &err);
+    self->weight_scales = q8_alloc_zeroed(&self->arena, n, sizeof(float), &err);
+    if (self->weight && self->block && self->scratch && self->weight_scales)
+        return self;
+    bench_layer_free(self);
+    return NULL;
+}
+
+/** Packs float32 weights if `is_float`, and otherwise int8. */
+BENCH_EXPORT(void bench_layer_pack(layer *self, const void *matrix, bool is_float, size_t calls))
+{
+    for (; calls; calls--) {
+        q8_packed *packed = q8_packed_start(self->weight, self->isa, Q8_INT8, self->n, self->k);
+        for (size_t group = 0; group * Q8_PACK_GROUP < self->n; group++)
+            if (is_float)
+                q8_pack_float_group(packed, group, matrix, NULL, self->weight_scales,
+                                    self->scratch);
+            else
+                q8_pack_group(packed, group, matrix, self->scratch);
+        q8_packed_finish(packed);
+    }
+}
+
+static void multiply_block(const layer *self, const q8_gemm_input *input,
+                           const q8_gemm_epilogue *epilogue, int32_t *out)
+{
+    const size_t tile_columns = (size_t)Q8_TILE_NS * PRODUCTS_PER_NS / (input->rows * self->k);
+    const size_t step = q8_round_up(q8_max(tile_columns, 1), Q8_PACK_GROUP);
+    q8_gemm_pack_input(self->weight, input, self->n, self->block, NULL, self->scratch);
+    for (size_t begin = 0; begin < self->n; begin += step)
+        q8_gemm_multiply(self->weight, self->block, epilogue, begin, q8_min(begin + step, self->n),
+                         out + begin, self->n, self->scratch);
+}
+
+/** float32 to float32 if there is a `bias`, and otherwise int8 to int32. */
+BENCH_EXPORT(void bench_layer_run(const layer *self, const char *data, const float *bias, void *out,
+                                  size_t calls))
+{
+    const q8_gemm_epilogue epilogue = {
+        .weight_qparams = {.scale = self->weight_scales, .scale_count = self->n},
+        .dtype = bias ? Q8_FLOAT32 : Q8_INT32,
+        .scale = 1,
+        .bias = bias,
+    };
+    q8_gemm_input input = {.dtype = bias ? Q8_FLOAT32 : Q8_INT8};
+    for (; calls; calls--)
+        for (size_t row = 0; row < self->m; row += input.rows) {
+            input.data = data + row * self->k * q8_dtype_size(input.dtype);
+            input.rows = q8_min(self->blocking.block_rows, self->m - row);
+            multiply_block(self, &input, &epilogue, (int32_t *)out + row * self->n);
+        }
+}

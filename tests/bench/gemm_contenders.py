@@ -1,0 +1,182 @@
+"""q8d and its peers, each with prepacked weights, one thread, and its preferred types."""
+
+import platform
+import warnings
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import NodeProto, helper, numpy_helper
+
+from gemm_data import Case, quantize_rows
+from harness import Array, Loop, Options, aligned, call, repeated
+
+# PyTorch calls its quantized tensors deprecated, but reaches FBGEMM through nothing else.
+warnings.filterwarnings("ignore", category=UserWarning)
+warnings.filterwarnings("ignore", category=DeprecationWarning)
+torch.set_num_threads(1)
+
+IS_ARM = platform.machine() == "aarch64"
+
+
+@dataclass(eq=False)
+class Contender:
+    loop: Loop
+    result: Callable[[], Array]
+    """The product, in the reference's units, once the loop has run."""
+    resolution: float = 0
+    """How far rounding alone may take a result from the reference."""
+    borrowed: Array | None = None
+    """An array that native code points into."""
+
+
+def _empty_output(case: Case, dtype: type) -> Array:
+    m, _, n = case.shape
+    return aligned(np.zeros((m, n), dtype))
+
+
+def _unsigned(codes: Array) -> Array:
+    """The same values with a zero point of 128."""
+    return aligned(codes.view(np.uint8) ^ np.uint8(128))
+
+
+class Layer:
+    """A weight packed by q8d."""
+
+    def __init__(self, case: Case, options: Options) -> None:
+        self.weight = case.weight
+        self.handle = call("bench_layer_new", options.isa, *case.shape)
+        if not self.handle:
+            raise MemoryError(case.name)
+        weakref.finalize(self, call, "bench_layer_free", self.handle)
+        self.pack(1)
+
+    def pack(self, calls: int) -> None:
+        call("bench_layer_pack", self.handle, self.weight, self.weight.dtype == np.float32, calls)
+
+
+def q8d(case: Case, options: Options, bias: Array | None = None) -> Contender:
+    layer = Layer(case, options)
+    out = _empty_output(case, np.int32 if bias is None else np.float32)
+    return Contender(
+        lambda calls: call("bench_layer_run", layer.handle, case.input, bias, out, calls),
+        lambda: out,
+    )
+
+
+def onednn(case: Case, is_convolution: bool) -> Contender:
+    """It is spared the zero point, which is taken out of its result afterwards."""
+    source, out = _unsigned(case.input), _empty_output(case, np.int32)
+    arguments = (is_convolution, *case.shape, source, case.weight, out)
+    handle = call("bench_onednn_new", *arguments, lib="onednn")
+    contender = Contender(
+        lambda calls: call("bench_onednn_run", handle, calls, lib="onednn"),
+        lambda: out - 128 * case.weight.sum(axis=1, dtype=np.int32),
+        borrowed=source,
+    )
+    weakref.finalize(contender, call, "bench_onednn_free", handle, lib="onednn")
+    return contender
+
+
+def _onnx_runtime(node: NodeProto, x: Array, y: Array, constants: dict[str, Array]) -> Contender:
+    x_info, y_info = (
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in (("x", x), ("y", y))
+    )
+    initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph([node], "product", [x_info], [y_info], initializers)
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+    return Contender(repeated(lambda: session.run_with_iobinding(binding)), lambda: y, borrowed=x)
+
+
+def onnx_integer(case: Case, unsigned_weights: bool) -> Contender:
+    weight = _unsigned(case.weight) if unsigned_weights else case.weight
+    constants = {
+        "w": weight.T,
+        "x_zero": np.array(128, np.uint8),
+        "w_zero": np.array(128 * unsigned_weights, weight.dtype),
+    }
+    node = helper.make_node("MatMulInteger", ["x", *constants], ["y"])
+    return _onnx_runtime(node, _unsigned(case.input), _empty_output(case, np.int32), constants)
+
+
+def onnx_dynamic(case: Case, bias: Array) -> Contender:
+    """The fused operator that a model from onnxruntime.quantization.quantize_dynamic runs."""
+    codes, scales = quantize_rows(case.weight)
+    constants = {"w": codes.T, "scale": scales, "zero": np.zeros(len(codes), np.int8), "bias": bias}
+    node = helper.make_node("DynamicQuantizeMatMul", ["x", *constants], ["y"], domain="com.microsoft")
+    return _onnx_runtime(node, case.input, _empty_output(case, np.float32), constants)
+
+
+def _torch_codes(codes: Array, zero_point: int) -> torch.Tensor:
+    return torch._make_per_tensor_quantized_tensor(torch.from_numpy(codes), 1.0, zero_point)
+
+
+def fbgemm(case: Case) -> Contender:
+    """Timed with its uint8 output; its sums are read through the variant that gives floats."""
+    torch.backends.quantized.engine = "fbgemm"
+    operators = torch.ops.quantized
+    packed = operators.linear_prepack(_torch_codes(case.weight, 0), None)
+    source = _torch_codes(_unsigned(case.input), 128)
+    floats = torch.from_numpy(case.input.astype(np.float32))
+    to_floats = operators.linear_with_input_q_dq_qweight_dq_output_fp32
+    return Contender(
+        repeated(lambda: operators.linear(source, packed, 4096.0, 128)),
+        lambda: np.asarray(to_floats(floats, 1.0, 128, packed)),
+    )
+
+
+def xnnpack(case: Case) -> Contender:
+    """PyTorch's qnnpack engine hands signed input to XNNPACK, which has only int8 output."""
+    torch.backends.quantized.engine = "qnnpack"
+    packed = torch.ops.quantized.linear_prepack(_torch_codes(case.weight, 0), None)
+    source = _torch_codes(case.input, 0)
+    scale = float(np.abs(case.input.astype(np.float32) @ case.weight.T).max()) / 126
+
+    def run() -> torch.Tensor:
+        return torch.ops.quantized.linear(source, packed, scale, 0)
+
+    return Contender(repeated(run), lambda: np.asarray(run().dequantize()), resolution=scale)
+
+
+def torch_dynamic(case: Case, bias: Array) -> Contender:
+    """The operator that torch.ao.quantization.quantize_dynamic runs, with its 7-bit input."""
+    torch.backends.quantized.engine = "qnnpack" if IS_ARM else "fbgemm"
+    codes, scales = quantize_rows(case.weight)
+    weight = torch._make_per_channel_quantized_tensor(
+        torch.from_numpy(codes),
+        torch.from_numpy(scales).double(),
+        torch.zeros(len(codes), dtype=torch.int64),
+        0,
+    )
+    packed = torch.ops.quantized.linear_prepack(weight, torch.from_numpy(bias))
+    source = torch.from_numpy(case.input)
+
+    def run() -> torch.Tensor:
+        return torch.ops.quantized.linear_dynamic(source, packed, not IS_ARM)
+
+    return Contender(repeated(run), lambda: np.asarray(run()))
+
+
+def integer_peers(case: Case) -> dict[str, Contender]:
+    return {
+        "oneDNN conv": onednn(case, is_convolution=True),
+        "oneDNN matmul": onednn(case, is_convolution=False),
+        "ORT u8s8": onnx_integer(case, unsigned_weights=False),
+        "ORT u8u8": onnx_integer(case, unsigned_weights=True),
+        **({"XNNPACK": xnnpack(case)} if IS_ARM else {"FBGEMM": fbgemm(case)}),
+    }
+
+
+def float_peers(case: Case, bias: Array) -> dict[str, Contender]:
+    return {"ORT": onnx_dynamic(case, bias), "PyTorch": torch_dynamic(case, bias)}

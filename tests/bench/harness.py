@@ -1,0 +1,123 @@
+"""What every section of the benchmark uses: C calls, interleaved timing and tables."""
+
+import ctypes
+import functools
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Loop = Callable[[int], object]
+"""Does its work as many times as it is told."""
+Row = dict[str, str | int | float]
+
+TURN_SECONDS = 0.002
+
+
+@dataclass(frozen=True)
+class Options:
+    isa: int
+    """The address of the q8_isa under test."""
+    rounds: int
+    patterns: list[str]
+
+    def wants(self, case: str) -> bool:
+        return not self.patterns or any(case.startswith(p) for p in self.patterns)
+
+
+@functools.cache
+def library(name: str) -> ctypes.CDLL:
+    return ctypes.CDLL(str(Path(os.environ["Q8D_BENCH_LIBRARIES"], f"lib{name}.so").resolve()))
+
+
+def call(function: str, *arguments: Array | int | float | bytes | None, lib: str = "bench") -> int:
+    """Calls C. Arrays and bytes go as pointers, floats as float, and integers as size_t."""
+
+    def convert(argument: Array | int | float | bytes | None) -> object:
+        if isinstance(argument, np.ndarray):
+            return ctypes.c_void_p(argument.ctypes.data)
+        if isinstance(argument, float):
+            return ctypes.c_float(argument)
+        return ctypes.c_size_t(argument) if isinstance(argument, int) else argument
+
+    target = getattr(library(lib), function)
+    target.restype = ctypes.c_size_t
+    return int(target(*map(convert, arguments)))
+
+
+def aligned(array: Array) -> Array:
+    """A copy that starts on a cache line, so that no contender is luckier than another."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def repeated(function: Callable[[], object]) -> Loop:
+    def loop(calls: int) -> None:
+        for _ in range(calls):
+            function()
+
+    return loop
+
+
+def _seconds_per_call(loop: Loop, calls: int) -> float:
+    start = time.perf_counter()
+    loop(calls)
+    return (time.perf_counter() - start) / calls
+
+
+def _calls_per_turn(loop: Loop) -> int:
+    loop(1)
+    calls = 1
+    while (seconds := _seconds_per_call(loop, calls)) * calls < TURN_SECONDS / 8:
+        calls *= 4
+    return max(1, round(TURN_SECONDS / seconds))
+
+
+def best_seconds(loops: Mapping[str, Loop], options: Options) -> dict[str, float]:
+    """Each loop's best time for one call. They take turns, so that noise hits them alike."""
+    calls = {name: _calls_per_turn(loop) for name, loop in loops.items()}
+    best = dict.fromkeys(loops, float("inf"))
+    for _ in range(options.rounds):
+        for name, loop in loops.items():
+            if calls[name] > 1:
+                loop(1)  # Brings its data back into the caches.
+            best[name] = min(best[name], _seconds_per_call(loop, calls[name]))
+    return best
+
+
+def geometric_mean(rows: Iterable[Row], column: str) -> float:
+    return statistics.geometric_mean(float(row[column]) for row in rows)
+
+
+def _cell(value: str | int | float) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value >= 20 else f"{value:.2f}"
+    return str(value)
+
+
+@dataclass
+class Table:
+    """Rows that all have the same keys."""
+
+    title: str
+    rows: list[Row] = field(default_factory=list)
+
+    def markdown(self) -> str:
+        lines = [list(self.rows[0]), *([_cell(v) for v in row.values()] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines)]
+        lines.insert(1, ["-" * width for width in widths])
+        text = (" | ".join(map(str.rjust, line, widths)) for line in lines)
+        return f"\n{self.title}\n\n" + "\n".join(f"| {line} |" for line in text)
+
+
+Section = Callable[[Options], Iterable[Table]]

@@ -1,0 +1,143 @@
+/* oneDNN's uint8 by int8 product, as a matmul or as a 1x1 convolution, with prepacked weights. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include "bench.h"
+
+enum { SOURCE, WEIGHTS, RESULT, OPERANDS };
+
+typedef struct {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    dnnl_primitive_t primitive;
+    dnnl_exec_arg_t arguments[OPERANDS];
+} product;
+
+typedef struct {
+    int rank;
+    dnnl_dims_t dims[OPERANDS];
+    dnnl_format_tag_t tags[OPERANDS]; /* of the caller's row-major arrays */
+} layout;
+
+static const dnnl_data_type_t types[OPERANDS] = {dnnl_u8, dnnl_s8, dnnl_s32};
+
+static void must(dnnl_status_t status)
+{
+    if (status != dnnl_success) {
+        fprintf(stderr, "oneDNN failed with status %d\n", (int)status);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static dnnl_memory_desc_t describe(const layout *shapes, int operand, dnnl_format_tag_t tag)
+{
+    dnnl_memory_desc_t desc;
+    must(dnnl_memory_desc_create_with_tag(&desc, shapes->rank, shapes->dims[operand],
+                                          types[operand], tag));
+    return desc;
+}
+
+static dnnl_memory_t wrap(const product *self, const layout *shapes, int operand, void *data)
+{
+    dnnl_memory_desc_t desc = describe(shapes, operand, shapes->tags[operand]);
+    dnnl_memory_t memory;
+    must(dnnl_memory_create(&memory, desc, self->engine, data));
+    dnnl_memory_desc_destroy(desc);
+    return memory;
+}
+
+static dnnl_primitive_desc_t plan(const product *self, const layout *shapes, bool is_convolution)
+{
+    dnnl_memory_desc_t source = describe(shapes, SOURCE, shapes->tags[SOURCE]);
+    dnnl_memory_desc_t weights = describe(shapes, WEIGHTS, dnnl_format_tag_any);
+    dnnl_memory_desc_t result = describe(shapes, RESULT, shapes->tags[RESULT]);
+    const dnnl_dims_t ones = {1, 1};
+    const dnnl_dims_t zeros = {0};
+    dnnl_primitive_desc_t desc;
+    if (is_convolution)
+        must(dnnl_convolution_forward_primitive_desc_create(
+            &desc, self->engine, dnnl_forward_inference, dnnl_convolution_direct, source, weights,
+            NULL, result, ones, zeros, zeros, zeros, NULL));
+    else
+        must(dnnl_matmul_primitive_desc_create(&desc, self->engine, source, weights, NULL, result,
+                                               NULL));
+    dnnl_memory_desc_destroy(source);
+    dnnl_memory_desc_destroy(weights);
+    dnnl_memory_desc_destroy(result);
+    return desc;
+}
+
+/** Reorders `plain`, which it destroys, into the layout that `desc` prefers. */
+static dnnl_memory_t prepack(const product *self, const_dnnl_primitive_desc_t desc,
+                             dnnl_memory_t plain)
+{
+    const_dnnl_memory_desc_t to = dnnl_primitive_desc_query_md(desc, dnnl_query_weights_md, 0);
+    const_dnnl_memory_desc_t from;
+    dnnl_memory_t packed;
+    dnnl_primitive_desc_t reorder_desc;
+    dnnl_primitive_t reorder;
+    must(dnnl_memory_get_memory_desc(plain, &from));
+    must(dnnl_memory_create(&packed, to, self->engine,
+                            DNNL_MEMORY_ALLOCATE)); // NOLINT: a macro's cast
+    must(dnnl_reorder_primitive_desc_create(&reorder_desc, from, self->engine, to, self->engine,
+                                            NULL));
+    must(dnnl_primitive_create(&reorder, reorder_desc));
+    const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM, plain}, {DNNL_ARG_TO, packed}};
+    must(dnnl_primitive_execute(reorder, self->stream, 2, arguments));
+    must(dnnl_stream_wait(self->stream));
+    dnnl_primitive_destroy(reorder);
+    dnnl_primitive_desc_destroy(reorder_desc);
+    dnnl_memory_destroy(plain);
+    return packed;
+}
+
+/** `input` and `out` must outlive the result. */
+BENCH_EXPORT(product *bench_onednn_new(bool is_convolution, int64_t m, int64_t k, int64_t n,
+                                       void *input, void *weights, void *out))
+{
+    const layout matmul = {2, {{m, k}, {k, n}, {m, n}}, {dnnl_ab, dnnl_ba, dnnl_ab}};
+    const layout convolution = {
+        4, {{1, k, 1, m}, {n, k, 1, 1}, {1, n, 1, m}}, {dnnl_nhwc, dnnl_oihw, dnnl_nhwc}};
+    const layout *shapes = is_convolution ? &convolution : &matmul;
+    product *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    must(dnnl_engine_create(&self->engine, dnnl_cpu, 0));
+    must(dnnl_stream_create(&self->stream, self->engine, dnnl_stream_default_flags));
+    dnnl_primitive_desc_t desc = plan(self, shapes, is_convolution);
+    must(dnnl_primitive_create(&self->primitive, desc));
+    dnnl_memory_t packed = prepack(self, desc, wrap(self, shapes, WEIGHTS, weights));
+    self->arguments[SOURCE] = (dnnl_exec_arg_t){DNNL_ARG_SRC, wrap(self, shapes, SOURCE, input)};
+    self->arguments[WEIGHTS] = (dnnl_exec_arg_t){DNNL_ARG_WEIGHTS, packed};
+    self->arguments[RESULT] = (dnnl_exec_arg_t){DNNL_ARG_DST, wrap(self, shapes, RESULT, out)};
+    dnnl_primitive_desc_destroy(desc);
+    return self;
+}
+
+BENCH_EXPORT(void bench_onednn_run(const product *self, size_t calls))
+{
+    for (; calls; calls--)
+        must(dnnl_primitive_execute(self->primitive, self->stream, OPERANDS, self->arguments));
+    must(dnnl_stream_wait(self->stream));
+}
+
+BENCH_EXPORT(void bench_onednn_free(product *self))
+{
+    for (int i = 0; i < OPERANDS; i++)
+        dnnl_memory_destroy(self->arguments[i].memory);
+    dnnl_primitive_destroy(self->primitive);
+    dnnl_stream_destroy(self->stream);
+    dnnl_engine_destroy(self->engine);
+    free(self);
+}
+
+BENCH_EXPORT(const char *bench_onednn_version(void))
+{
+    static char text[32];
+    snprintf(text, sizeof text, "%d.%d.%d", dnnl_version()->major, dnnl_version()->minor,
+             dnnl_version()->patch);
+    return text;
+}
