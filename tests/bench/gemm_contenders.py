@@ -29,8 +29,8 @@ class Contender:
     """The product, in the reference's units, once the loop has run."""
     resolution: float = 0
     """How far rounding alone may take a result from the reference."""
-    borrowed: Array | None = None
-    """An array that native code points into."""
+    borrowed: object = None
+    """Arrays that native code points into."""
 
 
 def _empty_output(case: Case, dtype: type) -> Array:
@@ -67,21 +67,27 @@ def q8d(case: Case, options: Options, bias: Array | None = None) -> Contender:
     )
 
 
-def onednn(case: Case, is_convolution: bool) -> Contender:
-    """It is spared the zero point, which is taken out of its result afterwards."""
-    source, out = _unsigned(case.input), _empty_output(case, np.int32)
-    arguments = (is_convolution, *case.shape, source, case.weight, out)
-    handle = call("bench_onednn_new", *arguments, lib="onednn")
+def onednn_contender(handle: int, result: Callable[[], Array], borrowed: object) -> Contender:
     contender = Contender(
         lambda calls: call("bench_onednn_run", handle, calls, lib="onednn"),
-        lambda: out - 128 * case.weight.sum(axis=1, dtype=np.int32),
-        borrowed=source,
+        result,
+        borrowed=borrowed,
     )
     weakref.finalize(contender, call, "bench_onednn_free", handle, lib="onednn")
     return contender
 
 
-def _onnx_runtime(node: NodeProto, x: Array, y: Array, constants: dict[str, Array]) -> Contender:
+def onednn(case: Case, is_convolution: bool) -> Contender:
+    """It is spared the zero point, which is taken out of its result afterwards."""
+    source, out = _unsigned(case.input), _empty_output(case, np.int32)
+    arguments = (is_convolution, *case.shape, source, case.weight, out)
+    handle = call("bench_onednn_new", *arguments, lib="onednn")
+    return onednn_contender(
+        handle, lambda: out - 128 * case.weight.sum(axis=1, dtype=np.int32), borrowed=source
+    )
+
+
+def onnx_runtime(node: NodeProto, x: Array, y: Array, constants: dict[str, Array]) -> Contender:
     x_info, y_info = (
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
         for name, a in (("x", x), ("y", y))
@@ -107,15 +113,17 @@ def onnx_integer(case: Case, unsigned_weights: bool) -> Contender:
         "w_zero": np.array(128 * unsigned_weights, weight.dtype),
     }
     node = helper.make_node("MatMulInteger", ["x", *constants], ["y"])
-    return _onnx_runtime(node, _unsigned(case.input), _empty_output(case, np.int32), constants)
+    return onnx_runtime(node, _unsigned(case.input), _empty_output(case, np.int32), constants)
 
 
 def onnx_dynamic(case: Case, bias: Array) -> Contender:
     """The fused operator that a model from onnxruntime.quantization.quantize_dynamic runs."""
     codes, scales = quantize_rows(case.weight)
     constants = {"w": codes.T, "scale": scales, "zero": np.zeros(len(codes), np.int8), "bias": bias}
-    node = helper.make_node("DynamicQuantizeMatMul", ["x", *constants], ["y"], domain="com.microsoft")
-    return _onnx_runtime(node, case.input, _empty_output(case, np.float32), constants)
+    node = helper.make_node(
+        "DynamicQuantizeMatMul", ["x", *constants], ["y"], domain="com.microsoft"
+    )
+    return onnx_runtime(node, case.input, _empty_output(case, np.float32), constants)
 
 
 def _torch_codes(codes: Array, zero_point: int) -> torch.Tensor:

@@ -1,5 +1,6 @@
 # The loops that tests/bench/run times. They are built with the tests so that they cannot rot.
 shared_module('bench',
+  'elementwise.c',
   'gemm.c',
   'machine.c',
   dependencies: kernels_dep,
