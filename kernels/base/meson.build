@@ -1,1 +1,1 @@
-kernels_sources += files('cpu.c', 'isa.c', 'memory.c', 'self_check.c', 'status.c', 'tensor.c', 'work.c')
+kernels_sources += files('cpu.c', 'isa.c', 'memory.c', 'names.c', 'self_check.c', 'status.c', 'tensor.c', 'work.c')

@@ -3,6 +3,7 @@
 #define Q8_BASE_STATUS_H
 
 #include <q8/status.h>
+#include <stdbool.h>
 
 #define Q8_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
@@ -13,6 +14,12 @@ void q8_error_prefix(q8_error *err, const char *format, ...) Q8_PRINTF(2);
 static inline q8_status q8_failure(const q8_error *err)
 {
     return err->status == Q8_OK ? Q8_EINVAL : err->status;
+}
+
+/** True for the failures of allocation, which say nothing about the request's validity. */
+static inline bool q8_status_is_shortage(q8_status status)
+{
+    return status == Q8_ENOMEM || status == Q8_EBUSY || status == Q8_EFULL;
 }
 
 /* These two are macros so that compilers and analyzers can see that they never yield Q8_OK. */

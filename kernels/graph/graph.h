@@ -1,0 +1,108 @@
+/* Steps over named values. Rebinding a name makes a new slot, so a slot is written once. */
+#ifndef Q8_GRAPH_H
+#define Q8_GRAPH_H
+
+#include "kernels/base/names.h"
+#include "kernels/ops/op.h"
+
+enum { Q8_MAX_STEPS = 256 };
+
+typedef enum { Q8_SLOT_CONSTANT, Q8_SLOT_INPUT, Q8_SLOT_RESULT } q8_slot_kind;
+
+/** How much claim a constant has to its name when a model is stored. */
+typedef enum {
+    Q8_NAME_GIVEN,   /* by the document */
+    Q8_NAME_DERIVED, /* by the step that computed it; it yields to others */
+    Q8_NAME_LITERAL, /* none: the value is written in its step */
+} q8_naming;
+
+typedef struct {
+    const char *name;
+    q8_slot_kind kind;
+    q8_naming naming;
+    const q8_tensor *tensor; /* of a constant */
+    bool takes_integers;     /* an input whose first use takes nothing else */
+} q8_slot;
+
+/** An argument of a step: a word, or slots (one, unless the argument is a list). */
+typedef struct {
+    bool is_given;
+    int word;
+    const size_t *slots;
+    size_t count;
+} q8_operand;
+
+typedef struct {
+    const q8_op_def *op;
+    const char *place; /* for messages: "step 2 (linear)" */
+    q8_operand operands[Q8_MAX_ARGS];
+    size_t results[Q8_MAX_OUTPUTS];
+} q8_step;
+
+typedef struct {
+    size_t *slots;
+    size_t count;
+} q8_slot_list;
+
+/** Set `arena` and zero the rest. Operands' slot arrays are never changed, so copies share them. */
+typedef struct {
+    q8_arena *arena;
+    q8_slot *slots;
+    size_t slot_count, slot_capacity;
+    q8_step *steps;
+    size_t step_count, step_capacity;
+    q8_slot_list outputs;
+} q8_graph;
+
+size_t q8_op_output_count(const q8_op_def *op);
+
+static inline bool q8_arg_takes_integers(const q8_arg_def *arg)
+{
+    return arg->kind == Q8_ARG_INTEGERS || arg->kind == Q8_ARG_SIZES;
+}
+
+/** True for linear and fully_connected. */
+bool q8_step_is_layer(const q8_step *step);
+
+/** The last such step, or NULL. */
+q8_step *q8_graph_last_layer(const q8_graph *graph);
+
+/** The operand for an argument; NULL if the operator has no such argument. */
+q8_operand *q8_step_operand(const q8_step *step, const char *name);
+
+/** The one slot of that operand; Q8_NONE if there is none. */
+size_t q8_step_slot(const q8_step *step, const char *name);
+
+/** True if the step's `out_type` is given as int32. */
+bool q8_step_gives_int32(const q8_step *step);
+
+q8_status q8_graph_add_slot(q8_graph *graph, q8_slot slot, size_t *index, q8_error *err);
+
+/** Makes `slot` the operand's value. */
+q8_status q8_graph_bind(q8_graph *graph, q8_operand *operand, size_t slot, q8_error *err);
+
+/** Makes a new constant the operand's value. */
+q8_status q8_graph_bind_constant(q8_graph *graph, q8_operand *operand, const char *name,
+                                 q8_naming naming, const q8_tensor *tensor, q8_error *err);
+
+/** Appends a copy of a step that has its results' slots. */
+q8_status q8_graph_append_step(q8_graph *graph, const q8_step *step, q8_error *err);
+
+/**
+ * Appends a copy of `step`, after giving it a slot for each result. `names` has one for each, or
+ * is NULL for the operator's own.
+ */
+q8_status q8_graph_add_step(q8_graph *graph, q8_step *step, const char *const *names,
+                            q8_error *err);
+
+/** A copy in `arena` that can be changed, and that must not outlive the original. */
+q8_status q8_graph_copy(const q8_graph *graph, q8_arena *arena, q8_graph *copy, q8_error *err);
+
+/** For each slot, the last step that reads it, step_count for an output, or Q8_NONE. */
+size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err);
+
+/** Fills in the operator and the arguments of `call`, whose arena is set, from slots' values. */
+q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values, q8_op_call *call,
+                            q8_error *err);
+
+#endif

@@ -1,0 +1,265 @@
+#include "kernels/graph/plan.h"
+
+#include <string.h>
+
+/* The buffers of one output, or a step's temporary ones, side by side. */
+typedef struct region {
+    size_t bytes;
+    size_t last_step; /* the graph's step_count for an output of the graph */
+    size_t offset;
+    struct region *next_live;
+} region;
+
+enum { TEMPORARY = Q8_MAX_OUTPUTS, REGIONS };
+
+struct q8_planned_step {
+    q8_op_call call; /* its op is NULL if the step was fused into the next */
+    const char *place;
+    region regions[REGIONS];
+};
+
+static size_t region_of(const q8_buffer *buffer)
+{
+    return buffer->output < 0 ? TEMPORARY : (size_t)buffer->output;
+}
+
+static size_t padded(const q8_buffer *buffer)
+{
+    return q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT);
+}
+
+/* A layer whose scores only the next step, a top_k, reads need not keep them. */
+static bool feeds_only_top_k(const q8_plan *plan, size_t index)
+{
+    const q8_step *step = &plan->graph->steps[index];
+    if (index + 1 == plan->graph->step_count || step[1].op != &q8_op_top_k ||
+        !q8_step_is_layer(step))
+        return false;
+    const q8_operand *out_type = q8_step_operand(step, "out_type");
+    return (!out_type->is_given || out_type->word == Q8_FLOAT32) &&
+           q8_step_slot(&step[1], "input") == step->results[0] &&
+           plan->last_uses[step->results[0]] == index + 1;
+}
+
+static q8_status fuse_top_k(const q8_step *layer, const q8_step *top_k, q8_step *fused,
+                            q8_error *err)
+{
+    *fused = *top_k;
+    fused->op = &q8_op_linear_top_k;
+    fused->place = layer->place;
+    memcpy(fused->operands, layer->operands, sizeof fused->operands);
+    *q8_step_operand(fused, "k") = *q8_step_operand(top_k, "k");
+    if (layer->op == &q8_op_linear)
+        return Q8_OK;
+    /* The fused operator has linear's defaults. */
+    for (int i = 0; layer->op->args[i].name; i++) {
+        const q8_arg_def *arg = &layer->op->args[i];
+        q8_operand *operand = &fused->operands[i];
+        if (arg->kind == Q8_ARG_WORD && arg->fallback && !operand->is_given) {
+            operand->is_given = true;
+            Q8_TRY(q8_word_parse(arg->words, arg->fallback, &operand->word, err));
+        }
+    }
+    return Q8_OK;
+}
+
+/* Stacking runs stacks exactly the values that are not constant, so those must be the data. */
+static bool only_data_varies(const q8_graph *graph, const q8_step *step)
+{
+    for (int i = 0; step->op->args[i].name; i++) {
+        const bool is_data = step->op->args[i].flags & Q8_ARG_DATA;
+        for (size_t item = 0; item < step->operands[i].count; item++) {
+            if ((graph->slots[step->operands[i].slots[item]].kind != Q8_SLOT_CONSTANT) != is_data)
+                return false;
+        }
+    }
+    return true;
+}
+
+static void extend_lives(q8_plan *plan, const q8_step *step, size_t index)
+{
+    for (int i = 0; i < Q8_MAX_ARGS; i++) {
+        for (size_t item = 0; item < step->operands[i].count; item++) {
+            size_t *last_use = &plan->last_uses[step->operands[i].slots[item]];
+            *last_use = q8_max(*last_use, index);
+        }
+    }
+}
+
+static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *planned,
+                           q8_error *err)
+{
+    q8_op_call *call = &planned->call;
+    Q8_TRY(q8_step_arguments(step, plan->values, call, err));
+    if (q8_op_plan(call, err) != Q8_OK)
+        return q8_fail_in(err, "%s", step->place);
+    planned->place = step->place;
+    for (size_t i = 0; i < q8_op_output_count(step->op); i++)
+        plan->values[step->results[i]] = call->outputs[i];
+    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
+        region *home = &planned->regions[region_of(buffer)];
+        home->bytes = q8_add(home->bytes, padded(buffer));
+    }
+    plan->work = q8_add(plan->work, call->work);
+    plan->rows_independent &= call->rows_independent && only_data_varies(plan->graph, step);
+    return Q8_OK;
+}
+
+/* Puts a region in the first gap between the live ones, which are listed by offset. */
+static void place_region(q8_plan *plan, region **live, region *placed, size_t step)
+{
+    while (*live) {
+        if ((*live)->last_step < step) {
+            *live = (*live)->next_live;
+        } else if ((*live)->offset - placed->offset < placed->bytes) {
+            placed->offset = q8_add((*live)->offset, (*live)->bytes);
+            live = &(*live)->next_live;
+        } else {
+            break;
+        }
+    }
+    placed->next_live = *live;
+    *live = placed;
+    plan->shared_bytes = q8_max(plan->shared_bytes, q8_add(placed->offset, placed->bytes));
+}
+
+static void lay_out_memory(q8_plan *plan)
+{
+    const q8_graph *graph = plan->graph;
+    region *live = NULL;
+    size_t scratch_bytes = 0;
+    for (size_t i = 0; i < graph->step_count; i++) {
+        q8_planned_step *planned = &plan->steps[i];
+        for (size_t r = 0; r < REGIONS; r++) {
+            region *home = &planned->regions[r];
+            if (!home->bytes)
+                continue;
+            const size_t last_use = r == TEMPORARY ? i : plan->last_uses[graph->steps[i].results[r]];
+            home->last_step = last_use == Q8_NONE ? i : last_use;
+            if (home->last_step == graph->step_count)
+                plan->memory = q8_add(plan->memory, home->bytes);
+            else
+                place_region(plan, &live, home, i);
+        }
+        for (const q8_pass *pass = planned->call.passes.current; pass; pass = pass->next)
+            scratch_bytes = q8_max(scratch_bytes, pass->scratch_bytes);
+    }
+    plan->memory = q8_add(plan->memory, q8_add(plan->shared_bytes, scratch_bytes));
+}
+
+q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph *graph,
+                       const q8_tensor *const *inputs, q8_plan *plan, q8_error *err)
+{
+    *plan = (q8_plan){
+        .graph = graph,
+        .rows_independent = true,
+        .values = q8_alloc(arena, graph->slot_count * sizeof(void *), err),
+        .steps = q8_alloc_zeroed(arena, graph->step_count, sizeof *plan->steps, err),
+        .last_uses = q8_graph_last_uses(graph, arena, err),
+    };
+    if (!plan->values || !plan->steps || !plan->last_uses)
+        return q8_failure(err);
+    for (size_t i = 0; i < graph->slot_count; i++) {
+        const q8_slot *slot = &graph->slots[i];
+        plan->values[i] = inputs && slot->kind == Q8_SLOT_INPUT ? inputs[i] : slot->tensor;
+    }
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        plan->rows_independent &= graph->slots[graph->outputs.slots[i]].kind != Q8_SLOT_CONSTANT;
+
+    for (size_t i = 0; i < graph->step_count; i++) {
+        const q8_step *step = &graph->steps[i];
+        q8_step fused;
+        if (feeds_only_top_k(plan, i)) {
+            Q8_TRY(fuse_top_k(step, step + 1, &fused, err));
+            step = &fused;
+            extend_lives(plan, step, ++i);
+        }
+        q8_op_call *call = &plan->steps[i].call;
+        call->isa = engine->isa;
+        call->arena = arena;
+        call->nonfinite_rows = engine->nonfinite_rows;
+        Q8_TRY(plan_step(plan, step, &plan->steps[i], err));
+    }
+    lay_out_memory(plan);
+    return Q8_OK;
+}
+
+q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, size_t other_memory,
+                               q8_error *err)
+{
+    const size_t memory = q8_add(plan->memory, other_memory);
+    if (engine->max_work && plan->work > engine->max_work)
+        return q8_fail(err, Q8_ETOOLARGE,
+                       "this call takes %s%zu multiply-adds and elements; --max-call-work is %zu",
+                       plan->work == SIZE_MAX ? "over " : "", plan->work, engine->max_work);
+    if (engine->max_memory && memory > engine->max_memory)
+        return q8_fail(err, Q8_ETOOLARGE,
+                       "this call and its reply need %s%zu bytes; --max-call-memory is %zu",
+                       memory == SIZE_MAX ? "over " : "", memory, engine->max_memory);
+    return Q8_OK;
+}
+
+const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot)
+{
+    for (size_t i = plan->graph->step_count; i-- > 0;) {
+        if (plan->graph->steps[i].results[0] == slot)
+            return &plan->steps[i].call;
+    }
+    return NULL;
+}
+
+/* Whether a planned output will be packed shows only in which of its pointers awaits memory. */
+static bool will_be_packed(const q8_op_call *call, size_t output)
+{
+    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
+        if (buffer->address == &call->outputs[output]->packed)
+            return true;
+    }
+    return false;
+}
+
+static q8_status place_buffers(const q8_plan *plan, const q8_planned_step *planned, char *shared,
+                               q8_output_arenas outputs, q8_error *err)
+{
+    char *next[REGIONS] = {0};
+    for (size_t r = 0; r < REGIONS; r++) {
+        const region *home = &planned->regions[r];
+        if (!home->bytes)
+            continue;
+        if (home->last_step != plan->graph->step_count) {
+            next[r] = shared + home->offset;
+            continue;
+        }
+        q8_arena *arena = will_be_packed(&planned->call, r) ? outputs.packed : outputs.plain;
+        next[r] = q8_alloc(arena, home->bytes, err);
+        if (!next[r])
+            return q8_failure(err);
+    }
+    for (const q8_buffer *buffer = planned->call.buffers; buffer; buffer = buffer->next) {
+        char **address = &next[region_of(buffer)];
+        memcpy(buffer->address, address, sizeof *address);
+        *address += padded(buffer);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err)
+{
+    char *shared = q8_alloc(work->arena, plan->shared_bytes, err);
+    if (!shared)
+        return q8_failure(err);
+    for (size_t i = 0; i < plan->graph->step_count; i++) {
+        const q8_planned_step *planned = &plan->steps[i];
+        Q8_TRY(place_buffers(plan, planned, shared, outputs, err));
+        for (const q8_pass *pass = planned->call.passes.current; pass; pass = pass->next) {
+            q8_pass placed = *pass;
+            placed.place = pass->place ? q8_sprintf(work->arena, err, "%s: %s", planned->place,
+                                                    pass->place)
+                                       : planned->place;
+            if (!placed.place)
+                return q8_failure(err);
+            Q8_TRY(q8_work_add(work, &placed, err));
+        }
+    }
+    return Q8_OK;
+}

@@ -1,0 +1,47 @@
+/* One run of a graph: every shape, and the work and memory needed, before any kernel starts. */
+#ifndef Q8_PLAN_H
+#define Q8_PLAN_H
+
+#include "kernels/graph/graph.h"
+
+/** What runs need from the program around them. */
+typedef struct {
+    const q8_isa *isa;
+    size_t max_work, max_memory;   /* of one run; 0 for no limit */
+    atomic_size_t *nonfinite_rows; /* or NULL */
+} q8_engine;
+
+typedef struct q8_planned_step q8_planned_step;
+
+typedef struct {
+    const q8_graph *graph;
+    const q8_tensor **values; /* for each slot */
+    size_t work;
+    size_t memory;            /* bytes of outputs, intermediates and scratch */
+    bool rows_independent;    /* runs may be stacked on axis 0 of every input and output */
+
+    q8_planned_step *steps;
+    size_t *last_uses;
+    size_t shared_bytes;      /* of the one allocation that intermediates take turns in */
+} q8_plan;
+
+/** Plans a run. `inputs` is indexed by slot, and only the entries of input slots are read. */
+q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph *graph,
+                       const q8_tensor *const *inputs, q8_plan *plan, q8_error *err);
+
+/** Fails with Q8_ETOOLARGE if the run and `other_memory` together are past the engine's limits. */
+q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, size_t other_memory,
+                               q8_error *err);
+
+/** The operator call that computes a slot as its first output, or NULL. */
+const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot);
+
+/** Where the data of outputs goes, by whether they are packed. */
+typedef struct {
+    q8_arena *plain, *packed;
+} q8_output_arenas;
+
+/** Allocates the run's memory and adds its passes, once. */
+q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err);
+
+#endif

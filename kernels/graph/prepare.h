@@ -1,0 +1,34 @@
+/* Doing once what need not be done for each request. */
+#ifndef Q8_PREPARE_H
+#define Q8_PREPARE_H
+
+#include "kernels/graph/plan.h"
+
+/**
+ * Inserts steps that pack the constant weights, and that make the biases beside them float32
+ * unless they are in accumulator units.
+ */
+q8_status q8_graph_pack_weights(q8_graph *graph, q8_scaling scaling, q8_error *err);
+
+/** Adds a step that packs the constant `*slot`, and leaves the slot of its result there. */
+q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling, q8_error *err);
+
+/**
+ * Runs the constant steps of `graph`, which it uses up, and packs its weights. `*prepared` is
+ * what remains to be run, wholly in `arena`, with a distinct name for each constant that is not
+ * written in its step. The constants of `graph` need be complete only when the work gets here.
+ */
+q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *graph,
+                           q8_scaling scaling, q8_arena *arena, q8_graph *prepared, q8_error *err);
+
+/** The last part of that: copies what the steps and outputs use, all but tensors' data. */
+q8_status q8_graph_compact(const q8_graph *graph, q8_arena *arena, q8_graph *compact,
+                           q8_error *err);
+
+/**
+ * Gives a last layer with one output [w] and bias [b] the two outputs [0, w] and [0, b], so that
+ * a softmax of them is the logistic function. Any other graph is left alone.
+ */
+q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err);
+
+#endif
