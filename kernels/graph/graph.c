@@ -24,6 +24,15 @@ q8_step *q8_graph_last_layer(const q8_graph *graph)
     return NULL;
 }
 
+size_t q8_graph_main_output(const q8_graph *graph)
+{
+    for (size_t i = 1; i < graph->outputs.count; i++) {
+        if (strcmp(graph->slots[graph->outputs.slots[i]].name, "output") == 0)
+            return graph->outputs.slots[i];
+    }
+    return graph->outputs.slots[0];
+}
+
 q8_operand *q8_step_operand(const q8_step *step, const char *name)
 {
     const int index = q8_op_arg_index(step->op, name);

@@ -21,7 +21,7 @@ typedef struct {
     q8_slot_kind kind;
     q8_naming naming;
     const q8_tensor *tensor; /* of a constant */
-    bool takes_integers;     /* an input whose first use takes nothing else */
+    bool takes_integers;     /* some step takes nothing else here */
 } q8_slot;
 
 /** An argument of a step: a word, or slots (one, unless the argument is a list). */
@@ -66,6 +66,9 @@ bool q8_step_is_layer(const q8_step *step);
 
 /** The last such step, or NULL. */
 q8_step *q8_graph_last_layer(const q8_graph *graph);
+
+/** The slot of the output named "output", or else of the first. There is at least one. */
+size_t q8_graph_main_output(const q8_graph *graph);
 
 /** The operand for an argument; NULL if the operator has no such argument. */
 q8_operand *q8_step_operand(const q8_step *step, const char *name);

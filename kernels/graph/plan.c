@@ -208,6 +208,23 @@ const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot)
     return NULL;
 }
 
+bool q8_plan_chose_scale(const q8_plan *plan, size_t slot)
+{
+    if (!plan->values[slot]->qparams.scale_count)
+        return false;
+    for (size_t i = plan->graph->step_count; i-- > 0;) {
+        const q8_step *step = &plan->graph->steps[i];
+        if (step->results[0] != slot)
+            continue;
+        if (plan->steps[i].call.chose_scale)
+            return true;
+        if (q8_step_operand(step, "scale") || q8_step_operand(step, "out_scale"))
+            return false;
+        slot = step->operands[0].slots[0]; /* it only handed a scale on */
+    }
+    return false;
+}
+
 /* Whether a planned output will be packed shows only in which of its pointers awaits memory. */
 static bool will_be_packed(const q8_op_call *call, size_t output)
 {

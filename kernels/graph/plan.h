@@ -36,6 +36,9 @@ q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, siz
 /** The operator call that computes a slot as its first output, or NULL. */
 const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot);
 
+/** True if a slot has a scale that a step chose, and that the client therefore cannot know. */
+bool q8_plan_chose_scale(const q8_plan *plan, size_t slot);
+
 /** Where the data of outputs goes, by whether they are packed. */
 typedef struct {
     q8_arena *plain, *packed;

@@ -1,1 +1,15 @@
-proto_sources += files()
+proto_sources += files(
+  'call.c',
+  'describe.c',
+  'document.c',
+  'fields.c',
+  'infer.c',
+  'merge.c',
+  'model.c',
+  'model_file.c',
+  'op_list.c',
+  'run.c',
+  'short_forms.c',
+  'steps.c',
+  'v1.c',
+)

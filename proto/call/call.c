@@ -1,0 +1,189 @@
+#include "proto/call/call.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "proto/call/fields.h"
+
+struct q8_held_model {
+    q8_model *model;
+    struct q8_held_model *next;
+};
+
+q8_status q8_reply_header(q8_reply *reply, const char *name, const char *value, q8_error *err)
+{
+    assert(reply->header_count < Q8_MAX_REPLY_HEADERS);
+    if (!value)
+        return q8_failure(err);
+    reply->headers[reply->header_count++] = (q8_metadata){name, value};
+    return Q8_OK;
+}
+
+/* A call sees one version of a model, however often it names it. */
+static q8_status hold_model(q8_call *call, const char *name, const q8_model **model, q8_error *err)
+{
+    struct q8_held_model *held = call->held_models;
+    while (held && strcmp(held->model->name, name) != 0)
+        held = held->next;
+    if (!held) {
+        held = q8_alloc(call->work->arena, sizeof *held, err);
+        if (!held)
+            return q8_failure(err);
+        held->model = call->runtime->find_model(call->runtime->context, name);
+        if (!held->model)
+            return q8_fail(err, Q8_ENOTFOUND, "there is no model '%.140s'", name);
+        held->next = call->held_models;
+        call->held_models = held;
+    }
+    *model = held->model;
+    return Q8_OK;
+}
+
+q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out, q8_error *err)
+{
+    q8_call *call = context;
+    const char *slash = strchr(name, '/');
+    const char *model_name = q8_copy(call->work->arena, name, (size_t)(slash - name), err);
+    const q8_model *model = NULL;
+    Q8_TRY(model_name ? hold_model(call, model_name, &model, err) : q8_failure(err));
+    const size_t index = q8_names_get(&model->tensor_names, slash + 1);
+    if (index == Q8_NONE) {
+        q8_name_list known = {0};
+        for (size_t i = 0; i < model->tensors.count; i++)
+            q8_name_list_add(&known, model->tensors.items[i].name);
+        return q8_fail(err, Q8_ENOTFOUND, "model '%s' has no tensor '%.80s'; it has %s", model->name,
+                       slash + 1, known.length ? known.text : "none");
+    }
+    *out = model->tensors.items[index].tensor;
+    return Q8_OK;
+}
+
+void q8_call_release(q8_call *call)
+{
+    for (; call->held_models; call->held_models = call->held_models->next)
+        q8_model_release(call->held_models->model);
+}
+
+/* Companions keep their plain names beside the main output, and are OUTPUT.NAME beside others. */
+static q8_status add_companions(q8_call *call, size_t slot, q8_error *err)
+{
+    const q8_op_call *producer = q8_plan_producer(&call->plan, slot);
+    q8_tensor_list *results = &call->results;
+    for (size_t i = 0; producer && i < Q8_MAX_COMPANIONS; i++) {
+        q8_named_tensor companion = producer->companions[i];
+        if (!companion.tensor)
+            continue;
+        bool is_plain = slot == q8_graph_main_output(&call->graph);
+        for (size_t other = 0; is_plain && other < results->count; other++)
+            is_plain = strcmp(results->items[other].name, companion.name) != 0;
+        if (!is_plain)
+            companion.name = q8_sprintf(call->work->arena, err, "%s.%s",
+                                        call->graph.slots[slot].name, companion.name);
+        if (!companion.name)
+            return q8_failure(err);
+        results->items[results->count++] = companion;
+    }
+    return Q8_OK;
+}
+
+static q8_status list_results(q8_call *call, q8_error *err)
+{
+    const q8_graph *graph = &call->graph;
+    const q8_slot_list *outputs = &graph->outputs;
+    const q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
+    call->results.items = q8_alloc(
+        call->work->arena, outputs->count * (1 + Q8_MAX_COMPANIONS) * sizeof(q8_named_tensor), err);
+    if (!call->results.items)
+        return q8_failure(err);
+    call->results.count = outputs->count;
+    call->ranking = Q8_NONE;
+    for (size_t i = 0; i < outputs->count; i++) {
+        const size_t slot = outputs->slots[i];
+        call->results.items[i] = (q8_named_tensor){graph->slots[slot].name, call->plan.values[slot]};
+        if (last && last->op == &q8_op_top_k && slot == last->results[1])
+            call->ranking = i;
+    }
+    for (size_t i = 0; i < outputs->count; i++)
+        Q8_TRY(add_companions(call, outputs->slots[i], err));
+    return Q8_OK;
+}
+
+static q8_status read_stage(void *context, q8_error *err)
+{
+    q8_call *call = context;
+    return call->codec->read(call, err);
+}
+
+static q8_status decode_stage(void *context, q8_error *err)
+{
+    q8_call *call = context;
+    return call->codec->decode(call, err);
+}
+
+static q8_status plan_stage(void *context, q8_error *err)
+{
+    q8_call *call = context;
+    q8_arena *arena = call->work->arena;
+    const q8_engine *engine = &call->runtime->engine;
+    if (call->body_is_spent)
+        q8_drop(arena, call->message.body.data);
+    Q8_TRY(q8_plan_make(arena, engine, &call->graph, call->inputs, &call->plan, err));
+    Q8_TRY(list_results(call, err));
+    size_t reply_bytes = 0;
+    Q8_TRY(call->codec->plan_reply(call, &reply_bytes, err));
+    return q8_plan_check_limits(&call->plan, engine, q8_add(arena->used, reply_bytes), err);
+}
+
+static q8_status run_stage(void *context, q8_error *err)
+{
+    q8_call *call = context;
+    q8_arena *arena = call->work->arena;
+    if (call->was_merged)
+        return Q8_OK;
+    return q8_plan_start(&call->plan, call->work, (q8_output_arenas){arena, arena}, err);
+}
+
+/* top_k saw only the shortlist, and clients count in the full layer. */
+static q8_status restore_indices(void *context, size_t begin, size_t end, void *scratch,
+                                 q8_error *err)
+{
+    (void)scratch;
+    const q8_call *call = context;
+    int32_t *ranked = q8_call_output(call, call->ranking)->data;
+    const int32_t *shortlist = call->options.indices->data;
+    const size_t length = q8_tensor_count(call->options.indices);
+    for (size_t i = begin; i < end; i++) {
+        if ((size_t)ranked[i] >= length)
+            return q8_fail(err, Q8_EINVAL, "indices: what top_k ranks is not the shortlist");
+        ranked[i] = shortlist[ranked[i]];
+    }
+    return Q8_OK;
+}
+
+static q8_status encode_stage(void *context, q8_error *err)
+{
+    q8_call *call = context;
+    Q8_TRY(call->codec->encode(call, err));
+    return q8_output_status(&call->reply->body, err);
+}
+
+static q8_status finish_stage(void *context, q8_error *err)
+{
+    q8_call *call = context;
+    if (call->options.indices && call->ranking != Q8_NONE) {
+        const size_t count = q8_tensor_count(q8_call_output(call, call->ranking));
+        const q8_pass pass = {
+            .run = restore_indices, .context = call, .tiles = count, .cost_ns = count};
+        Q8_TRY(q8_work_add(call->work, &pass, err));
+    }
+    return q8_work_then(call->work, encode_stage, call, err);
+}
+
+q8_status q8_call_begin(q8_call *call, q8_error *err)
+{
+    static q8_stage_fn *const stages[] = {read_stage, decode_stage, plan_stage, run_stage};
+    for (size_t i = 0; i < Q8_LENGTH(stages); i++)
+        Q8_TRY(q8_work_then(call->work, stages[i], call, err));
+    call->run_stage = call->work->last_added;
+    return q8_work_then(call->work, finish_stage, call, err);
+}

@@ -1,0 +1,135 @@
+/* The one path of a computing request: read, decode, plan, run, encode. */
+#ifndef Q8_CALL_H
+#define Q8_CALL_H
+
+#include "proto/call/model.h"
+
+/** What calls need from the program around them. */
+typedef struct {
+    q8_engine engine;
+    /** A new reference to a stored model, or NULL. It is called from any thread. */
+    q8_model *(*find_model)(void *context, const char *name);
+    void *context;
+} q8_runtime;
+
+/** A request as it arrived. */
+typedef struct {
+    q8_bytes body;     /* a whole allocation of the work's arena is freed once it is spent */
+    const char *query; /* still percent-encoded; "" if there is none */
+    bool accepts_json;
+} q8_message;
+
+enum { Q8_MAX_REPLY_HEADERS = 8 };
+
+typedef struct {
+    q8_output body;
+    const char *content_type;
+    q8_metadata headers[Q8_MAX_REPLY_HEADERS];
+    size_t header_count;
+} q8_reply;
+
+/** `value` outlives the reply. NULL is taken for the failed allocation that `err` describes. */
+q8_status q8_reply_header(q8_reply *reply, const char *name, const char *value, q8_error *err);
+
+typedef struct q8_call q8_call;
+
+/** A dialect of requests and replies. Each function may add passes, which precede the next one. */
+typedef struct {
+    /** Reads `message` into `body` and `query`. */
+    q8_status (*read)(q8_call *call, q8_error *err);
+    /** Fills in `graph` and `inputs`. */
+    q8_status (*decode)(q8_call *call, q8_error *err);
+    /** Narrows the planned `results` to those sent, and bounds the memory of encoding them. */
+    q8_status (*plan_reply)(q8_call *call, size_t *bytes, q8_error *err);
+    q8_status (*encode)(q8_call *call, q8_error *err);
+} q8_codec;
+
+/** /v1/ops/OP, /v1/run, /v1/models/NAME/infer and /v1/models/NAME/tensor. */
+extern const q8_codec q8_codec_op, q8_codec_run, q8_codec_infer, q8_codec_tensor;
+
+/** How a request departs from its model's steps. */
+typedef struct {
+    bool has_out_type;
+    int out_type;
+    const q8_tensor *out_scale, *out_zero_point, *indices, *top_k;
+} q8_infer_options;
+
+/** Set the first part, zero the rest, and call q8_call_begin(). It must not move. */
+struct q8_call {
+    const q8_runtime *runtime;
+    const q8_codec *codec;
+    q8_work *work;
+    q8_message message;
+    q8_reply *reply;
+    const q8_model *model; /* for the codecs that run one; the caller keeps it alive */
+    const q8_op_def *op;   /* for q8_codec_op */
+
+    q8_body body;
+    q8_value query;
+    bool body_is_spent; /* once decoded, nothing refers to `message.body` */
+    struct q8_held_model *held_models;
+
+    q8_graph graph;
+    const q8_tensor **inputs; /* by slot */
+    q8_infer_options options;
+    q8_labels labels;
+
+    q8_plan plan;
+    const q8_pass *run_stage;  /* when the work has come to this, the call is planned */
+    bool was_merged;           /* its outputs come from a run shared with other calls */
+    q8_tensor_list results;    /* what the reply holds: outputs and their companions */
+    size_t ranking;            /* the output that is the indices of a final top_k, or Q8_NONE */
+
+    q8_format reply_format;
+    bool format_is_demanded;
+    const char *picked_output;
+    void *codec_state;
+};
+
+/** One of the planned graph's outputs. */
+static inline const q8_tensor *q8_call_output(const q8_call *call, size_t index)
+{
+    return call->plan.values[call->graph.outputs.slots[index]];
+}
+
+/** Adds all stages of the call to its work. */
+q8_status q8_call_begin(q8_call *call, q8_error *err);
+
+/** Lets go of the stored models that the call named, once its reply is no longer needed. */
+void q8_call_release(q8_call *call);
+
+/** A q8_tensor_finder whose context is the call. */
+q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out, q8_error *err);
+
+/** Decodes an OBJECT of the model's inputs and of infer's options. */
+q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error *err);
+
+/** Fails if the model is a set of weights. */
+q8_status q8_model_check_runnable(const q8_model *model, q8_error *err);
+
+/* ---- Parts of the /v1 codecs ---- */
+
+/** Reads the query, and takes from it what concerns the reply. */
+q8_status q8_v1_read_query(q8_call *call, q8_error *err);
+q8_status q8_v1_read(q8_call *call, q8_error *err);
+q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err);
+q8_status q8_v1_encode(q8_call *call, q8_error *err);
+
+/* ---- Merging ---- */
+
+/** The rows of a call that has come to its `run_stage`; 0 if it cannot be merged. */
+size_t q8_call_mergeable_rows(const q8_call *call);
+
+/** Whether two such calls differ only in their rows. */
+bool q8_calls_match(const q8_call *a, const q8_call *b);
+
+/**
+ * Adds to `work` one run of matching calls stacked. Each call that it marks `was_merged` skips
+ * its own run, with the same reply; after a failure the others are as they were.
+ */
+q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_error *err);
+
+/** Writes the reply of GET /v1/ops. */
+void q8_describe_ops(q8_output *out);
+
+#endif

@@ -1,0 +1,214 @@
+#include "proto/call/document.h"
+
+#include <string.h>
+
+#include "kernels/graph/prepare.h"
+
+/* What a document can say besides its tensors. */
+static const struct {
+    const char *key;
+    bool is_in_metadata;
+} settings_table[] = {
+    {"steps", true},   {"inputs", true},         {"outputs", true},         {"labels", true},
+    {"layers", false}, {"weight_layout", false}, {"weight_scaling", false}, {"drop_unused", false},
+};
+
+/* The query can complete a .npy file, which holds only the weight. */
+static const char *const query_tensors[] = {"bias", "weight_scale", "weight_zero_point"};
+
+static const q8_word layout_words[] = {{"out_in", false}, {"in_out", true}, {0}};
+static const q8_word scaling_words[] = {
+    {"output", Q8_SCALE_ROWS}, {"row", Q8_SCALE_ROWS}, {"tensor", Q8_SCALE_TENSOR}, {0}};
+
+static bool is_setting(const char *key)
+{
+    for (size_t i = 0; i < Q8_LENGTH(settings_table); i++) {
+        if (strcmp(key, settings_table[i].key) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_query_tensor(const char *key)
+{
+    for (size_t i = 0; i < Q8_LENGTH(query_tensors); i++) {
+        if (strcmp(key, query_tensors[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static q8_status unknown_field(const q8_value *member, q8_error *err)
+{
+    q8_name_list known = {0};
+    for (size_t i = 0; i < Q8_LENGTH(settings_table); i++)
+        q8_name_list_add(&known, settings_table[i].key);
+    return q8_fail(err, Q8_EUNKNOWN, "unknown argument '%.100s'; a model takes tensors, %s",
+                   member->key, known.text);
+}
+
+/* The members of a body and a query, sorted by what they are. */
+typedef struct {
+    q8_value settings, loose_tensors, listed_tensors;
+} sorted_fields;
+
+static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_error *err)
+{
+    const bool is_binary = member->kind == Q8_VALUE_BINARY;
+    if (!is_binary && is_setting(member->key)) {
+        if (q8_value_member(&fields->settings, member->key))
+            return q8_fail(err, Q8_EINVAL, "'%s' is given twice", member->key);
+        q8_fields_put(&fields->settings, member->key, member);
+    } else if (!is_binary && !member->query_text && strcmp(member->key, "tensors") == 0) {
+        if (member->kind != Q8_VALUE_OBJECT)
+            return q8_fail(err, Q8_EINVAL, "tensors: is %s; expected an object of named tensors",
+                           q8_value_describe(member));
+        fields->listed_tensors = *member;
+    } else if (member->query_text ? is_query_tensor(member->key)
+                                  : q8_value_is_tensor(member) || member->kind == Q8_VALUE_LIST ||
+                                        strcmp(member->key, "weight") == 0) {
+        q8_fields_put(&fields->loose_tensors, member->key, member);
+    } else {
+        return unknown_field(member, err);
+    }
+    return Q8_OK;
+}
+
+/* Steps in the query replace those of the file, with the inputs and outputs that go with them. */
+static q8_status add_metadata(q8_arena *arena, const q8_value *metadata, q8_value *settings,
+                              q8_error *err)
+{
+    const bool has_steps = q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
+    for (size_t i = 0; i < Q8_LENGTH(settings_table); i++) {
+        const char *key = settings_table[i].key;
+        const q8_value *text = q8_value_member(metadata, key);
+        if (!text || !settings_table[i].is_in_metadata || q8_value_member(settings, key) ||
+            (has_steps && strcmp(key, "labels") != 0))
+            continue;
+        q8_value value;
+        if (q8_read_json_text(arena, text->string, &value, err) != Q8_OK)
+            return q8_fail_in(err, "__metadata__: %s", key);
+        q8_fields_put(settings, key, &value);
+    }
+    return Q8_OK;
+}
+
+static q8_status sort_fields(q8_arena *arena, const q8_body *body, const q8_value *query,
+                             sorted_fields *fields, q8_error *err)
+{
+    q8_value members;
+    Q8_TRY(q8_fields_of_body(arena, body, "weight", &members, err));
+    Q8_TRY(q8_fields_new(arena, Q8_LENGTH(settings_table), &fields->settings, err));
+    Q8_TRY(q8_fields_new(arena, members.count + query->count, &fields->loose_tensors, err));
+    for (size_t i = 0; i < members.count; i++)
+        Q8_TRY(sort_member(&members.items[i], fields, err));
+    for (size_t i = 0; i < query->count; i++) {
+        const q8_value *member = &query->items[i];
+        Q8_TRY(sort_member(member, fields, err));
+        if (!is_setting(member->key) && q8_value_member(&members, member->key))
+            return q8_fail(err, Q8_EINVAL, "'%s' is given twice", member->key);
+    }
+    return add_metadata(arena, &body->metadata, &fields->settings, err);
+}
+
+static q8_status read_strings(q8_arena *arena, const q8_value *settings, const char *key,
+                              q8_strings *out, q8_error *err)
+{
+    const q8_value *member = q8_value_member(settings, key);
+    if (member && q8_value_strings(arena, member, out, err) != Q8_OK)
+        return q8_fail_in(err, "%s", key);
+    return Q8_OK;
+}
+
+static q8_status read_settings(q8_arena *arena, const q8_value *settings, q8_document *document,
+                               q8_error *err)
+{
+    int is_in_out = false;
+    int drops_unused = false;
+    int scaling = Q8_SCALE_ROWS;
+    Q8_TRY(q8_fields_word(settings, "weight_layout", layout_words, &is_in_out, err));
+    Q8_TRY(q8_fields_word(settings, "drop_unused", q8_flag_words, &drops_unused, err));
+    Q8_TRY(q8_fields_word(settings, "weight_scaling", scaling_words, &scaling, err));
+    document->is_in_out = is_in_out;
+    document->drops_unused = drops_unused;
+    document->scaling = (q8_scaling)scaling;
+    Q8_TRY(read_strings(arena, settings, "inputs", &document->inputs, err));
+    Q8_TRY(read_strings(arena, settings, "outputs", &document->outputs, err));
+    return read_strings(arena, settings, "labels", &document->labels, err);
+}
+
+static q8_status read_layers(q8_arena *arena, q8_value layers, q8_document *document, q8_error *err)
+{
+    /* One string is split at its commas, in a body as in a query. */
+    if (layers.kind == Q8_VALUE_STRING)
+        layers.query_text = layers.string;
+    q8_strings words;
+    Q8_TRY(q8_value_strings(arena, &layers, &words, err));
+    return q8_document_expand_layers(arena, document, words, err);
+}
+
+q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value *query,
+                           q8_document *document, q8_error *err)
+{
+    *document = (q8_document){0};
+    sorted_fields fields = {0};
+    Q8_TRY(sort_fields(arena, body, query, &fields, err));
+    Q8_TRY(q8_fields_join(arena, &fields.listed_tensors, &fields.loose_tensors, &document->tensors,
+                          err));
+    Q8_TRY(read_settings(arena, &fields.settings, document, err));
+
+    const q8_value *steps = q8_value_member(&fields.settings, "steps");
+    const q8_value *layers = q8_value_member(&fields.settings, "layers");
+    if (steps && layers)
+        return q8_fail(err, Q8_EINVAL, "give either steps or layers, not both");
+    if (steps && q8_value_list(arena, steps, Q8_MAX_STEPS, &document->steps, err) != Q8_OK)
+        return q8_fail_in(err, "steps");
+    if (layers && read_layers(arena, *layers, document, err) != Q8_OK)
+        return q8_fail_in(err, "layers");
+    if (!steps && !layers)
+        return q8_document_expand_matrix(arena, document, err);
+    return Q8_OK;
+}
+
+/* The graph of a set of weights has every tensor as an output, and its matrices packed. */
+static q8_status read_weight_set(q8_step_reader *reader, const q8_document *document, q8_error *err)
+{
+    q8_graph *graph = reader->graph;
+    const size_t count = document->tensors.count;
+    if (count == 0)
+        return q8_fail(err, Q8_EMISSING, "there are no tensors and no steps");
+    if (document->labels.count || document->inputs.count)
+        return q8_fail(err, Q8_EINVAL, "labels and inputs need steps; name them with layers=");
+    graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count};
+    if (!graph->outputs.slots)
+        return q8_failure(err);
+    for (size_t i = 0; i < count; i++) {
+        size_t *slot = &graph->outputs.slots[i];
+        const bool is_matrix = q8_value_is_matrix(&document->tensors.items[i]);
+        Q8_TRY(q8_steps_tensor_slot(reader, i, is_matrix, slot, err));
+        if (is_matrix && graph->slots[*slot].tensor->dtype != Q8_INT32)
+            Q8_TRY(q8_graph_add_packing(graph, slot, document->scaling, err));
+    }
+    return Q8_OK;
+}
+
+q8_status q8_document_graph(q8_work *work, const q8_document *document,
+                            q8_tensor_finder *find_stored, void *finder_context, q8_graph *graph,
+                            q8_error *err)
+{
+    *graph = (q8_graph){.arena = work->arena};
+    q8_step_reader reader = {
+        .work = work,
+        .graph = graph,
+        .tensors = document->tensors,
+        .find_stored = find_stored,
+        .finder_context = finder_context,
+        .transposes_weights = document->is_in_out,
+    };
+    Q8_TRY(q8_steps_begin(&reader, document->inputs, err));
+    if (q8_document_is_weight_set(document))
+        return read_weight_set(&reader, document, err);
+    Q8_TRY(q8_steps_read(&reader, &document->steps, err));
+    Q8_TRY(q8_steps_set_outputs(&reader, document->outputs, err));
+    return document->drops_unused ? Q8_OK : q8_steps_check_all_used(&reader, err);
+}

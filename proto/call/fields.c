@@ -1,0 +1,104 @@
+#include "proto/call/fields.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/base/names.h"
+
+q8_status q8_fields_new(q8_arena *arena, size_t capacity, q8_value *out, q8_error *err)
+{
+    *out = (q8_value){.kind = Q8_VALUE_OBJECT,
+                      .items = q8_alloc(arena, q8_mul(capacity, sizeof(q8_value)), err)};
+    return out->items ? Q8_OK : q8_failure(err);
+}
+
+void q8_fields_put(q8_value *object, const char *key, const q8_value *value)
+{
+    object->items[object->count] = *value;
+    object->items[object->count++].key = key;
+}
+
+bool q8_fields_take(q8_value *object, const char *key, q8_value *out)
+{
+    const q8_value *member = q8_value_member(object, key);
+    if (!member)
+        return false;
+    const size_t index = (size_t)(member - object->items);
+    *out = *member;
+    object->count--;
+    memmove(&object->items[index], member + 1, (object->count - index) * sizeof *member);
+    return true;
+}
+
+q8_status q8_fields_of_body(q8_arena *arena, const q8_body *body, const char *first_key,
+                            q8_value *out, q8_error *err)
+{
+    if (body->root.kind == Q8_VALUE_OBJECT) {
+        *out = body->root;
+        return Q8_OK;
+    }
+    if (body->root.kind != Q8_VALUE_BINARY)
+        return q8_fail(err, Q8_EINVAL, "the body is %s; expected an object such as {\"%s\": ...}",
+                       q8_value_describe(&body->root), first_key);
+    Q8_TRY(q8_fields_new(arena, 1, out, err));
+    q8_fields_put(out, first_key, &body->root);
+    return Q8_OK;
+}
+
+q8_status q8_fields_join(q8_arena *arena, const q8_value *first, const q8_value *second,
+                         q8_value *out, q8_error *err)
+{
+    Q8_TRY(q8_fields_new(arena, first->count + second->count, out, err));
+    q8_names keys = {.arena = arena};
+    for (size_t i = 0; first->count && i < second->count; i++)
+        Q8_TRY(q8_names_set(&keys, second->items[i].key, i, err));
+    for (size_t i = 0; i < first->count; i++) {
+        const q8_value *member = &first->items[i];
+        if (q8_names_get(&keys, member->key) != Q8_NONE)
+            return q8_fail(err, Q8_EINVAL, "'%s' is given twice", member->key);
+        q8_fields_put(out, member->key, member);
+    }
+    for (size_t i = 0; i < second->count; i++)
+        q8_fields_put(out, second->items[i].key, &second->items[i]);
+    return q8_value_attach_qparams(arena, out, err);
+}
+
+q8_status q8_value_word(const q8_value *value, const q8_word *words, int *word, q8_error *err)
+{
+    if (value->kind == Q8_VALUE_STRING)
+        return q8_word_parse(words, value->string, word, err);
+    if (value->kind == Q8_VALUE_BOOL)
+        return q8_word_parse(words, value->truth ? "true" : "false", word, err);
+    int64_t number;
+    if (q8_value_integer(value, INT32_MIN, INT32_MAX, &number, err) != Q8_OK)
+        return q8_fail(err, Q8_EINVAL, "is %s; expected a word such as %s", q8_value_describe(value),
+                       words[0].name);
+    char text[16];
+    snprintf(text, sizeof text, "%d", (int)number);
+    return q8_word_parse(words, text, word, err);
+}
+
+q8_status q8_fields_word(const q8_value *object, const char *key, const q8_word *words, int *word,
+                         q8_error *err)
+{
+    const q8_value *member = q8_value_member(object, key);
+    if (member && q8_value_word(member, words, word, err) != Q8_OK)
+        return q8_fail_in(err, "%s", key);
+    return Q8_OK;
+}
+
+void q8_name_list_add(q8_name_list *list, const char *name)
+{
+    static const char more[] = ", ...";
+    if (list->length == sizeof list->text)
+        return;
+    char *end = list->text + list->length;
+    const size_t room = sizeof list->text - sizeof more - list->length;
+    const size_t length = (size_t)snprintf(end, room, "%s%.100s", list->length ? ", " : "", name);
+    if (length < room) {
+        list->length += length;
+    } else {
+        memcpy(end, more, sizeof more);
+        list->length = sizeof list->text;
+    }
+}

@@ -1,0 +1,175 @@
+/* Runs several calls of one model as one, by stacking their rows. */
+#include <string.h>
+
+#include "proto/call/call.h"
+
+enum { COPIED_BYTES_PER_NS = 10 };
+
+typedef struct {
+    q8_work *work;
+    q8_call *const *calls;
+    size_t count;
+    size_t *first_rows;       /* of each call, then the total */
+    const q8_tensor **inputs; /* stacked, by slot */
+    q8_plan plan;
+} stack;
+
+size_t q8_call_mergeable_rows(const q8_call *call)
+{
+    const q8_model *model = call->model;
+    if (!model || !call->plan.rows_independent || model->inputs.count == 0)
+        return 0;
+    const size_t rows = call->inputs[model->inputs.items[0].slot]->shape.dims[0];
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        const q8_tensor *input = call->inputs[model->inputs.items[i].slot];
+        if (input->shape.rank < 2 || input->shape.dims[0] != rows ||
+            q8_qparams_per_axis(&input->qparams))
+            return 0;
+    }
+    for (size_t i = 0; i < call->graph.outputs.count; i++) {
+        const size_t slot = call->graph.outputs.slots[i];
+        const q8_op_call *producer = q8_plan_producer(&call->plan, slot);
+        if (call->graph.slots[slot].kind != Q8_SLOT_RESULT ||
+            (producer && producer->companions[0].tensor))
+            return 0;
+    }
+    return rows;
+}
+
+static bool rows_match(const q8_tensor *a, const q8_tensor *b)
+{
+    q8_shape shape = a->shape;
+    shape.dims[0] = b->shape.dims[0];
+    return a->dtype == b->dtype && q8_shape_equal(&shape, &b->shape) &&
+           a->qparams.scale_count == b->qparams.scale_count &&
+           a->qparams.zero_point_count == b->qparams.zero_point_count &&
+           q8_scale_at(&a->qparams, 0) == q8_scale_at(&b->qparams, 0) &&
+           q8_zero_point_at(&a->qparams, 0) == q8_zero_point_at(&b->qparams, 0);
+}
+
+static bool options_match(const q8_tensor *a, const q8_tensor *b)
+{
+    if (!a || !b)
+        return a == b;
+    return !q8_qparams_per_axis(&a->qparams) && q8_shape_equal(&a->shape, &b->shape) &&
+           rows_match(a, b) && memcmp(a->data, b->data, q8_tensor_bytes(a)) == 0;
+}
+
+bool q8_calls_match(const q8_call *a, const q8_call *b)
+{
+    const q8_infer_options *x = &a->options;
+    const q8_infer_options *y = &b->options;
+    if (a->model != b->model || x->has_out_type != y->has_out_type || x->out_type != y->out_type ||
+        !options_match(x->out_scale, y->out_scale) ||
+        !options_match(x->out_zero_point, y->out_zero_point) ||
+        !options_match(x->indices, y->indices) || !options_match(x->top_k, y->top_k))
+        return false;
+    for (size_t i = 0; i < a->model->inputs.count; i++) {
+        const size_t slot = a->model->inputs.items[i].slot;
+        if (!rows_match(a->inputs[slot], b->inputs[slot]))
+            return false;
+    }
+    return true;
+}
+
+/* Where the rows of the call at `index` lie in a stacked tensor. */
+static char *rows_of(const stack *s, const q8_tensor *stacked, size_t index)
+{
+    const size_t row_bytes = q8_tensor_bytes(stacked) / s->first_rows[s->count];
+    return (char *)stacked->data + s->first_rows[index] * row_bytes;
+}
+
+static q8_status gather_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const stack *s = context;
+    for (size_t index = begin; index < end; index++) {
+        const q8_call *call = s->calls[index];
+        for (size_t i = 0; i < call->model->inputs.count; i++) {
+            const size_t slot = call->model->inputs.items[i].slot;
+            const q8_tensor *input = call->inputs[slot];
+            memcpy(rows_of(s, s->inputs[slot], index), input->data, q8_tensor_bytes(input));
+        }
+    }
+    return Q8_OK;
+}
+
+static q8_status take_rows(const stack *s, size_t index, size_t output, q8_error *err)
+{
+    q8_call *call = s->calls[index];
+    q8_arena *arena = call->work->arena;
+    const q8_tensor *stacked = s->plan.values[s->plan.graph->outputs.slots[output]];
+    const q8_qparams *params = &stacked->qparams;
+    /* The call's own plan made this tensor, and the reply already refers to it. */
+    q8_tensor *own = (q8_tensor *)q8_call_output(call, output);
+    own->data = q8_copy(arena, rows_of(s, stacked, index), q8_tensor_bytes(own), err);
+    own->qparams.scale = q8_copy(arena, params->scale, params->scale_count * sizeof(float), err);
+    own->qparams.zero_point =
+        q8_copy(arena, params->zero_point, params->zero_point_count * sizeof(int32_t), err);
+    return own->data && own->qparams.scale && own->qparams.zero_point ? Q8_OK : q8_failure(err);
+}
+
+static q8_status scatter_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch;
+    const stack *s = context;
+    for (size_t index = begin; index < end; index++) {
+        for (size_t output = 0; output < s->plan.graph->outputs.count; output++)
+            Q8_TRY(take_rows(s, index, output, err));
+        s->calls[index]->was_merged = true;
+    }
+    return Q8_OK;
+}
+
+static q8_status stack_inputs(stack *s, size_t *bytes, q8_error *err)
+{
+    q8_arena *arena = s->work->arena;
+    const q8_call *leader = s->calls[0];
+    for (size_t i = 0; i < leader->model->inputs.count; i++) {
+        const size_t slot = leader->model->inputs.items[i].slot;
+        q8_tensor *stacked = q8_copy(arena, leader->inputs[slot], sizeof *stacked, err);
+        if (!stacked)
+            return q8_failure(err);
+        stacked->shape.dims[0] = s->first_rows[s->count];
+        stacked->data = q8_alloc(arena, q8_tensor_bytes(stacked), err);
+        if (!stacked->data)
+            return q8_failure(err);
+        s->inputs[slot] = stacked;
+        *bytes += q8_tensor_bytes(stacked);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_error *err)
+{
+    q8_arena *arena = work->arena;
+    const q8_call *leader = calls[0];
+    stack *s = q8_alloc(arena, sizeof *s, err);
+    if (!s)
+        return q8_failure(err);
+    *s = (stack){
+        .work = work,
+        .calls = calls,
+        .count = count,
+        .first_rows = q8_alloc_zeroed(arena, count + 1, sizeof(size_t), err),
+        .inputs = q8_alloc_zeroed(arena, leader->graph.slot_count, sizeof(void *), err),
+    };
+    if (!s->first_rows || !s->inputs)
+        return q8_failure(err);
+    for (size_t i = 0; i < count; i++)
+        s->first_rows[i + 1] = s->first_rows[i] + q8_call_mergeable_rows(calls[i]);
+
+    size_t input_bytes = 0;
+    Q8_TRY(stack_inputs(s, &input_bytes, err));
+    Q8_TRY(q8_plan_make(arena, &leader->runtime->engine, &leader->graph, s->inputs, &s->plan, err));
+    q8_pass copy = {.run = gather_rows,
+                    .context = s,
+                    .tiles = count,
+                    .cost_ns = input_bytes / COPIED_BYTES_PER_NS,
+                    .is_serial = true};
+    Q8_TRY(q8_work_add(work, &copy, err));
+    Q8_TRY(q8_plan_start(&s->plan, work, (q8_output_arenas){arena, arena}, err));
+    copy.run = scatter_rows;
+    copy.cost_ns = s->plan.memory / COPIED_BYTES_PER_NS;
+    return q8_work_add(work, &copy, err);
+}

@@ -1,0 +1,176 @@
+#include "proto/call/model.h"
+
+#include <string.h>
+
+#include "kernels/graph/prepare.h"
+#include "proto/call/document.h"
+#include "proto/call/model_file.h"
+
+typedef struct {
+    q8_work *work;
+    const q8_engine *engine;
+    const q8_body *body;
+    const q8_value *query;
+    q8_document document;
+    q8_graph graph;
+    q8_model *model;
+} loader;
+
+q8_model *q8_model_retain(q8_model *model)
+{
+    if (model)
+        atomic_fetch_add(&model->references, 1);
+    return model;
+}
+
+void q8_model_release(q8_model *model)
+{
+    if (model && atomic_fetch_sub(&model->references, 1) == 1)
+        q8_arena_release(&model->arena);
+}
+
+q8_status q8_model_check_name(const char *name, q8_error *err)
+{
+    static const char allowed[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
+    const size_t length = strspn(name, allowed);
+    if (length == 0 || length > Q8_MAX_MODEL_NAME || name[length] || strchr("_.-", name[0]))
+        return q8_fail(err, Q8_EINVAL,
+                       "'%.140s' cannot name a model: use 1 to %d letters, digits, '_', '.' and "
+                       "'-', starting with a letter or a digit",
+                       name, Q8_MAX_MODEL_NAME);
+    return Q8_OK;
+}
+
+q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_strings labels,
+                          q8_error *err)
+{
+    const q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
+    const size_t scores =
+        last && last->op == &q8_op_top_k ? q8_step_slot(last, "input") : q8_graph_main_output(graph);
+    const q8_shape *shape = &outlines[scores].shape;
+    const size_t columns = shape->rank ? shape->dims[shape->rank - 1] : 1;
+    if (labels.count && columns != Q8_ANY_LENGTH && columns != labels.count)
+        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, but '%s' has %zu columns",
+                       labels.count, graph->slots[scores].name, columns);
+    return Q8_OK;
+}
+
+static q8_status list_tensors(q8_model *model, q8_error *err)
+{
+    const q8_graph *graph = &model->graph;
+    q8_tensor_list *tensors = &model->tensors;
+    tensors->items = q8_alloc(&model->arena, graph->slot_count * sizeof *tensors->items, err);
+    if (!tensors->items)
+        return q8_failure(err);
+    model->tensor_names.arena = &model->arena;
+    for (size_t i = 0; i < graph->slot_count; i++) {
+        const q8_slot *slot = &graph->slots[i];
+        if (!slot->tensor || slot->naming == Q8_NAME_LITERAL)
+            continue;
+        Q8_TRY(q8_names_set(&model->tensor_names, slot->name, tensors->count, err));
+        tensors->items[tensors->count++] = (q8_named_tensor){slot->name, slot->tensor};
+    }
+    return Q8_OK;
+}
+
+static q8_status list_ports(q8_model *model, const q8_outline *outlines, q8_error *err)
+{
+    const q8_graph *graph = &model->graph;
+    size_t input_count = 0;
+    for (size_t i = 0; i < graph->slot_count; i++)
+        input_count += graph->slots[i].kind == Q8_SLOT_INPUT;
+    if (input_count > Q8_MAX_LIST)
+        return q8_fail(err, Q8_EINVAL, "the model has %zu inputs; the limit is %d", input_count,
+                       Q8_MAX_LIST);
+    q8_ports *inputs = &model->inputs;
+    q8_ports *outputs = &model->outputs;
+    inputs->items = q8_alloc(&model->arena, input_count * sizeof(q8_port), err);
+    outputs->items = q8_alloc(&model->arena, graph->outputs.count * sizeof(q8_port), err);
+    if (!inputs->items || !outputs->items)
+        return q8_failure(err);
+    for (size_t i = 0; i < graph->slot_count; i++) {
+        if (graph->slots[i].kind == Q8_SLOT_INPUT)
+            inputs->items[inputs->count++] = (q8_port){graph->slots[i].name, i, outlines[i]};
+    }
+    for (; outputs->count < graph->outputs.count; outputs->count++) {
+        const size_t slot = graph->outputs.slots[outputs->count];
+        outputs->items[outputs->count] = (q8_port){graph->slots[slot].name, slot, outlines[slot]};
+    }
+    return Q8_OK;
+}
+
+q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err)
+{
+    *labels = (q8_labels){q8_alloc(arena, names.count * sizeof(char *), err), names.count, 0};
+    if (!labels->items)
+        return q8_failure(err);
+    for (size_t i = 0; i < names.count; i++) {
+        const size_t length = strlen(names.items[i]);
+        labels->longest = q8_max(labels->longest, length);
+        labels->items[i] = q8_copy(arena, names.items[i], length, err);
+        if (!labels->items[i])
+            return q8_failure(err);
+    }
+    return Q8_OK;
+}
+
+static q8_status finish_model(void *context, q8_error *err)
+{
+    loader *l = context;
+    q8_model *model = l->model;
+    if (q8_document_is_weight_set(&l->document)) {
+        model->graph.outputs.count = 0;
+    } else {
+        q8_outline *outlines;
+        Q8_TRY(q8_graph_check(&model->graph, l->engine->isa, l->work->arena, &outlines, err));
+        Q8_TRY(q8_check_labels(&model->graph, outlines, l->document.labels, err));
+        Q8_TRY(list_ports(model, outlines, err));
+        Q8_TRY(q8_labels_copy(&model->arena, l->document.labels, &model->labels, err));
+    }
+    Q8_TRY(list_tensors(model, err));
+    Q8_TRY(q8_model_write_texts(model, l->work->arena, err));
+    return q8_model_set_checksum(l->work, model, err);
+}
+
+static q8_status prepare_graph(void *context, q8_error *err)
+{
+    loader *l = context;
+    if (l->document.labels.count == 2)
+        Q8_TRY(q8_graph_add_negative_class(&l->graph, err));
+    return q8_graph_prepare(l->work, l->engine, &l->graph, l->document.scaling, &l->model->arena,
+                            &l->model->graph, err);
+}
+
+static q8_status read_document(void *context, q8_error *err)
+{
+    loader *l = context;
+    Q8_TRY(q8_document_read(l->work->arena, l->body, l->query, &l->document, err));
+    return q8_document_graph(l->work, &l->document, NULL, NULL, &l->graph, err);
+}
+
+static q8_status verify_file(void *context, q8_error *err)
+{
+    const loader *l = context;
+    return q8_model_file_verify(l->work, l->body, err);
+}
+
+q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
+                        const q8_body *body, const q8_value *query, q8_model **model, q8_error *err)
+{
+    q8_arena arena = {.budget = budget};
+    *model = q8_alloc_zeroed(&arena, 1, sizeof **model, err);
+    if (!*model)
+        return q8_failure(err);
+    (*model)->arena = arena;
+    atomic_init(&(*model)->references, 1);
+
+    loader *l = q8_alloc(work->arena, sizeof *l, err);
+    if (!l)
+        return q8_failure(err);
+    *l = (loader){.work = work, .engine = engine, .body = body, .query = query, .model = *model};
+    static q8_stage_fn *const stages[] = {verify_file, read_document, prepare_graph, finish_model};
+    for (size_t i = 0; i < Q8_LENGTH(stages); i++)
+        Q8_TRY(q8_work_then(work, stages[i], l, err));
+    return Q8_OK;
+}
