@@ -216,14 +216,25 @@ static void free_block(q8_arena *arena, q8_block *block)
         munmap(block, block->bytes);
 }
 
+static bool is_made_to_fail(void)
+{
+    return q8_allocation_fails && q8_allocation_fails();
+}
+
+void *q8_alloc_alone(q8_arena *arena, size_t size, q8_error *err)
+{
+    if (is_made_to_fail())
+        return out_of_memory(size, err);
+    q8_block *block = add_block(arena, size, err);
+    return block ? block + 1 : NULL;
+}
+
 void *q8_alloc(q8_arena *arena, size_t size, q8_error *err)
 {
-    if (q8_allocation_fails && q8_allocation_fails())
+    if (SEPARATE_BLOCKS || size >= OWN_BLOCK_FROM)
+        return q8_alloc_alone(arena, size, err);
+    if (is_made_to_fail())
         return out_of_memory(size, err);
-    if (SEPARATE_BLOCKS || size >= OWN_BLOCK_FROM) {
-        q8_block *block = add_block(arena, size, err);
-        return block ? block + 1 : NULL;
-    }
     size_t padding = -(uintptr_t)arena->next & (size >= Q8_ALIGNMENT ? Q8_ALIGNMENT - 1 : 15);
     if (!arena->next || padding + size >= (size_t)(arena->end - arena->next)) {
         q8_block *block = add_block(arena, SHARED_BLOCK_BYTES - sizeof *block, err);
@@ -293,6 +304,13 @@ void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_
         q8_drop(arena, allocation);
     }
     return resized;
+}
+
+q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err)
+{
+    Q8_TRY(charge(&(q8_arena){.budget = budget}, arena->used, err));
+    arena->budget = budget;
+    return Q8_OK;
 }
 
 void q8_arena_release(q8_arena *arena)

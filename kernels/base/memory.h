@@ -52,6 +52,9 @@ void *q8_alloc(q8_arena *arena, size_t size, q8_error *err) __attribute__((mallo
 void *q8_alloc_zeroed(q8_arena *arena, size_t count, size_t size, q8_error *err)
     __attribute__((malloc));
 
+/** For a small record that will be all its arena holds: it wastes no room on later ones. */
+void *q8_alloc_alone(q8_arena *arena, size_t size, q8_error *err) __attribute__((malloc));
+
 /** Copies `size` bytes and puts a NUL after them. */
 void *q8_copy(q8_arena *arena, const void *bytes, size_t size, q8_error *err);
 
@@ -62,6 +65,9 @@ void q8_drop(q8_arena *arena, const void *allocation);
 
 /** Replaces an allocation (or NULL) by one of `size` bytes that starts with its first `kept`. */
 void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_error *err);
+
+/** Gives a budget to an arena that has none, and charges it for what the arena holds. */
+q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err);
 
 /** Frees everything. The arena can be used again. */
 void q8_arena_release(q8_arena *arena);

@@ -1,0 +1,53 @@
+/* Command lines, read by table. */
+#ifndef Q8_FLAGS_H
+#define Q8_FLAGS_H
+
+#include "server/config.h"
+
+typedef enum {
+    Q8_FLAG_SWITCH,  /* bool */
+    Q8_FLAG_TEXT,    /* const char * */
+    Q8_FLAG_PATHS,   /* q8_strings; it may be repeated, and a variable separates with ':' */
+    Q8_FLAG_WORD,    /* int: one of `words` */
+    Q8_FLAG_COUNT,   /* size_t within [min, max] */
+    Q8_FLAG_SIZE,    /* size_t: bytes, with a binary suffix */
+    Q8_FLAG_SECONDS, /* size_t: kept as milliseconds */
+} q8_flag_kind;
+
+/** A table ends with a NULL name. */
+typedef struct {
+    const char *name; /* without dashes */
+    q8_flag_kind kind;
+    size_t offset;          /* of its field in the command's settings */
+    const char *value_name; /* for the help */
+    const char *fallback;   /* as a user would write it; for a number, "auto" gives Q8_AUTO */
+    const char *help;
+    size_t min, max; /* a `max` of 0 is no limit */
+    const q8_word *words;
+    char letter; /* a short form, or 0 */
+} q8_flag;
+
+typedef struct {
+    const char *name;
+    const char *operands; /* for the help: "[URL]" */
+    const char *help;
+    const q8_flag *flags;
+    size_t settings_size;
+    size_t max_operands;
+    bool reads_environment; /* --some-flag defaults to Q8D_SOME_FLAG */
+    /** A failure is printed, and the exit status is 1. */
+    q8_status (*run)(void *settings, q8_strings operands, q8_error *err);
+} q8_command;
+
+extern const q8_command q8_command_serve, q8_command_info, q8_command_health;
+
+/** Fills in zeroed `settings` from the defaults, the environment and a NULL-terminated `args`. */
+q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args, void *settings,
+                         q8_strings *operands, q8_error *err);
+
+void q8_flags_print_help(const q8_command *command);
+
+/** The value of a flag's variable; NULL if it is unset, empty, or a link that Kubernetes set. */
+const char *q8_flag_variable(const char *name);
+
+#endif

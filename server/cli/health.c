@@ -1,0 +1,122 @@
+/* q8d health: a readiness probe for containers that have no curl. */
+#include <errno.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "server/cli/flags.h"
+
+typedef struct {
+    size_t timeout_ms;
+} health_settings;
+
+typedef struct {
+    char host[256], port[8], path[512];
+} target;
+
+/* With no URL, the server is the one that `q8d serve` would start in this environment. */
+static void local_target(target *t)
+{
+    const char *host = q8_flag_variable("host");
+    const char *port = q8_flag_variable("port");
+    const bool is_any = !host || strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0;
+    snprintf(t->host, sizeof t->host, "%s", is_any ? "127.0.0.1" : host);
+    snprintf(t->port, sizeof t->port, "%s", port ? port : "8000");
+}
+
+static q8_status parse_url(const char *url, target *t, q8_error *err)
+{
+    const char *scheme_end = strstr(url, "://");
+    if (scheme_end && strncmp(url, "http://", strlen("http://")) != 0)
+        return q8_fail(err, Q8_EINVAL, "'%s': only http:// URLs can be checked", url);
+    const char *host = scheme_end ? scheme_end + strlen("://") : url;
+    const bool is_bracketed = *host == '[';
+    host += is_bracketed;
+    const int host_length = (int)strcspn(host, is_bracketed ? "]" : ":/");
+    const char *rest = host + host_length + (host[host_length] == ']');
+    const char *path = rest + strcspn(rest, "/");
+    snprintf(t->host, sizeof t->host, "%.*s", host_length, host);
+    if (*rest == ':')
+        snprintf(t->port, sizeof t->port, "%.*s", (int)(path - rest - 1), rest + 1);
+    else
+        snprintf(t->port, sizeof t->port, "80");
+    if (strlen(path) > 1)
+        snprintf(t->path, sizeof t->path, "%s", path);
+    return Q8_OK;
+}
+
+static q8_status connect_to(const target *t, size_t timeout_ms, int *fd, q8_error *err)
+{
+    struct addrinfo *found;
+    const int failure =
+        getaddrinfo(t->host, t->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (failure)
+        return q8_fail(err, Q8_EIO, "%s", gai_strerror(failure));
+    const struct timeval timeout = {(time_t)timeout_ms / 1000, (long)timeout_ms % 1000 * 1000};
+    q8_status status = Q8_EIO;
+    for (const struct addrinfo *address = found; address && status != Q8_OK;
+         address = address->ai_next) {
+        *fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        setsockopt(*fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+        setsockopt(*fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+        status = connect(*fd, address->ai_addr, address->ai_addrlen) == 0
+                     ? Q8_OK
+                     : q8_fail(err, Q8_EIO, "%s", strerror(errno));
+        if (status != Q8_OK)
+            close(*fd);
+    }
+    freeaddrinfo(found);
+    return status;
+}
+
+static q8_status ask(int fd, const target *t, q8_error *err)
+{
+    char line[sizeof "HTTP/1.1 200"] = "";
+    if (dprintf(fd, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", t->path, t->host) < 0 ||
+        recv(fd, line, sizeof line - 1, MSG_WAITALL) < 0)
+        return q8_fail(err, Q8_EIO, "no answer: %s", strerror(errno));
+    if (strncmp(line, "HTTP/1.", strlen("HTTP/1.")) != 0)
+        return q8_fail(err, Q8_EIO, "the answer is not HTTP");
+    const char *status = line + strlen("HTTP/1.1 ");
+    if (strcmp(status, "200") != 0)
+        return q8_fail(err, Q8_ENOTREADY, "the status is %s", status);
+    return Q8_OK;
+}
+
+static q8_status run_health(void *context, q8_strings operands, q8_error *err)
+{
+    const health_settings *settings = context;
+    target t = {.path = "/v2/health/ready"};
+    if (operands.count)
+        Q8_TRY(parse_url(operands.items[0], &t, err));
+    else
+        local_target(&t);
+    int fd = -1;
+    q8_status status = connect_to(&t, settings->timeout_ms, &fd, err);
+    if (status == Q8_OK) {
+        status = ask(fd, &t, err);
+        close(fd);
+    }
+    if (status != Q8_OK)
+        return q8_fail_in(err, "%s port %s is not ready", t.host, t.port);
+    puts("ready");
+    return Q8_OK;
+}
+
+static const q8_flag flags[] = {
+    {"timeout", Q8_FLAG_SECONDS, offsetof(health_settings, timeout_ms), "TIME", "3s",
+     "How long to wait for an answer", .min = 1},
+    {0},
+};
+
+const q8_command q8_command_health = {
+    .name = "health",
+    .operands = "[URL]",
+    .help = "Exit with 0 if the server is ready; by default, the one at Q8D_HOST and Q8D_PORT.",
+    .flags = flags,
+    .settings_size = sizeof(health_settings),
+    .max_operands = 1,
+    .run = run_health,
+};

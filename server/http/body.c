@@ -1,0 +1,215 @@
+/* Receiving a body within its limit. */
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "server/http/request.h"
+
+enum {
+    /* A client gets the memory that it announces only after it has sent this much. */
+    FIRST_PART_BYTES = 32 << 10,
+    /* Inflating a bomb up to the body limit would take too long, so the ratio is bounded too. */
+    ALWAYS_INFLATED_BYTES = 32 << 20,
+    MAX_INFLATION = 64,
+};
+
+typedef struct {
+    const char *length, *transfer_encoding;
+    bool has_conflict;
+} framing;
+
+static enum MHD_Result note_framing(void *context, enum MHD_ValueKind kind, const char *name,
+                                    const char *value)
+{
+    (void)kind;
+    framing *seen = context;
+    const char **field = NULL;
+    if (strcasecmp(name, MHD_HTTP_HEADER_CONTENT_LENGTH) == 0)
+        field = &seen->length;
+    else if (strcasecmp(name, MHD_HTTP_HEADER_TRANSFER_ENCODING) == 0)
+        field = &seen->transfer_encoding;
+    if (field) {
+        seen->has_conflict |= *field && strcmp(*field, value) != 0;
+        *field = value;
+    }
+    return MHD_YES;
+}
+
+q8_status q8_body_read_framing(q8_request *request, q8_error *err)
+{
+    framing seen = {0};
+    MHD_get_connection_values(request->mhd, MHD_HEADER_KIND, note_framing, &seen);
+    if (seen.has_conflict || (seen.length && seen.transfer_encoding))
+        return q8_fail(err, Q8_EMALFORMED, "the headers give the body's length in two ways");
+    if (seen.transfer_encoding && strcasecmp(seen.transfer_encoding, "chunked") != 0)
+        return q8_fail(err, Q8_EENCODING, "Transfer-Encoding: '%.40s' is not supported; use chunked",
+                       seen.transfer_encoding);
+    if (seen.transfer_encoding)
+        request->declared_size = Q8_NONE;
+    else if (seen.length) /* libmicrohttpd has refused what is no number */
+        request->declared_size = q8_min(strtoull(seen.length, NULL, 10), Q8_NONE - 1);
+    return Q8_OK;
+}
+
+typedef struct {
+    size_t bytes;
+    const char *flag;
+} body_limit;
+
+static body_limit limit_for(const q8_request *request, bool is_json)
+{
+    const q8_config *config = request->http->config;
+    if (is_json && request->route->body != Q8_BODY_RAW)
+        return (body_limit){config->max_json, "--max-json"};
+    if (request->route->body == Q8_BODY_UPLOAD)
+        return (body_limit){config->max_upload, "--max-upload"};
+    return (body_limit){config->max_body, "--max-body"};
+}
+
+/* The limit of a body whose format is not known yet. */
+static body_limit widest_limit(const q8_request *request)
+{
+    const body_limit json = limit_for(request, true);
+    const body_limit binary = limit_for(request, false);
+    return json.bytes > binary.bytes ? json : binary;
+}
+
+static q8_status check_size(size_t size, body_limit limit, q8_error *err)
+{
+    if (size <= limit.bytes)
+        return Q8_OK;
+    return q8_fail(err, Q8_ETOOLARGE, "the body has at least %zu bytes; %s is %zu", size, limit.flag,
+                   limit.bytes);
+}
+
+static q8_status read_encoding(q8_request *request, q8_error *err)
+{
+    static const q8_word encodings[] = {
+        {"identity", false}, {"gzip", true}, {"x-gzip", true}, {"deflate", true}};
+    const char *encoding = q8_request_header(request, MHD_HTTP_HEADER_CONTENT_ENCODING);
+    if (!encoding || !*encoding)
+        return Q8_OK;
+    for (size_t i = 0; i < Q8_LENGTH(encodings); i++) {
+        if (strcasecmp(encoding, encodings[i].name) == 0) {
+            request->is_compressed = encodings[i].value;
+            return Q8_OK;
+        }
+    }
+    return q8_fail(err, Q8_EENCODING,
+                   "Content-Encoding: '%.40s' is not supported; use gzip, deflate or none", encoding);
+}
+
+q8_status q8_body_expect(q8_request *request, q8_error *err)
+{
+    Q8_TRY(read_encoding(request, err));
+    if (request->declared_size == Q8_NONE)
+        return Q8_OK;
+    if (check_size(request->declared_size, widest_limit(request), err) == Q8_OK)
+        return Q8_OK;
+    return q8_fail(err, Q8_ETOOLARGE, "the body has %zu bytes; %s is %zu, and %s is %zu",
+                   request->declared_size, limit_for(request, false).flag,
+                   limit_for(request, false).bytes, "--max-json", request->http->config->max_json);
+}
+
+static bool is_json(const q8_request *request, q8_bytes start, size_t whole_size)
+{
+    return !q8_request_header(request, Q8_INFERENCE_HEADER_LENGTH) &&
+           q8_sniff(start.data, start.size, whole_size) == Q8_FORMAT_JSON;
+}
+
+/* Checks a body of at least `size` bytes, once enough of it is here to show its format. */
+static q8_status settle_format(q8_request *request, size_t size, size_t whole_size, bool *is_text,
+                               q8_error *err)
+{
+    *is_text = !request->is_compressed &&
+               is_json(request, (q8_bytes){request->body, request->body_size}, whole_size);
+    return check_size(size, request->is_compressed ? widest_limit(request)
+                                                   : limit_for(request, *is_text), err);
+}
+
+static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
+{
+    const bool is_chunked = request->declared_size == Q8_NONE;
+    q8_arena *old_arena = request->job.work.arena;
+    q8_arena *arena = old_arena;
+    size_t capacity = q8_min(request->declared_size, FIRST_PART_BYTES);
+    if (request->body) {
+        const size_t whole_size = is_chunked ? widest_limit(request).bytes : request->declared_size;
+        bool is_text;
+        Q8_TRY(settle_format(request, is_chunked ? needed : whole_size, whole_size, &is_text, err));
+        capacity = is_chunked ? q8_min(q8_max(needed, 2 * request->body_size), whole_size) : whole_size;
+        if (!is_text && request->route->body == Q8_BODY_UPLOAD)
+            arena = &request->upload_arena;
+    }
+    char *body = q8_alloc(arena, capacity, err);
+    if (!body)
+        return q8_failure(err);
+    if (request->body)
+        memcpy(body, request->body, request->body_size);
+    q8_drop(old_arena, request->body);
+    request->job.work.arena = arena;
+    request->body = body;
+    request->body_capacity = capacity;
+    return Q8_OK;
+}
+
+q8_status q8_body_append(q8_request *request, const char *data, size_t size, q8_error *err)
+{
+    while (size && request->route->body != Q8_BODY_NONE) {
+        if (request->body_size == request->body_capacity)
+            Q8_TRY(make_room(request, request->body_size + size, err));
+        const size_t part = q8_min(size, request->body_capacity - request->body_size);
+        memcpy(request->body + request->body_size, data, part);
+        request->body_size += part;
+        data += part;
+        size -= part;
+    }
+    return Q8_OK;
+}
+
+q8_status q8_body_finish(q8_request *request, q8_error *err)
+{
+    bool is_text;
+    return request->body ? settle_format(request, request->body_size, request->body_size, &is_text, err)
+                         : Q8_OK;
+}
+
+/* The pool may not ask libmicrohttpd for headers, so both possible limits are worked out first. */
+typedef struct {
+    q8_work *work;
+    q8_bytes *body;
+    q8_bytes packed;
+    body_limit json, binary;
+} inflation;
+
+static q8_status check_inflated(void *context, q8_error *err)
+{
+    const inflation *job = context;
+    const q8_bytes body = *job->body;
+    q8_drop(job->work->arena, job->packed.data);
+    const bool is_text = q8_sniff(body.data, body.size, body.size) == Q8_FORMAT_JSON;
+    return check_size(body.size, is_text ? job->json : job->binary, err);
+}
+
+static q8_status inflate_body(void *context, q8_error *err)
+{
+    inflation *job = context;
+    const size_t plausible = q8_max(ALWAYS_INFLATED_BYTES, q8_mul(job->packed.size, MAX_INFLATION));
+    const size_t limit = q8_min(plausible, q8_max(job->json.bytes, job->binary.bytes));
+    Q8_TRY(q8_inflate(job->work, job->packed, limit, job->body, err));
+    return q8_work_then(job->work, check_inflated, job, err);
+}
+
+q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err)
+{
+    *body = (q8_bytes){request->body ? request->body : "", request->body_size};
+    if (!request->is_compressed || body->size == 0)
+        return Q8_OK;
+    q8_work *work = &request->job.work;
+    inflation *job = q8_alloc(work->arena, sizeof *job, err);
+    if (!job)
+        return q8_failure(err);
+    const bool may_be_json = !q8_request_header(request, Q8_INFERENCE_HEADER_LENGTH);
+    *job = (inflation){work, body, *body, limit_for(request, may_be_json), limit_for(request, false)};
+    return q8_work_then(work, inflate_body, job, err);
+}

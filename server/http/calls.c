@@ -1,0 +1,67 @@
+/* Routes that compute. */
+#include <string.h>
+
+#include "proto/call/steps.h"
+#include "server/http/handlers.h"
+
+/* Decoding may take this much beyond the tensors: parse trees, plans, and conversions. */
+enum { BOOKKEEPING_BYTES = 4 << 20 };
+
+/* The plan checks --max-call-memory exactly; this bounds what is inflated before there is one. */
+static void limit_decoding(q8_request *request)
+{
+    q8_arena *arena = &request->arena;
+    const size_t limit =
+        q8_add(request->http->config->max_call_memory, arena->used + BOOKKEEPING_BYTES);
+    if (limit < arena->limit) {
+        arena->limit = limit;
+        arena->limit_name = "--max-call-memory, with room for the body,";
+    }
+}
+
+q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err)
+{
+    const char *accept = q8_request_header(request, MHD_HTTP_HEADER_ACCEPT);
+    q8_call *call = &request->call;
+    call->runtime = request->http->runtime;
+    call->codec = codec;
+    call->work = &request->job.work;
+    call->reply = &request->reply;
+    call->model = request->model;
+    call->message.query = request->query;
+    call->message.accepts_json = accept && strcasestr(accept, "application/json");
+    limit_decoding(request);
+    Q8_TRY(q8_body_decode(request, &call->message.body, err));
+    Q8_TRY(q8_call_begin(call, err));
+    if (call->model && !request->is_compressed)
+        request->job.call = call;
+    return q8_request_compute(request, next, err);
+}
+
+static q8_status call_model(q8_request *request, const q8_codec *codec, q8_error *err)
+{
+    Q8_TRY(q8_find_model(request, err));
+    Q8_TRY(q8_model_check_runnable(request->model, err));
+    return q8_start_call(request, codec, NULL, err);
+}
+
+q8_status q8_post_infer(q8_request *request, q8_error *err)
+{
+    return call_model(request, &q8_codec_infer, err);
+}
+
+q8_status q8_post_tensor(q8_request *request, q8_error *err)
+{
+    return call_model(request, &q8_codec_tensor, err);
+}
+
+q8_status q8_post_op(q8_request *request, q8_error *err)
+{
+    Q8_TRY(q8_op_lookup(request->parameters[0], Q8_ENOTFOUND, &request->call.op, err));
+    return q8_start_call(request, &q8_codec_op, NULL, err);
+}
+
+q8_status q8_post_run(q8_request *request, q8_error *err)
+{
+    return q8_start_call(request, &q8_codec_run, NULL, err);
+}

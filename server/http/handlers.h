@@ -1,0 +1,28 @@
+/* What the routes do; routes.c has their table. */
+#ifndef Q8_HANDLERS_H
+#define Q8_HANDLERS_H
+
+#include "server/http/request.h"
+
+/* status.c */
+q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_ops;
+
+/* models.c; the first parameter is a model's name */
+q8_handler q8_list_models, q8_get_model, q8_precheck_put, q8_put_model, q8_delete_model;
+
+/** Sets `request->model` to the loaded model of that name. */
+q8_status q8_find_model(q8_request *request, q8_error *err);
+
+/* calls.c */
+q8_handler q8_post_infer, q8_post_tensor, q8_post_op, q8_post_run;
+
+/** Sends the request down the one path of calls, with `request->model` if it is set. */
+q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err);
+
+/** Makes the reply JSON, and returns its body. */
+q8_output *q8_json_reply(q8_request *request);
+
+/** For routes that take no arguments, so that a typo is not ignored. */
+q8_status q8_refuse_query(q8_request *request, q8_error *err);
+
+#endif

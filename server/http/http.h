@@ -1,0 +1,55 @@
+/* The HTTP service: libmicrohttpd, driven by the libuv loop. Everything here is for that thread. */
+#ifndef Q8_HTTP_H
+#define Q8_HTTP_H
+
+#include <microhttpd.h>
+
+#include "server/http/keys.h"
+#include "server/store/store.h"
+
+/** Set the first part and zero the rest. */
+typedef struct {
+    const q8_config *config;
+    uv_loop_t *loop;
+    const q8_runtime *runtime;
+    q8_sched *sched;
+    q8_store *store;
+    q8_budget *request_budget, *model_budget;
+    const q8_keys *keys;
+    bool is_draining; /* readiness fails, and each reply closes its connection */
+
+    int socket; /* the listening one; -1 once it is closed */
+    bool is_loopback;
+    char url[96];
+    struct MHD_Daemon *daemon;
+    q8_arena arena;
+    uv_poll_t poll;
+    uv_check_t check;
+    uv_idle_t idle;
+    uv_timer_t timer, sweeper;
+    bool needs_run;
+
+    q8_list connections; /* the one that has been quiet for longest first */
+    size_t closing_count; /* of those, how many are already shut down */
+    q8_list lingerers;
+    size_t request_count; /* under way */
+    uint64_t last_busy_ms;
+} q8_http;
+
+/** Binds the port without accepting yet, so that a clash shows before models are loaded. */
+q8_status q8_http_bind(q8_http *http, q8_error *err);
+
+q8_status q8_http_start(q8_http *http, q8_error *err);
+
+void q8_http_stop_accepting(q8_http *http);
+
+/** Closes every connection. Their requests are over when `request_count` is 0. */
+void q8_http_abort_requests(q8_http *http);
+
+/** Call it once no request is under way, whether or not the service started. */
+void q8_http_stop(q8_http *http);
+
+/** Has libmicrohttpd run before the loop next waits. */
+void q8_http_wake(q8_http *http);
+
+#endif

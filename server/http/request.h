@@ -1,0 +1,116 @@
+/* A request, from its first line to the last byte of its reply. */
+#ifndef Q8_REQUEST_H
+#define Q8_REQUEST_H
+
+#include "server/http/http.h"
+
+typedef enum {
+    Q8_NO_REQUEST,
+    Q8_READING_HEADERS,
+    Q8_RECEIVING,
+    Q8_WORKING, /* the pool or the store has it, and its connection is suspended */
+    Q8_ANSWERED,
+    Q8_SENDING,
+} q8_request_state;
+
+typedef struct q8_request q8_request;
+
+/**
+ * One step of a route, on the loop thread. It fails, or fills in the reply, or hands the request
+ * on with q8_request_compute() or q8_request_change().
+ */
+typedef q8_status q8_handler(q8_request *request, q8_error *err);
+
+typedef enum { Q8_ACCESS_OPEN, Q8_ACCESS_USE, Q8_ACCESS_CHANGE } q8_access;
+
+typedef enum {
+    Q8_BODY_NONE,   /* a body is read and ignored */
+    Q8_BODY_DATA,   /* any format; the limit depends on which */
+    Q8_BODY_RAW,    /* binary, whatever it looks like */
+    Q8_BODY_UPLOAD, /* a model; if binary, it counts as model memory */
+} q8_body_kind;
+
+enum { Q8_MAX_PATH_PARAMETERS = 2 };
+
+/** With this header, a body is JSON followed by binary tensors. */
+#define Q8_INFERENCE_HEADER_LENGTH "Inference-Header-Content-Length"
+
+typedef struct {
+    const char *method;
+    const char *pattern; /* a segment in braces is a parameter */
+    q8_access access;
+    q8_handler *handle; /* called when the body has arrived */
+    q8_body_kind body;
+    q8_handler *precheck; /* optional: refuses a request before its body is sent */
+} q8_route;
+
+struct q8_request {
+    q8_http *http;
+    struct MHD_Connection *mhd;
+    q8_request_state state;
+    bool is_suspended;
+    q8_arena arena;        /* request memory */
+    q8_arena upload_arena; /* model memory */
+
+    const char *method, *path, *query; /* the last two still percent-encoded */
+    const q8_route *route;
+    const char *parameters[Q8_MAX_PATH_PARAMETERS];
+    char allowed_methods[40]; /* for a 405 */
+
+    char *body;
+    size_t body_size, body_capacity;
+    size_t declared_size; /* Q8_NONE if the body is chunked */
+    size_t discarded_size;
+    bool is_compressed;
+
+    q8_handler *next; /* what follows the job or the change */
+    q8_job job;       /* its work's arena is the one that holds the body */
+    q8_call call;
+    q8_change change;
+    q8_model *model; /* a reference, or NULL; its checksum is the reply's ETag */
+    struct q8_listed_model *listed_models;
+
+    bool has_changed_store; /* so it must not be reported as a failure */
+
+    unsigned status;
+    q8_reply reply;
+    q8_error error;
+};
+
+/** A request header's value, or NULL. */
+const char *q8_request_header(const q8_request *request, const char *name);
+
+/** Has the pool do the job's work, then calls `next` unless that is NULL. */
+q8_status q8_request_compute(q8_request *request, q8_handler *next, q8_error *err);
+
+/** Has the store make `request->change`, then calls `next` unless that is NULL. */
+q8_status q8_request_change(q8_request *request, q8_handler *next);
+
+/** Keeps a model alive until the reply, which refers to it, has been sent. */
+q8_status q8_request_hold(q8_request *request, q8_model *model, q8_error *err);
+
+/** Frees all that the request holds, if there is one. */
+void q8_request_end(q8_request *request);
+
+/* ---- Its parts, each in a file of that name ---- */
+
+/** Sets `route` and `parameters`. Access is checked first, so that strangers learn nothing. */
+q8_status q8_routes_match(q8_request *request, q8_error *err);
+
+q8_status q8_access_check(q8_request *request, q8_access access, q8_error *err);
+
+/** Reads the headers that describe the body. A failure leaves its extent unknown. */
+q8_status q8_body_read_framing(q8_request *request, q8_error *err);
+
+/** Checks what those headers announce against the route. */
+q8_status q8_body_expect(q8_request *request, q8_error *err);
+q8_status q8_body_append(q8_request *request, const char *data, size_t size, q8_error *err);
+q8_status q8_body_finish(q8_request *request, q8_error *err);
+
+/** Adds the work, if any, that makes `*body` the body with its Content-Encoding undone. */
+q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err);
+
+/** Queues the reply, or the error. */
+enum MHD_Result q8_response_send(q8_request *request);
+
+#endif

@@ -1,0 +1,147 @@
+/* Sending replies and errors. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "server/http/connection.h"
+
+/* Several pieces cost libmicrohttpd more than copying this much does. */
+enum { JOINED_BYTES = 32 << 10 };
+
+/* Every status that is not listed is the client's mistake, a 400. */
+static const struct {
+    q8_status status;
+    unsigned http_status;
+    const char *header, *value;
+} error_table[] = {
+    {Q8_EUNAUTHORIZED, 401, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer"},
+    {Q8_EFORBIDDEN, 403, NULL, NULL},
+    {Q8_ENOTFOUND, 404, NULL, NULL},
+    {Q8_EMETHOD, 405, NULL, NULL},
+    {Q8_ECONFLICT, 409, NULL, NULL},
+    {Q8_EPRECONDITION, 412, NULL, NULL},
+    {Q8_ETOOLARGE, 413, NULL, NULL},
+    {Q8_EENCODING, 415, NULL, NULL},
+    {Q8_EBUSY, 429, MHD_HTTP_HEADER_RETRY_AFTER, "1"},
+    {Q8_EIO, 500, NULL, NULL},
+    {Q8_ENOTREADY, 503, NULL, NULL},
+    {Q8_ENOMEM, 503, MHD_HTTP_HEADER_RETRY_AFTER, "1"},
+    {Q8_ECANCELLED, 503, NULL, NULL},
+    {Q8_EFULL, 507, NULL, NULL},
+};
+
+static struct MHD_Response *from_chunks(q8_request *request, q8_error *err)
+{
+    q8_output *body = &request->reply.body;
+    if (q8_output_status(body, err) != Q8_OK)
+        return NULL;
+    const size_t size = q8_output_size(body);
+    struct MHD_Response *response = NULL;
+    if (body->first == body->last || size <= JOINED_BYTES) {
+        const char *data = size == 0                    ? ""
+                           : body->first == body->last ? body->first->data
+                                                        : q8_output_join(body, err);
+        if (!data)
+            return NULL;
+        response = MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_PERSISTENT);
+    } else {
+        unsigned count = 0;
+        for (const q8_chunk *chunk = body->first; chunk; chunk = chunk->next)
+            count++;
+        struct MHD_IoVec *pieces = q8_alloc(&request->arena, count * sizeof *pieces, err);
+        if (!pieces)
+            return NULL;
+        count = 0;
+        for (const q8_chunk *chunk = body->first; chunk; chunk = chunk->next)
+            pieces[count++] = (struct MHD_IoVec){chunk->data, chunk->size};
+        response = MHD_create_response_from_iovec(pieces, count, NULL, NULL);
+    }
+    if (!response)
+        q8_error_set(err, Q8_ENOMEM, "out of memory: could not start the reply");
+    return response;
+}
+
+static void add_timing(struct MHD_Response *response, const q8_job *job)
+{
+    const uint64_t queue_us = (job->started_ns - job->submitted_ns) / 1000;
+    const uint64_t compute_us = (job->finished_ns - job->started_ns) / 1000;
+    char value[96];
+    snprintf(value, sizeof value,
+             "queue;dur=%" PRIu64 ".%03" PRIu64 ", compute;dur=%" PRIu64 ".%03" PRIu64,
+             queue_us / 1000, queue_us % 1000, compute_us / 1000, compute_us % 1000);
+    MHD_add_response_header(response, "Server-Timing", value);
+}
+
+static struct MHD_Response *success_response(q8_request *request, q8_error *err)
+{
+    const q8_reply *reply = &request->reply;
+    struct MHD_Response *response = from_chunks(request, err);
+    if (!response && request->has_changed_store)
+        response = MHD_create_response_from_buffer(2, "{}", MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return NULL;
+    if (reply->content_type)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply->content_type);
+    for (size_t i = 0; i < reply->header_count; i++)
+        MHD_add_response_header(response, reply->headers[i].key, reply->headers[i].value);
+    if (request->model) {
+        char tag[Q8_CHECKSUM_DIGITS + 3];
+        snprintf(tag, sizeof tag, "\"%s\"", request->model->checksum);
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ETAG, tag);
+    }
+    if (request->job.started_ns)
+        add_timing(response, &request->job);
+    return response;
+}
+
+/* The text is made outside the budget, which may be what has run out. */
+static struct MHD_Response *error_body(const q8_error *error)
+{
+    static const char no_memory[] = "{\"error\": \"out of memory\", \"code\": \"out_of_memory\"}\n";
+    q8_arena arena = {0};
+    q8_output out = {.arena = &arena};
+    q8_output_text(&out, "{\"error\": ");
+    q8_output_json_string(&out, error->message);
+    q8_output_printf(&out, ", \"code\": \"%s\"}\n", q8_status_name(error->status));
+    const char *text = q8_output_join(&out, &(q8_error){0});
+    struct MHD_Response *response = MHD_create_response_from_buffer(
+        text ? q8_output_size(&out) : sizeof no_memory - 1, (void *)(text ? text : no_memory),
+        MHD_RESPMEM_MUST_COPY);
+    q8_arena_release(&arena);
+    return response;
+}
+
+static struct MHD_Response *error_response(q8_request *request)
+{
+    struct MHD_Response *response = error_body(&request->error);
+    if (!response)
+        return NULL;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+    if (request->allowed_methods[0])
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, request->allowed_methods);
+    request->status = MHD_HTTP_BAD_REQUEST;
+    for (size_t i = 0; i < Q8_LENGTH(error_table); i++) {
+        if (error_table[i].status != request->error.status)
+            continue;
+        request->status = error_table[i].http_status;
+        if (error_table[i].header)
+            MHD_add_response_header(response, error_table[i].header, error_table[i].value);
+    }
+    return response;
+}
+
+enum MHD_Result q8_response_send(q8_request *request)
+{
+    request->state = Q8_SENDING;
+    struct MHD_Response *response = NULL;
+    if (request->error.status == Q8_OK)
+        response = success_response(request, &request->error);
+    if (!response)
+        response = error_response(request);
+    if (!response)
+        return MHD_NO;
+    if (request->http->is_draining)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
+    const enum MHD_Result result = MHD_queue_response(request->mhd, request->status, response);
+    MHD_destroy_response(response);
+    return result;
+}

@@ -1,0 +1,61 @@
+#include "server/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "proto/formats/output.h"
+
+enum { LONGEST_MESSAGE = 1024 };
+
+const q8_word q8_log_format_words[] = {{"text", Q8_LOG_TEXT}, {"json", Q8_LOG_JSON}, {0}};
+
+static const char *const level_names[] = {"info", "warning", "error"};
+static q8_log_format chosen_format;
+
+void q8_log_set_format(q8_log_format format)
+{
+    chosen_format = format;
+}
+
+static void write_text(q8_output *line, q8_log_level level, const char *message)
+{
+    if (level != Q8_INFO)
+        q8_output_printf(line, "%s: ", level_names[level]);
+    for (const char *c = message; *c; c++) {
+        if ((unsigned char)*c < ' ' || *c == '\x7f')
+            q8_output_printf(line, "\\x%02x", *c);
+        else
+            q8_output_bytes(line, c, 1);
+    }
+}
+
+static void write_json(q8_output *line, q8_log_level level, const char *message)
+{
+    struct timespec now;
+    struct tm utc;
+    char stamp[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+    q8_output_printf(line, "{\"time\": \"%s.%03ldZ\", \"level\": \"%s\", \"message\": ", stamp,
+                     now.tv_nsec / 1000000, level_names[level]);
+    q8_output_json_string(line, message);
+    q8_output_text(line, "}");
+}
+
+void q8_log(q8_log_level level, const char *format, ...)
+{
+    char message[LONGEST_MESSAGE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+
+    q8_arena arena = {0};
+    q8_output line = {.arena = &arena};
+    (chosen_format == Q8_LOG_JSON ? write_json : write_text)(&line, level, message);
+    q8_error err;
+    const char *text = q8_output_join(&line, &err);
+    fprintf(stderr, "%s\n", text ? text : "error: out of memory while logging");
+    q8_arena_release(&arena);
+}

@@ -1,0 +1,13 @@
+/* What the machine and the control group let this process use. */
+#ifndef Q8_MACHINE_H
+#define Q8_MACHINE_H
+
+#include <stddef.h>
+
+/** The CPUs that affinity and the quota allow; at least 1. */
+size_t q8_allowed_cpus(void);
+
+/** The smaller of physical memory and the limit, in bytes. */
+size_t q8_allowed_memory(void);
+
+#endif

@@ -1,0 +1,36 @@
+server_deps = [proto_dep, dependency('libmicrohttpd', version: '>=0.9.73'), dependency('libuv')]
+
+server_library = static_library('q8server',
+  'log.c',
+  'machine.c',
+  'server.c',
+  'cli/flags.c',
+  'cli/health.c',
+  'cli/info.c',
+  'cli/serve.c',
+  'http/access.c',
+  'http/body.c',
+  'http/calls.c',
+  'http/connection.c',
+  'http/http.c',
+  'http/keys.c',
+  'http/linger.c',
+  'http/models.c',
+  'http/request.c',
+  'http/response.c',
+  'http/routes.c',
+  'http/status.c',
+  'sched/batch.c',
+  'sched/job.c',
+  'sched/sched.c',
+  'store/catalog.c',
+  'store/files.c',
+  'store/scan.c',
+  'store/source.c',
+  'store/state_dir.c',
+  'store/store.c',
+  dependencies: server_deps,
+)
+server_dep = declare_dependency(link_with: server_library, dependencies: server_deps)
+
+q8d = executable('q8d', 'cli/main.c', dependencies: server_dep, install: true)

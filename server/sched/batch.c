@@ -1,0 +1,112 @@
+#include "server/sched/batch.h"
+
+#include <uv.h>
+
+enum {
+    /* A lone call with less work than this is over within its batch's first slice. */
+    BRIEF_WORK = 4 << 20,
+    MEMBER_NS = 5000,
+    BODY_BYTES_PER_NS = 1,
+};
+
+q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows)
+{
+    q8_arena arena = {.budget = budget};
+    q8_error err;
+    q8_batch *batch = q8_alloc(&arena, sizeof *batch + capacity * sizeof(void *), &err);
+    if (batch) {
+        *batch = (q8_batch){.arena = arena, .max_rows = max_rows, .slice.arena.budget = budget};
+        batch->job.work.arena = &batch->arena;
+    }
+    return batch;
+}
+
+void q8_batch_free(q8_batch *batch)
+{
+    q8_arena_release(&batch->slice.arena);
+    q8_arena_release(&batch->arena);
+}
+
+static void advance_member(q8_batch *batch, q8_job *member, const q8_pass *stop)
+{
+    batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;
+    q8_job_run_alone(member, &batch->slice, stop, true);
+}
+
+static q8_status plan_members(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    q8_batch *batch = context;
+    for (size_t i = begin; i < end; i++)
+        advance_member(batch, batch->members[i], batch->members[i]->call->run_stage);
+    return Q8_OK;
+}
+
+static q8_status finish_members(void *context, size_t begin, size_t end, void *scratch,
+                                q8_error *err)
+{
+    (void)scratch, (void)err;
+    q8_batch *batch = context;
+    for (size_t i = begin; i < end; i++)
+        advance_member(batch, batch->members[i], NULL);
+    return Q8_OK;
+}
+
+static size_t mergeable_rows(const q8_job *member)
+{
+    const bool is_planned = !q8_job_is_over(member) && member->work.current == member->call->run_stage;
+    return is_planned ? q8_call_mergeable_rows(member->call) : 0;
+}
+
+/* Merges `first` with the later members that match it and fit, and zeroes their `rows`. */
+static q8_status merge_group(q8_batch *batch, size_t first, size_t *rows, q8_call **group,
+                             size_t *count, q8_error *err)
+{
+    q8_job *leader = batch->members[first];
+    size_t total = 0;
+    for (size_t i = first; i < batch->count; i++) {
+        q8_call *call = batch->members[i]->call;
+        if (rows[i] && rows[i] <= batch->max_rows - total &&
+            (i == first || q8_calls_match(leader->call, call))) {
+            group[(*count)++] = call;
+            total += rows[i];
+            rows[i] = 0;
+        }
+    }
+    /* A long lone call stays in the batch too, so that the next ones gather behind it. */
+    if (*count == 1 && leader->call->plan.work < BRIEF_WORK)
+        return Q8_OK;
+    leader->merged_rows = total;
+    return q8_calls_merge(&batch->job.work, group, *count, err);
+}
+
+static q8_status merge_members(void *context, q8_error *err)
+{
+    q8_batch *batch = context;
+    size_t *rows = q8_alloc(&batch->arena, batch->count * sizeof *rows, err);
+    q8_call **groups = q8_alloc(&batch->arena, batch->count * sizeof(void *), err);
+    if (!rows || !groups)
+        return q8_failure(err);
+    for (size_t i = 0; i < batch->count; i++)
+        rows[i] = mergeable_rows(batch->members[i]);
+    for (size_t first = 0; first < batch->count; first++) {
+        size_t count = 0;
+        if (rows[first] && rows[first] <= batch->max_rows)
+            Q8_TRY(merge_group(batch, first, rows, groups, &count, err));
+        groups += count;
+    }
+    return Q8_OK;
+}
+
+q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
+{
+    q8_work *work = &batch->job.work;
+    q8_pass pass = {.run = plan_members, .context = batch, .tiles = batch->count, .is_serial = true};
+    for (size_t i = 0; i < batch->count; i++)
+        pass.cost_ns += MEMBER_NS + batch->members[i]->call->message.body.size / BODY_BYTES_PER_NS;
+    batch->job.merged_model = batch->members[0]->call->model;
+    Q8_TRY(q8_work_add(work, &pass, err));
+    Q8_TRY(q8_work_then(work, merge_members, batch, err));
+    pass.run = finish_members;
+    return q8_work_add(work, &pass, err);
+}

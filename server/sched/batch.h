@@ -1,0 +1,30 @@
+/* A batch is a job that takes several small calls of one model through one run. */
+#ifndef Q8_BATCH_H
+#define Q8_BATCH_H
+
+#include "server/sched/job.h"
+
+/** Calls with larger bodies have rows enough of their own. */
+enum { Q8_MERGED_BODY_BYTES = 128 << 10 };
+
+typedef struct {
+    q8_job job;
+    q8_arena arena; /* holds the batch */
+    size_t max_rows;
+    q8_slice slice; /* for the members' own passes */
+    size_t count;
+    q8_job *members[];
+} q8_batch;
+
+/** Room for `capacity` members, which the caller adds; NULL if there is no memory for it. */
+q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows);
+
+/**
+ * Sets up the work, once the members are there. However that ends, each member is then either
+ * over or able to go on alone.
+ */
+q8_status q8_batch_begin(q8_batch *batch, q8_error *err);
+
+void q8_batch_free(q8_batch *batch);
+
+#endif

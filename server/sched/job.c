@@ -1,0 +1,99 @@
+#include "server/sched/job.h"
+
+#include <uv.h>
+
+enum {
+    WIDE_FROM_NS = 500000, /* waking another worker gains nothing on less */
+    KEPT_SCRATCH_BYTES = 1 << 20,
+};
+
+static size_t tiles_left(const q8_job *job)
+{
+    const size_t tiles = job->work.current->tiles;
+    return tiles - q8_min(atomic_load(&job->next_tile), tiles);
+}
+
+static double cost_left_ns(const q8_job *job)
+{
+    const q8_pass *pass = job->work.current;
+    return (double)pass->cost_ns * (double)tiles_left(job) / (double)pass->tiles;
+}
+
+bool q8_job_has_tiles(const q8_job *job)
+{
+    return !q8_job_is_over(job) && tiles_left(job) > 0;
+}
+
+bool q8_job_is_wide(const q8_job *job)
+{
+    return !q8_job_is_over(job) && !job->work.current->is_serial && tiles_left(job) > 1 &&
+           cost_left_ns(job) >= WIDE_FROM_NS;
+}
+
+static q8_status reserve_scratch(q8_slice *slice, size_t bytes, q8_error *err)
+{
+    if (bytes <= slice->scratch_bytes)
+        return Q8_OK;
+    q8_arena_release(&slice->arena);
+    slice->scratch = q8_alloc(&slice->arena, bytes, err);
+    slice->scratch_bytes = slice->scratch ? bytes : 0;
+    return slice->scratch ? Q8_OK : q8_failure(err);
+}
+
+void q8_slice_end(q8_slice *slice)
+{
+    if (slice->scratch_bytes > KEPT_SCRATCH_BYTES) {
+        q8_arena_release(&slice->arena);
+        slice->scratch = NULL;
+        slice->scratch_bytes = 0;
+    }
+}
+
+/* Claims about Q8_TILE_NS worth of tiles and runs them. */
+static q8_status run_claim(q8_job *job, q8_slice *slice, q8_error *err)
+{
+    const q8_pass *pass = job->work.current;
+    if (atomic_load(&job->is_cancelled))
+        return q8_fail(err, Q8_ECANCELLED,
+                       "the work was dropped: its client had gone, or its time was up");
+    Q8_TRY(reserve_scratch(slice, pass->scratch_bytes, err));
+    const size_t claim = q8_ceil_div(pass->tiles, 1 + pass->cost_ns / Q8_TILE_NS);
+    const size_t begin = atomic_fetch_add(&job->next_tile, claim);
+    if (begin >= pass->tiles)
+        return Q8_OK;
+    return q8_work_run(&job->work, begin, q8_min(begin + claim, pass->tiles), slice->scratch, err);
+}
+
+/* Returns whether there is time for more. */
+static bool step(q8_job *job, q8_slice *slice)
+{
+    q8_error err;
+    if (run_claim(job, slice, &err) != Q8_OK && !atomic_exchange(&job->has_failed, true))
+        job->error = err;
+    return uv_hrtime() < slice->deadline_ns;
+}
+
+void q8_job_run_shared(q8_job *job, q8_slice *slice)
+{
+    while (q8_job_has_tiles(job) && step(job, slice))
+        continue;
+}
+
+void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, bool only_brief)
+{
+    if (!job->started_ns)
+        job->started_ns = uv_hrtime();
+    for (bool has_time = true; !q8_job_is_over(job);) {
+        if (tiles_left(job) == 0) {
+            q8_work_advance(&job->work);
+            atomic_store(&job->next_tile, 0);
+        } else if (!has_time || job->work.current == stop ||
+                   (slice->has_colleagues && q8_job_is_wide(job)) ||
+                   (only_brief && cost_left_ns(job) > Q8_SLICE_NS)) {
+            return;
+        } else {
+            has_time = step(job, slice);
+        }
+    }
+    job->finished_ns = uv_hrtime();
+}

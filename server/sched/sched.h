@@ -1,0 +1,54 @@
+/*
+ * The only code that queues work on libuv's pool. Everything here is for the loop thread.
+ *
+ * New jobs share work items, and those of one model are merged. A job that outlasts its first
+ * slice joins the long ones, which take turns with each other and with the new.
+ */
+#ifndef Q8_SCHED_H
+#define Q8_SCHED_H
+
+#include <uv.h>
+
+#include "server/sched/job.h"
+
+typedef struct q8_disk_task {
+    void (*run)(struct q8_disk_task *task);  /* on the pool; it may block */
+    void (*done)(struct q8_disk_task *task); /* afterwards, on the loop thread */
+    q8_link link;
+} q8_disk_task;
+
+typedef struct q8_worker q8_worker;
+
+/** Set the first part, zero the rest, and call q8_sched_start(). */
+typedef struct {
+    uv_loop_t *loop;
+    q8_budget *budget; /* for scratch space and batches */
+    size_t threads, max_queue, max_batch_rows;
+
+    size_t job_count; /* submitted and not done */
+    q8_list new_jobs, long_jobs;
+    bool is_turn_of_long;
+    q8_arena arena;
+    q8_worker *workers;
+    q8_list idle_workers;
+    uv_prepare_t dispatcher;
+    q8_list disk_tasks;
+    uv_work_t disk_item;
+} q8_sched;
+
+/** Sizes the pool, so it must come before any other use of that. */
+q8_status q8_sched_start(q8_sched *sched, q8_error *err);
+
+/** Call it once nothing is under way. */
+void q8_sched_stop(q8_sched *sched);
+
+/** Fails with Q8_EBUSY if no further request should be submitted. */
+q8_status q8_sched_check_room(const q8_sched *sched, q8_error *err);
+
+/** The job starts before the loop next waits, if a worker is idle. */
+void q8_sched_submit(q8_sched *sched, q8_job *job);
+
+/** Disk tasks run one at a time, in order, on a worker of their own. */
+void q8_sched_submit_disk(q8_sched *sched, q8_disk_task *task);
+
+#endif

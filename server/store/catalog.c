@@ -1,0 +1,108 @@
+#include "server/store/catalog.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void q8_catalog_init(q8_catalog *catalog)
+{
+    *catalog = (q8_catalog){0};
+    uv_mutex_init(&catalog->lock);
+}
+
+void q8_catalog_free(q8_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->count; i++)
+        q8_model_release(catalog->entries[i].model);
+    q8_arena_release(&catalog->arena);
+    uv_mutex_destroy(&catalog->lock);
+}
+
+/* Where `name` is, or would go. */
+static size_t position_of(const q8_catalog *catalog, const char *name)
+{
+    size_t low = 0;
+    for (size_t high = catalog->count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (strcmp(catalog->entries[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+q8_entry *q8_catalog_find(const q8_catalog *catalog, const char *name)
+{
+    const size_t at = position_of(catalog, name);
+    const bool is_there = at < catalog->count && strcmp(catalog->entries[at].name, name) == 0;
+    return is_there ? &catalog->entries[at] : NULL;
+}
+
+q8_model *q8_catalog_retain(void *context, const char *name)
+{
+    q8_catalog *catalog = context;
+    uv_mutex_lock(&catalog->lock);
+    const q8_entry *entry = q8_catalog_find(catalog, name);
+    q8_model *model = entry ? q8_model_retain(entry->model) : NULL;
+    uv_mutex_unlock(&catalog->lock);
+    return model;
+}
+
+q8_status q8_catalog_reserve(q8_catalog *catalog, q8_error *err)
+{
+    if (catalog->count < catalog->capacity)
+        return Q8_OK;
+    const size_t capacity = 2 * catalog->count + 8;
+    uv_mutex_lock(&catalog->lock);
+    q8_entry *entries = q8_resize(&catalog->arena, catalog->entries,
+                                  catalog->count * sizeof *entries, capacity * sizeof *entries, err);
+    if (entries) {
+        catalog->entries = entries;
+        catalog->capacity = capacity;
+    }
+    uv_mutex_unlock(&catalog->lock);
+    return entries ? Q8_OK : q8_failure(err);
+}
+
+static void swap_model(q8_catalog *catalog, q8_entry *entry, q8_model *model)
+{
+    q8_model *old = entry->model;
+    uv_mutex_lock(&catalog->lock);
+    entry->model = q8_model_retain(model);
+    uv_mutex_unlock(&catalog->lock);
+    q8_model_release(old);
+}
+
+q8_entry *q8_catalog_put(q8_catalog *catalog, const char *name, q8_model *model)
+{
+    q8_entry *entry = q8_catalog_find(catalog, name);
+    if (!entry) {
+        const size_t at = position_of(catalog, name);
+        entry = &catalog->entries[at];
+        uv_mutex_lock(&catalog->lock);
+        memmove(entry + 1, entry, (catalog->count++ - at) * sizeof *entry);
+        *entry = (q8_entry){0};
+        snprintf(entry->name, sizeof entry->name, "%s", name);
+        uv_mutex_unlock(&catalog->lock);
+    }
+    memcpy(model->name, entry->name, sizeof model->name);
+    memcpy(entry->checksum, model->checksum, sizeof entry->checksum);
+    model->version = ++entry->version;
+    swap_model(catalog, entry, model);
+    return entry;
+}
+
+void q8_catalog_unload(q8_catalog *catalog, q8_entry *entry)
+{
+    swap_model(catalog, entry, NULL);
+}
+
+void q8_catalog_remove(q8_catalog *catalog, q8_entry *entry)
+{
+    q8_catalog_unload(catalog, entry);
+    const size_t after = (size_t)(&catalog->entries[catalog->count] - (entry + 1));
+    uv_mutex_lock(&catalog->lock);
+    memmove(entry, entry + 1, after * sizeof *entry);
+    catalog->count--;
+    uv_mutex_unlock(&catalog->lock);
+}

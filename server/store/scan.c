@@ -1,0 +1,237 @@
+/* Loads models from disk: list the sources, then read, prepare and serve each in turn. */
+#include <string.h>
+
+#include "server/log.h"
+#include "server/store/source.h"
+#include "server/store/store.h"
+
+typedef struct {
+    q8_store *store;
+    q8_change *change;
+    q8_arena arena; /* holds the scan and its sources */
+    q8_sources sources;
+    q8_names claimed; /* the names that sources have taken so far, to those sources */
+    size_t next;
+    q8_disk_task disk_task;
+
+    /* For the source being loaded. */
+    q8_arena file_arena;
+    q8_source_content content;
+    q8_job job;
+    q8_model *model;
+} scan;
+
+static void load_next(scan *s);
+
+static void end_scan(scan *s)
+{
+    q8_store *store = s->store;
+    q8_arena_release(&s->arena);
+    q8_store_finish(store);
+}
+
+/* ---- One source ---- */
+
+static q8_status claim_name(scan *s, const q8_source *source, q8_error *err)
+{
+    Q8_TRY(q8_model_check_name(source->name, err));
+    const size_t rival = q8_names_get(&s->claimed, source->name);
+    if (rival != Q8_NONE)
+        return q8_fail(err, Q8_ECONFLICT, "'%s' is a model of the same name",
+                       s->sources.items[rival].path);
+    const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
+    if (entry && !entry->is_read_only && !source->is_stored)
+        return q8_fail(err, Q8_ECONFLICT, "an upload already has this name");
+    return q8_names_set(&s->claimed, source->name, (size_t)(source - s->sources.items), err);
+}
+
+static q8_status serve(scan *s, const q8_source *source, q8_error *err)
+{
+    q8_catalog *catalog = &s->store->catalog;
+    Q8_TRY(claim_name(s, source, err));
+    Q8_TRY(q8_catalog_reserve(catalog, err));
+    q8_entry *entry = q8_catalog_find(catalog, source->name);
+    const bool is_same = entry && strcmp(entry->checksum, s->model->checksum) == 0;
+    if (!is_same || !entry->model) {
+        if (is_same)
+            entry->version--; /* it is back, not new */
+        entry = q8_catalog_put(catalog, source->name, s->model);
+        q8_log(Q8_INFO, "loaded model '%s', version %zu, from %s", entry->name, entry->version,
+               source->path);
+    }
+    entry->is_read_only = !source->is_stored;
+    entry->fingerprint = source->fingerprint;
+    return Q8_OK;
+}
+
+static void report_failure(scan *s, const q8_source *source, q8_error *err)
+{
+    q8_error_prefix(err, "cannot load model '%s' from %s", source->name, source->path);
+    if (s->change->kind != Q8_CHANGE_RESCAN) {
+        s->change->error = *err;
+        return;
+    }
+    const bool is_serving = q8_catalog_find(&s->store->catalog, source->name);
+    q8_log(Q8_ERROR, "%s%s", err->message, is_serving ? "; the old version keeps serving" : "");
+}
+
+static void after_preparing(q8_job *job)
+{
+    scan *s = Q8_OWNER(job, scan, job);
+    const q8_source *source = &s->sources.items[s->next++];
+    const bool is_skipped = s->content.is_no_model && !q8_status_is_shortage(job->error.status);
+    if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK))
+        report_failure(s, source, &job->error);
+    q8_model_release(s->model);
+    q8_arena_release(&s->file_arena);
+    load_next(s);
+}
+
+static q8_status prepare_model(void *context, q8_error *err)
+{
+    static const q8_value no_query = {.kind = Q8_VALUE_OBJECT};
+    scan *s = context;
+    Q8_TRY(q8_source_parse(&s->job.work, &s->content, err));
+    return q8_model_load(&s->job.work, s->store->engine, s->store->budget, &s->content.body,
+                         &no_query, &s->model, err);
+}
+
+static void read_source(q8_disk_task *task)
+{
+    scan *s = Q8_OWNER(task, scan, disk_task);
+    q8_source_read(&s->file_arena, &s->sources.items[s->next], &s->content, &s->job.error);
+}
+
+static void after_reading(q8_disk_task *task)
+{
+    scan *s = Q8_OWNER(task, scan, disk_task);
+    if (s->job.error.status == Q8_OK &&
+        q8_work_then(&s->job.work, prepare_model, s, &s->job.error) == Q8_OK)
+        q8_sched_submit(s->store->sched, &s->job);
+    else
+        after_preparing(&s->job);
+}
+
+/* ---- All of them ---- */
+
+static bool needs_loading(const scan *s, const q8_source *source)
+{
+    const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
+    switch (s->change->kind) {
+    case Q8_CHANGE_LOAD:
+        /* An upload hides a file of its name that came later. */
+        return strcmp(source->name, s->change->name) == 0 &&
+               (!entry || entry->is_read_only != source->is_stored);
+    case Q8_CHANGE_RESCAN:
+        return !entry || (entry->model && entry->fingerprint != source->fingerprint);
+    default:
+        return true;
+    }
+}
+
+static bool has_source(const scan *s, const char *name)
+{
+    for (size_t i = 0; i < s->sources.count; i++) {
+        if (strcmp(s->sources.items[i].name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void remove_vanished(scan *s)
+{
+    q8_catalog *catalog = &s->store->catalog;
+    for (size_t i = catalog->count; i-- > 0;) {
+        q8_entry *entry = &catalog->entries[i];
+        if (entry->is_read_only && !has_source(s, entry->name)) {
+            q8_log(Q8_INFO, "removed model '%s': its file is gone", entry->name);
+            q8_catalog_remove(catalog, entry);
+        }
+    }
+}
+
+/* Loading an upload that lives in memory is a success with nothing to do. */
+static void check_was_loaded(scan *s)
+{
+    q8_change *change = s->change;
+    const q8_entry *entry = q8_catalog_find(&s->store->catalog, change->name);
+    if (change->error.status == Q8_OK && !s->claimed.count &&
+        !(entry && entry->model && !entry->is_read_only))
+        q8_error_set(&change->error, Q8_ENOTFOUND,
+                     "there is no file for model '%s' under --models or --state-dir", change->name);
+}
+
+static void load_next(scan *s)
+{
+    for (; s->next < s->sources.count && s->change->error.status == Q8_OK; s->next++) {
+        const q8_source *source = &s->sources.items[s->next];
+        if (needs_loading(s, source)) {
+            s->model = NULL;
+            s->content = (q8_source_content){0};
+            s->job = (q8_job){.work.arena = &s->file_arena, .done = after_preparing};
+            s->disk_task = (q8_disk_task){.run = read_source, .done = after_reading};
+            q8_sched_submit_disk(s->store->sched, &s->disk_task);
+            return;
+        }
+    }
+    if (s->change->kind == Q8_CHANGE_LOAD)
+        check_was_loaded(s);
+    end_scan(s);
+}
+
+static void list_sources(q8_disk_task *task)
+{
+    scan *s = Q8_OWNER(task, scan, disk_task);
+    const q8_config *config = s->store->config;
+    q8_error *err = &s->change->error;
+    for (size_t i = 0; i < config->models.count; i++) {
+        if (q8_sources_add(&s->sources, config->models.items[i], false, err) != Q8_OK) {
+            q8_error_prefix(err, "--models");
+            return;
+        }
+    }
+    if (config->state_dir && s->change->kind != Q8_CHANGE_RESCAN)
+        q8_sources_add(&s->sources, config->state_dir, true, err);
+}
+
+/* A file that is unchanged keeps its name against newcomers. */
+static q8_status claim_unchanged(scan *s, q8_error *err)
+{
+    for (size_t i = 0; i < s->sources.count; i++) {
+        const q8_source *source = &s->sources.items[i];
+        const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
+        if (entry && entry->fingerprint == source->fingerprint)
+            Q8_TRY(q8_names_set(&s->claimed, source->name, i, err));
+    }
+    return Q8_OK;
+}
+
+static void after_listing(q8_disk_task *task)
+{
+    scan *s = Q8_OWNER(task, scan, disk_task);
+    q8_error *err = &s->change->error;
+    if (s->change->kind == Q8_CHANGE_RESCAN && err->status == Q8_OK &&
+        claim_unchanged(s, err) == Q8_OK)
+        remove_vanished(s);
+    load_next(s);
+}
+
+void q8_store_scan(q8_store *store, q8_change *change)
+{
+    q8_arena arena = {0};
+    scan *s = q8_alloc(&arena, sizeof *s, &change->error);
+    if (!s) {
+        q8_store_finish(store);
+        return;
+    }
+    *s = (scan){
+        .store = store,
+        .change = change,
+        .arena = arena,
+        .sources.arena = &s->arena,
+        .claimed.arena = &s->arena,
+        .disk_task = {.run = list_sources, .done = after_listing},
+        .file_arena.budget = store->budget,
+    };
+    q8_sched_submit_disk(store->sched, &s->disk_task);
+}

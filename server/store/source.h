@@ -1,0 +1,39 @@
+/* Where models come from on disk. */
+#ifndef Q8_SOURCE_H
+#define Q8_SOURCE_H
+
+#include "proto/formats/read.h"
+
+typedef struct {
+    const char *name, *path;
+    bool is_stored;       /* it lies in the state directory */
+    bool is_optional;     /* it is skipped if it turns out to be no model */
+    uint64_t fingerprint; /* changes when its files do; never 0 */
+} q8_source;
+
+/** Set `arena` and zero the rest. */
+typedef struct {
+    q8_arena *arena;
+    q8_source *items;
+    size_t count, capacity;
+} q8_sources;
+
+/** Adds the file `path`, or the models in the directory `path`, in name order. It blocks. */
+q8_status q8_sources_add(q8_sources *sources, const char *path, bool is_stored, q8_error *err);
+
+/** A source on its way into memory. Zero it to begin. */
+typedef struct {
+    const q8_source *source;
+    q8_bytes bytes;
+    q8_body body;
+    bool is_no_model; /* an optional source to skip; set even if parsing fails */
+} q8_source_content;
+
+/** Reads the files. It blocks. */
+q8_status q8_source_read(q8_arena *arena, const q8_source *source, q8_source_content *content,
+                         q8_error *err);
+
+/** Adds the work that makes `content->body` of them. It fails for what is no model. */
+q8_status q8_source_parse(q8_work *work, q8_source_content *content, q8_error *err);
+
+#endif

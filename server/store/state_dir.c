@@ -1,0 +1,92 @@
+#include "server/store/state_dir.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "server/store/files.h"
+
+/* Hidden, so that no scan takes them for models. */
+static const char new_file[] = ".q8d-new";
+static const char old_file[] = ".q8d-old";
+
+static bool sync_parent(const char *path)
+{
+    char parent[PATH_MAX + sizeof "/.."];
+    snprintf(parent, sizeof parent, "%s/..", path);
+    const int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const bool is_synced = fd >= 0 && fsync(fd) == 0;
+    if (fd >= 0)
+        close(fd);
+    return is_synced;
+}
+
+static q8_status make_directories(const char *path, q8_error *err)
+{
+    char part[PATH_MAX];
+    for (size_t end = 1; end <= strlen(path) && end < sizeof part; end++) {
+        if (path[end] != '/' && path[end] != '\0')
+            continue;
+        snprintf(part, sizeof part, "%.*s", (int)end, path);
+        if (access(part, F_OK) != 0 && (mkdir(part, 0777) != 0 || !sync_parent(part)))
+            return q8_file_error(err, "create", part);
+    }
+    return Q8_OK;
+}
+
+static void remove_temporaries(int fd)
+{
+    unlinkat(fd, new_file, 0);
+    unlinkat(fd, old_file, 0);
+}
+
+q8_status q8_state_dir_open(const char *path, int *fd, q8_error *err)
+{
+    Q8_TRY(make_directories(path, err));
+    *fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*fd < 0)
+        return q8_file_error(err, "open", path);
+    if (flock(*fd, LOCK_EX | LOCK_NB) != 0)
+        return errno == EWOULDBLOCK
+                   ? q8_fail(err, Q8_ECONFLICT, "'%s' is locked: another q8d is using it", path)
+                   : q8_file_error(err, "lock", path);
+    if (access(path, W_OK) != 0)
+        return q8_file_error(err, "write to", path);
+    remove_temporaries(*fd);
+    return Q8_OK;
+}
+
+/* The old file keeps a second name until the directory is synced, so that it can be put back. */
+static q8_status replace(int fd, const char *name, const q8_chunk *chunks, q8_error *err)
+{
+    if (chunks)
+        Q8_TRY(q8_file_write(fd, new_file, chunks, err));
+    const bool is_new = faccessat(fd, name, F_OK, 0) != 0 && errno == ENOENT;
+    if (is_new && !chunks)
+        return Q8_OK;
+    const bool has_backup = chunks ? linkat(fd, name, fd, old_file, 0) == 0 : true;
+    if (renameat(fd, chunks ? new_file : name, fd, chunks ? name : old_file) != 0)
+        return q8_file_error(err, "rename", name);
+    if (fsync(fd) == 0)
+        return Q8_OK;
+    const q8_status status = q8_file_error(err, "sync the directory of", name);
+    if (has_backup)
+        renameat(fd, old_file, fd, name);
+    else if (is_new)
+        unlinkat(fd, name, 0);
+    return status;
+}
+
+q8_status q8_state_dir_change(int fd, const char *model, const q8_chunk *chunks, q8_error *err)
+{
+    char name[NAME_MAX + 1];
+    snprintf(name, sizeof name, "%s.safetensors", model);
+    const q8_status status = replace(fd, name, chunks, err);
+    remove_temporaries(fd);
+    return status == Q8_OK ? Q8_OK : q8_fail_in(err, "the state directory is unchanged");
+}

@@ -1,0 +1,151 @@
+#include "server/store/store.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "server/log.h"
+#include "server/store/state_dir.h"
+
+q8_status q8_store_open(q8_store *store, q8_error *err)
+{
+    q8_catalog_init(&store->catalog);
+    store->state_fd = -1;
+    const char *path = store->config->state_dir;
+    if (path && q8_state_dir_open(path, &store->state_fd, err) != Q8_OK)
+        return q8_fail_in(err, "--state-dir");
+    return Q8_OK;
+}
+
+void q8_store_close(q8_store *store)
+{
+    q8_catalog_free(&store->catalog);
+    if (store->state_fd >= 0)
+        close(store->state_fd);
+}
+
+/* If-Match is "*" or a list of strong tags; the quotes that people forget are not insisted on. */
+static bool tag_matches(const char *header, const char *checksum)
+{
+    static const char between[] = " \t,";
+    for (const char *tag = header + strspn(header, between); *tag; tag += strspn(tag, between)) {
+        const size_t length = strcspn(tag, between);
+        const size_t quotes = length >= 2 && tag[0] == '"' && tag[length - 1] == '"';
+        if ((length == 1 && *tag == '*') || (length - 2 * quotes == Q8_CHECKSUM_DIGITS &&
+                                             memcmp(tag + quotes, checksum, Q8_CHECKSUM_DIGITS) == 0))
+            return true;
+        tag += length;
+    }
+    return false;
+}
+
+q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_error *err)
+{
+    const q8_entry *entry = q8_catalog_find(&store->catalog, change->name);
+    if (!entry && change->kind != Q8_CHANGE_PUT)
+        return q8_fail(err, Q8_ENOTFOUND, "there is no model '%s'", change->name);
+    if (change->kind == Q8_CHANGE_UNLOAD) {
+        if (entry->is_read_only || store->config->state_dir)
+            return Q8_OK;
+        return q8_fail(err, Q8_ECONFLICT,
+                       "model '%s' has no file to load it from again; use DELETE /v1/models/%s to "
+                       "discard it, or run with --state-dir",
+                       change->name, change->name);
+    }
+    if (entry && entry->is_read_only)
+        return q8_fail(err, Q8_ECONFLICT,
+                       "model '%s' comes from --models, which is never written; change its file "
+                       "and send SIGHUP, or use another name",
+                       change->name);
+    if (change->if_match && !entry)
+        return q8_fail(err, Q8_EPRECONDITION, "If-Match: there is no model '%s'", change->name);
+    if (change->if_match && !tag_matches(change->if_match, entry->checksum))
+        return q8_fail(err, Q8_EPRECONDITION, "If-Match: the ETag of model '%s' is now \"%s\"",
+                       change->name, entry->checksum);
+    return Q8_OK;
+}
+
+static q8_change *current_change(const q8_store *store)
+{
+    return Q8_OWNER(store->changes.first, q8_change, link);
+}
+
+static void commit(q8_store *store, q8_change *change)
+{
+    q8_catalog *catalog = &store->catalog;
+    q8_entry *entry = q8_catalog_find(catalog, change->name);
+    change->did_replace = entry;
+    if (change->kind == Q8_CHANGE_PUT) {
+        entry = q8_catalog_put(catalog, change->name, change->model);
+        q8_log(Q8_INFO, "stored model '%s', version %zu", entry->name, entry->version);
+    } else if (change->kind == Q8_CHANGE_DELETE) {
+        q8_catalog_remove(catalog, entry);
+        q8_log(Q8_INFO, "deleted model '%s'", change->name);
+    } else {
+        q8_catalog_unload(catalog, entry);
+        q8_log(Q8_INFO, "unloaded model '%s'", change->name);
+    }
+}
+
+
+static void write_to_disk(q8_disk_task *task)
+{
+    const q8_store *store = Q8_OWNER(task, q8_store, disk_task);
+    q8_change *change = store->being_written;
+    q8_state_dir_change(store->state_fd, change->name, change->file, &change->error);
+}
+
+static void after_writing(q8_disk_task *task)
+{
+    q8_store *store = Q8_OWNER(task, q8_store, disk_task);
+    q8_change *change = store->being_written;
+    if (change->error.status == Q8_OK)
+        commit(store, change);
+    else
+        q8_log(Q8_ERROR, "model '%s': %s", change->name, change->error.message);
+    q8_store_finish(store);
+}
+
+static void start_change(q8_store *store, q8_change *change)
+{
+    if (change->kind >= Q8_CHANGE_LOAD) {
+        q8_store_scan(store, change);
+    } else if (q8_store_check(store, change, &change->error) != Q8_OK ||
+               q8_catalog_reserve(&store->catalog, &change->error) != Q8_OK) {
+        q8_store_finish(store);
+    } else if (store->state_fd >= 0 && change->kind != Q8_CHANGE_UNLOAD) {
+        store->being_written = change;
+        store->disk_task = (q8_disk_task){.run = write_to_disk, .done = after_writing};
+        q8_sched_submit_disk(store->sched, &store->disk_task);
+    } else {
+        commit(store, change);
+        q8_store_finish(store);
+    }
+}
+
+/* A change may end at once; looping here keeps a long queue of those from recursing. */
+static void start_changes(q8_store *store)
+{
+    if (store->is_starting_changes)
+        return;
+    store->is_starting_changes = true;
+    while (!store->is_busy && store->changes.first) {
+        store->is_busy = true;
+        start_change(store, current_change(store));
+    }
+    store->is_starting_changes = false;
+}
+
+void q8_store_finish(q8_store *store)
+{
+    q8_change *change = current_change(store);
+    q8_list_remove(&store->changes, &change->link);
+    store->is_busy = false;
+    change->done(change);
+    start_changes(store);
+}
+
+void q8_store_submit(q8_store *store, q8_change *change)
+{
+    q8_list_append(&store->changes, &change->link);
+    start_changes(store);
+}
