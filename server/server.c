@@ -169,8 +169,8 @@ static void warn_of_unsafe_settings(const server *s)
         bool applies;
         const char *text;
     } warnings[] = {
-        {is_remote && !config->api_key_file,
-         "anyone who can reach this port can run models and read their weights; see --api-key-file"},
+        {is_remote && !config->api_key_file, "anyone who can reach this port can run models and "
+                                             "read their weights; see --api-key-file"},
         {config->open_writes && !config->admin_key_file,
          "--open-writes lets every client replace and delete models; see --admin-key-file"},
         {config->open_writes && config->admin_key_file,
@@ -257,8 +257,8 @@ static q8_status start(server *s, q8_error *err)
     }
     warn_of_unsafe_settings(s);
     Q8_TRY(q8_http_start(&s->http, err));
-    q8_log(Q8_INFO, "q8d %s with %s kernels on %zu thread%s", Q8_VERSION, s->runtime.engine.isa->name,
-           s->config->threads, s->config->threads == 1 ? "" : "s");
+    q8_log(Q8_INFO, "q8d %s with %s kernels on %zu thread%s", Q8_VERSION,
+           s->runtime.engine.isa->name, s->config->threads, s->config->threads == 1 ? "" : "s");
     q8_log(Q8_INFO, "listening on %s", s->http.url);
     if (s->wants_reload)
         start_loading(s, Q8_CHANGE_RESCAN);

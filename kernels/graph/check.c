@@ -150,9 +150,9 @@ static void compare_types(checker *c, const q8_step *step, const q8_op_call *cal
 {
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         guess *result = &c->guesses[step->results[i]];
-        result->has_type &=
-            result->tensor.dtype == call->outputs[i]->dtype &&
-            q8_tensor_is_plain_integer(&result->tensor) == q8_tensor_is_plain_integer(call->outputs[i]);
+        result->has_type &= result->tensor.dtype == call->outputs[i]->dtype &&
+                            q8_tensor_is_plain_integer(&result->tensor) ==
+                                q8_tensor_is_plain_integer(call->outputs[i]);
     }
 }
 

@@ -134,7 +134,8 @@ static void lay_out_memory(q8_plan *plan)
             region *home = &planned->regions[r];
             if (!home->bytes)
                 continue;
-            const size_t last_use = r == TEMPORARY ? i : plan->last_uses[graph->steps[i].results[r]];
+            const size_t last_use =
+                r == TEMPORARY ? i : plan->last_uses[graph->steps[i].results[r]];
             home->last_step = last_use == Q8_NONE ? i : last_use;
             if (home->last_step == graph->step_count)
                 plan->memory = q8_add(plan->memory, home->bytes);
@@ -225,16 +226,6 @@ bool q8_plan_chose_scale(const q8_plan *plan, size_t slot)
     return false;
 }
 
-/* Whether a planned output will be packed shows only in which of its pointers awaits memory. */
-static bool will_be_packed(const q8_op_call *call, size_t output)
-{
-    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
-        if (buffer->address == &call->outputs[output]->packed)
-            return true;
-    }
-    return false;
-}
-
 static q8_status place_buffers(const q8_plan *plan, const q8_planned_step *planned, char *shared,
                                q8_output_arenas outputs, q8_error *err)
 {
@@ -247,7 +238,7 @@ static q8_status place_buffers(const q8_plan *plan, const q8_planned_step *plann
             next[r] = shared + home->offset;
             continue;
         }
-        q8_arena *arena = will_be_packed(&planned->call, r) ? outputs.packed : outputs.plain;
+        q8_arena *arena = planned->call.outputs[r]->packed ? outputs.packed : outputs.plain;
         next[r] = q8_alloc(arena, home->bytes, err);
         if (!next[r])
             return q8_failure(err);
@@ -270,9 +261,9 @@ q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, 
         Q8_TRY(place_buffers(plan, planned, shared, outputs, err));
         for (const q8_pass *pass = planned->call.passes.current; pass; pass = pass->next) {
             q8_pass placed = *pass;
-            placed.place = pass->place ? q8_sprintf(work->arena, err, "%s: %s", planned->place,
-                                                    pass->place)
-                                       : planned->place;
+            placed.place = pass->place
+                               ? q8_sprintf(work->arena, err, "%s: %s", planned->place, pass->place)
+                               : planned->place;
             if (!placed.place)
                 return q8_failure(err);
             Q8_TRY(q8_work_add(work, &placed, err));

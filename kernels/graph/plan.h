@@ -17,12 +17,12 @@ typedef struct {
     const q8_graph *graph;
     const q8_tensor **values; /* for each slot */
     size_t work;
-    size_t memory;            /* bytes of outputs, intermediates and scratch */
-    bool rows_independent;    /* runs may be stacked on axis 0 of every input and output */
+    size_t memory;         /* bytes of outputs, intermediates and scratch */
+    bool rows_independent; /* runs may be stacked on axis 0 of every input and output */
 
     q8_planned_step *steps;
     size_t *last_uses;
-    size_t shared_bytes;      /* of the one allocation that intermediates take turns in */
+    size_t shared_bytes; /* of the one allocation that intermediates take turns in */
 } q8_plan;
 
 /** Plans a run. `inputs` is indexed by slot, and only the entries of input slots are read. */

@@ -175,8 +175,8 @@ static bool can_fold(const q8_graph *graph, const q8_step *step, const bool *is_
     }
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         const size_t slot = step->results[i];
-        const bool is_conversion = graph->slots[slot].naming != Q8_NAME_DERIVED ||
-                                   step->op == &q8_op_copy;
+        const bool is_conversion =
+            graph->slots[slot].naming != Q8_NAME_DERIVED || step->op == &q8_op_copy;
         if (last_uses[slot] == graph->step_count && !is_conversion &&
             (q8_step_gives_int32(step) || is_name_shared(graph, is_constant, slot)))
             return false;
@@ -265,8 +265,12 @@ q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *gra
     preparation *p = q8_alloc(work->arena, sizeof *p, err);
     if (!p)
         return q8_failure(err);
-    *p = (preparation){.work = work, .engine = engine, .graph = graph, .scaling = scaling,
-                       .arena = arena, .prepared = prepared};
+    *p = (preparation){.work = work,
+                       .engine = engine,
+                       .graph = graph,
+                       .scaling = scaling,
+                       .arena = arena,
+                       .prepared = prepared};
     Q8_TRY(q8_work_then(work, fold_steps, p, err));
     Q8_TRY(q8_work_then(work, settle_constants, p, err));
     return q8_work_then(work, compact, p, err);

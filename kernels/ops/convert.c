@@ -67,7 +67,7 @@ q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *o
         .run = copy_elements, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
     if (in->packed && count) {
         pass.run = unpack_rows;
-        pass.tiles = q8_packed_rows(in->packed);
+        pass.tiles = in->shape.dims[0];
     }
     call->work = q8_add(call->work, count);
     return q8_plan_pass(call, &pass, sizeof job, err);

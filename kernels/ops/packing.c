@@ -53,6 +53,8 @@ static q8_status finish(void *context, size_t begin, size_t end, void *scratch, 
 static q8_status plan_passes(q8_op_call *call, packing *job, int output, q8_error *err)
 {
     const size_t bytes = q8_packed_bytes(call->isa, job->n, job->k);
+    /* Until it is placed, any address tells later steps that this tensor is packed. */
+    job->out->packed = (q8_packed *)job->out;
     Q8_TRY(q8_plan_buffer(call, &job->out->packed, q8_max(bytes, Q8_ALIGNMENT), output, err));
     call->work = q8_add(call->work, q8_shape_extent(&job->out->shape));
     const q8_pass passes[] = {

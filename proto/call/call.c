@@ -51,8 +51,8 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
         q8_name_list known = {0};
         for (size_t i = 0; i < model->tensors.count; i++)
             q8_name_list_add(&known, model->tensors.items[i].name);
-        return q8_fail(err, Q8_ENOTFOUND, "model '%s' has no tensor '%.80s'; it has %s", model->name,
-                       slash + 1, known.length ? known.text : "none");
+        return q8_fail(err, Q8_ENOTFOUND, "model '%s' has no tensor '%.80s'; it has %s",
+                       model->name, slash + 1, known.length ? known.text : "none");
     }
     *out = model->tensors.items[index].tensor;
     return Q8_OK;
@@ -99,7 +99,8 @@ static q8_status list_results(q8_call *call, q8_error *err)
     call->ranking = Q8_NONE;
     for (size_t i = 0; i < outputs->count; i++) {
         const size_t slot = outputs->slots[i];
-        call->results.items[i] = (q8_named_tensor){graph->slots[slot].name, call->plan.values[slot]};
+        call->results.items[i] =
+            (q8_named_tensor){graph->slots[slot].name, call->plan.values[slot]};
         if (last && last->op == &q8_op_top_k && slot == last->results[1])
             call->ranking = i;
     }
@@ -120,6 +121,19 @@ static q8_status decode_stage(void *context, q8_error *err)
     return call->codec->decode(call, err);
 }
 
+/* The tensors that came with the request. Those of stored models are already paid for. */
+static size_t received_bytes(const q8_call *call)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < call->graph.slot_count; i++) {
+        const q8_slot *slot = &call->graph.slots[i];
+        const bool is_stored = call->model || (slot->tensor && slot->tensor->packed);
+        if (slot->kind == Q8_SLOT_INPUT || (slot->tensor && !is_stored))
+            bytes = q8_add(bytes, q8_tensor_bytes(call->plan.values[i]));
+    }
+    return bytes;
+}
+
 static q8_status plan_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
@@ -131,7 +145,8 @@ static q8_status plan_stage(void *context, q8_error *err)
     Q8_TRY(list_results(call, err));
     size_t reply_bytes = 0;
     Q8_TRY(call->codec->plan_reply(call, &reply_bytes, err));
-    return q8_plan_check_limits(&call->plan, engine, q8_add(arena->used, reply_bytes), err);
+    return q8_plan_check_limits(&call->plan, engine, q8_add(received_bytes(call), reply_bytes),
+                                err);
 }
 
 static q8_status run_stage(void *context, q8_error *err)

@@ -75,10 +75,10 @@ struct q8_call {
     q8_labels labels;
 
     q8_plan plan;
-    const q8_pass *run_stage;  /* when the work has come to this, the call is planned */
-    bool was_merged;           /* its outputs come from a run shared with other calls */
-    q8_tensor_list results;    /* what the reply holds: outputs and their companions */
-    size_t ranking;            /* the output that is the indices of a final top_k, or Q8_NONE */
+    const q8_pass *run_stage; /* when the work has come to this, the call is planned */
+    bool was_merged;          /* its outputs come from a run shared with other calls */
+    q8_tensor_list results;   /* what the reply holds: outputs and their companions */
+    size_t ranking;           /* the output that is the indices of a final top_k, or Q8_NONE */
 
     q8_format reply_format;
     bool format_is_demanded;
@@ -99,7 +99,8 @@ q8_status q8_call_begin(q8_call *call, q8_error *err);
 void q8_call_release(q8_call *call);
 
 /** A q8_tensor_finder whose context is the call. */
-q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out, q8_error *err);
+q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out,
+                              q8_error *err);
 
 /** Decodes an OBJECT of the model's inputs and of infer's options. */
 q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error *err);

@@ -144,7 +144,8 @@ static void borrow_text(q8_output *out, const char *before, const char *text)
 
 void q8_model_describe(const q8_model *model, q8_output *out)
 {
-    q8_output_printf(out, "{\"name\": \"%s\", \"version\": %zu, \"checksum\": \"%s\", \"bytes\": %zu",
+    q8_output_printf(out,
+                     "{\"name\": \"%s\", \"version\": %zu, \"checksum\": \"%s\", \"bytes\": %zu",
                      model->name, model->version, model->checksum, model->arena.used);
     borrow_text(out, ", ", model->summary);
     borrow_text(out, ", \"steps\": ", model->texts[Q8_TEXT_STEPS]);

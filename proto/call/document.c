@@ -57,7 +57,7 @@ static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_e
     const bool is_binary = member->kind == Q8_VALUE_BINARY;
     if (!is_binary && is_setting(member->key)) {
         if (q8_value_member(&fields->settings, member->key))
-            return q8_fail(err, Q8_EINVAL, "'%s' is given twice", member->key);
+            return q8_fail(err, Q8_EMALFORMED, "'%s' is given more than once", member->key);
         q8_fields_put(&fields->settings, member->key, member);
     } else if (!is_binary && !member->query_text && strcmp(member->key, "tensors") == 0) {
         if (member->kind != Q8_VALUE_OBJECT)
@@ -78,7 +78,8 @@ static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_e
 static q8_status add_metadata(q8_arena *arena, const q8_value *metadata, q8_value *settings,
                               q8_error *err)
 {
-    const bool has_steps = q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
+    const bool has_steps =
+        q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
     for (size_t i = 0; i < Q8_LENGTH(settings_table); i++) {
         const char *key = settings_table[i].key;
         const q8_value *text = q8_value_member(metadata, key);
@@ -102,12 +103,8 @@ static q8_status sort_fields(q8_arena *arena, const q8_body *body, const q8_valu
     Q8_TRY(q8_fields_new(arena, members.count + query->count, &fields->loose_tensors, err));
     for (size_t i = 0; i < members.count; i++)
         Q8_TRY(sort_member(&members.items[i], fields, err));
-    for (size_t i = 0; i < query->count; i++) {
-        const q8_value *member = &query->items[i];
-        Q8_TRY(sort_member(member, fields, err));
-        if (!is_setting(member->key) && q8_value_member(&members, member->key))
-            return q8_fail(err, Q8_EINVAL, "'%s' is given twice", member->key);
-    }
+    for (size_t i = 0; i < query->count; i++)
+        Q8_TRY(sort_member(&query->items[i], fields, err));
     return add_metadata(arena, &body->metadata, &fields->settings, err);
 }
 

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/base/names.h"
-
 q8_status q8_fields_new(q8_arena *arena, size_t capacity, q8_value *out, q8_error *err)
 {
     *out = (q8_value){.kind = Q8_VALUE_OBJECT,
@@ -49,15 +47,8 @@ q8_status q8_fields_join(q8_arena *arena, const q8_value *first, const q8_value 
                          q8_value *out, q8_error *err)
 {
     Q8_TRY(q8_fields_new(arena, first->count + second->count, out, err));
-    q8_names keys = {.arena = arena};
-    for (size_t i = 0; first->count && i < second->count; i++)
-        Q8_TRY(q8_names_set(&keys, second->items[i].key, i, err));
-    for (size_t i = 0; i < first->count; i++) {
-        const q8_value *member = &first->items[i];
-        if (q8_names_get(&keys, member->key) != Q8_NONE)
-            return q8_fail(err, Q8_EINVAL, "'%s' is given twice", member->key);
-        q8_fields_put(out, member->key, member);
-    }
+    for (size_t i = 0; i < first->count; i++)
+        q8_fields_put(out, first->items[i].key, &first->items[i]);
     for (size_t i = 0; i < second->count; i++)
         q8_fields_put(out, second->items[i].key, &second->items[i]);
     return q8_value_attach_qparams(arena, out, err);
@@ -71,8 +62,8 @@ q8_status q8_value_word(const q8_value *value, const q8_word *words, int *word, 
         return q8_word_parse(words, value->truth ? "true" : "false", word, err);
     int64_t number;
     if (q8_value_integer(value, INT32_MIN, INT32_MAX, &number, err) != Q8_OK)
-        return q8_fail(err, Q8_EINVAL, "is %s; expected a word such as %s", q8_value_describe(value),
-                       words[0].name);
+        return q8_fail(err, Q8_EINVAL, "is %s; expected a word such as %s",
+                       q8_value_describe(value), words[0].name);
     char text[16];
     snprintf(text, sizeof text, "%d", (int)number);
     return q8_word_parse(words, text, word, err);

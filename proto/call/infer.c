@@ -47,7 +47,8 @@ static q8_status read_argument(q8_call *call, const q8_value *value, q8_error *e
             continue;
         const bool takes_integers = model->graph.slots[port->slot].takes_integers;
         const q8_tensor_reading reading = {.bare_dtype = takes_integers ? Q8_INT32 : Q8_FLOAT32};
-        return q8_read_tensor(call->work, value, reading, port->name, &call->inputs[port->slot], err);
+        return q8_read_tensor(call->work, value, reading, port->name, &call->inputs[port->slot],
+                              err);
     }
     for (size_t i = 0; i < Q8_LENGTH(tensor_options); i++) {
         if (strcmp(tensor_options[i].name, value->key) != 0)
@@ -112,7 +113,8 @@ static q8_status apply_top_k(q8_graph *graph, const q8_tensor *k, q8_error *err)
     for (size_t i = 0; i < graph->step_count; i++) {
         const q8_step *step = &graph->steps[i];
         if (step->results[0] == scores && q8_step_is_layer(step) && q8_step_gives_int32(step))
-            return q8_fail(err, Q8_EINVAL, "top_k: cannot rank int32 sums, which lack their scales");
+            return q8_fail(err, Q8_EINVAL,
+                           "top_k: cannot rank int32 sums, which lack their scales");
     }
     q8_step step = {.op = &q8_op_top_k, .place = "top_k"};
     Q8_TRY(q8_graph_bind(graph, q8_step_operand(&step, "input"), scores, err));
@@ -138,7 +140,8 @@ static q8_status apply_top_k(q8_graph *graph, const q8_tensor *k, q8_error *err)
 static q8_status apply_options(q8_call *call, q8_error *err)
 {
     const q8_infer_options *options = &call->options;
-    const bool changes_type = options->has_out_type || options->out_scale || options->out_zero_point;
+    const bool changes_type =
+        options->has_out_type || options->out_scale || options->out_zero_point;
     call->graph = call->model->graph;
     if (!changes_type && !options->indices && !options->top_k)
         return Q8_OK;

@@ -46,8 +46,8 @@ q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_
                           q8_error *err)
 {
     const q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
-    const size_t scores =
-        last && last->op == &q8_op_top_k ? q8_step_slot(last, "input") : q8_graph_main_output(graph);
+    const size_t scores = last && last->op == &q8_op_top_k ? q8_step_slot(last, "input")
+                                                           : q8_graph_main_output(graph);
     const q8_shape *shape = &outlines[scores].shape;
     const size_t columns = shape->rank ? shape->dims[shape->rank - 1] : 1;
     if (labels.count && columns != Q8_ANY_LENGTH && columns != labels.count)

@@ -100,8 +100,8 @@ static q8_status finish_checksum(void *context, q8_error *err)
 {
     checksum *sum = context;
     const XXH128_hash_t hash = XXH3_128bits_digest(&sum->state);
-    snprintf(sum->digits, Q8_CHECKSUM_DIGITS + 1, "%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64,
-             (uint64_t)hash.low64);
+    snprintf(sum->digits, Q8_CHECKSUM_DIGITS + 1, "%016" PRIx64 "%016" PRIx64,
+             (uint64_t)hash.high64, (uint64_t)hash.low64);
     if (sum->expected && strcmp(sum->expected, sum->digits) != 0)
         return q8_fail(err, Q8_ECORRUPT,
                        "the model file is damaged or was edited: its checksum is %s, but it says "

@@ -15,7 +15,8 @@ static void describe_argument(q8_output *out, const q8_arg_def *arg)
                      is_flag ? "flag" : kind_names[arg->kind],
                      arg->flags & Q8_ARG_REQUIRED ? "true" : "false");
     if (arg->fallback)
-        q8_output_printf(out, is_word ? ", \"default\": \"%s\"" : ", \"default\": %s", arg->fallback);
+        q8_output_printf(out, is_word ? ", \"default\": \"%s\"" : ", \"default\": %s",
+                         arg->fallback);
     for (const q8_word *word = arg->words; is_word && word->name; word++)
         q8_output_printf(out, "%s\"%s\"%s", word == arg->words ? ", \"choices\": [" : ", ",
                          word->name, word[1].name ? "" : "]");

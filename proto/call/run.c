@@ -45,7 +45,8 @@ static q8_status gather_list(q8_arena *arena, const q8_op_def *op, q8_value *arg
     Q8_TRY(q8_fields_new(arena, all.count, arguments, err));
     for (size_t i = 0; i < all.count; i++) {
         const q8_value *member = &all.items[i];
-        const bool is_item = member->kind == Q8_VALUE_BINARY && q8_op_arg_index(op, member->key) < 0;
+        const bool is_item =
+            member->kind == Q8_VALUE_BINARY && q8_op_arg_index(op, member->key) < 0;
         q8_fields_put(is_item ? &list : arguments, member->key, member);
     }
     if (list.count == 0)
@@ -66,10 +67,11 @@ static q8_status refuse_bare_operands(const q8_op_def *op, const q8_value *argum
     for (size_t i = 0; i < Q8_LENGTH(operands); i++) {
         const q8_value *value = q8_value_member(arguments, operands[i]);
         if (value && q8_value_is_tensor(value) && !q8_value_has_dtype(value))
-            return q8_fail(err, Q8_ETYPE,
-                           "%s: %s: needs a dtype when out_type is int32: write {\"dtype\": "
-                           "\"int8\", \"data\": ...} for codes, or \"float32\" to have it quantized",
-                           op->name, operands[i]);
+            return q8_fail(
+                err, Q8_ETYPE,
+                "%s: %s: needs a dtype when out_type is int32: write {\"dtype\": "
+                "\"int8\", \"data\": ...} for codes, or \"float32\" to have it quantized",
+                op->name, operands[i]);
     }
     return Q8_OK;
 }
@@ -98,8 +100,8 @@ static q8_status decode_op(q8_call *call, q8_error *err)
         .graph = &call->graph,
         .find_stored = q8_call_find_tensor,
         .finder_context = call,
-        .data_is_integer = op == &q8_op_sum && out_type != Q8_FLOAT32 &&
-                           !q8_value_member(&arguments, "out_scale"),
+        .data_is_integer =
+            op == &q8_op_sum && out_type != Q8_FLOAT32 && !q8_value_member(&arguments, "out_scale"),
     };
     Q8_TRY(q8_steps_begin(&reader, (q8_strings){0}, err));
     Q8_TRY(q8_steps_read_op(&reader, op, &arguments, err));

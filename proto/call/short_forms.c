@@ -55,8 +55,10 @@ static void name_argument(q8_value *step, const char *argument, const char *tens
 /* Stores a tensor under the name of its argument, unless another has that name. */
 static void adopt(q8_value *tensors, q8_value *tensor, const char *argument, q8_value *step)
 {
-    if (!q8_value_member(tensors, argument))
+    if (!q8_value_member(tensors, argument)) {
         tensor->key = argument;
+        tensors->index = NULL;
+    }
     name_argument(step, argument, tensor->key);
 }
 
@@ -187,7 +189,8 @@ q8_status q8_document_expand_layers(q8_arena *arena, q8_document *document, q8_s
     Q8_TRY(q8_fields_new(arena, layers.count, steps, err));
     for (; steps->count < layers.count; steps->count++) {
         const char *word = layers.items[steps->count];
-        if (expand_layer(arena, &document->tensors, word, &steps->items[steps->count], err) != Q8_OK)
+        if (expand_layer(arena, &document->tensors, word, &steps->items[steps->count], err) !=
+            Q8_OK)
             return q8_fail_in(err, "'%.80s'", word);
     }
     return Q8_OK;

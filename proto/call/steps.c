@@ -38,7 +38,8 @@ q8_status q8_steps_begin(q8_step_reader *reader, q8_strings inputs, q8_error *er
     const q8_value *tensors = &reader->tensors;
     reader->bindings.arena = reader->tensor_names.arena = arena;
     reader->default_input = Q8_NONE;
-    reader->tensor_slots = q8_alloc_zeroed(arena, tensors->count, sizeof *reader->tensor_slots, err);
+    reader->tensor_slots =
+        q8_alloc_zeroed(arena, tensors->count, sizeof *reader->tensor_slots, err);
     if (!reader->tensor_slots)
         return q8_failure(err);
     for (size_t i = 0; i < tensors->count; i++)
@@ -57,12 +58,13 @@ q8_status q8_steps_begin(q8_step_reader *reader, q8_strings inputs, q8_error *er
 static q8_tensor_reading reading_for(const q8_step_reader *reader, const q8_arg_def *arg,
                                      const q8_value *value)
 {
+    q8_shape shape;
     const bool is_integer =
         q8_arg_takes_integers(arg) || (reader->data_is_integer && arg->flags & Q8_ARG_DATA);
     return (q8_tensor_reading){
         .bare_dtype = is_integer && !q8_value_has_dtype(value) ? Q8_INT32 : Q8_FLOAT32,
         .transpose = reader->transposes_weights && strcmp(arg->name, "weight") == 0 &&
-                     q8_value_rank(value) == 2,
+                     q8_value_tensor_shape(value, &shape) && shape.rank == 2,
     };
 }
 
@@ -203,7 +205,8 @@ static q8_status read_word(q8_step_reader *reader, position at, const q8_value *
     if (value->kind != Q8_VALUE_STRING)
         return fail_at(at, err);
     if (q8_names_get(&reader->bindings, value->string) != Q8_NONE) {
-        q8_error_set(err, Q8_EINVAL, "must be known beforehand, so it cannot be '%s'", value->string);
+        q8_error_set(err, Q8_EINVAL, "must be known beforehand, so it cannot be '%s'",
+                     value->string);
         return fail_at(at, err);
     }
     const size_t index = q8_names_get(&reader->tensor_names, value->string);
@@ -240,7 +243,7 @@ static q8_status read_arguments(q8_step_reader *reader, q8_step *step, const q8_
         q8_operand *operand = &step->operands[i];
         if (value) {
             Q8_TRY((at.arg->kind == Q8_ARG_WORD ? read_word : read_tensors)(reader, at, value,
-                                                                             operand, err));
+                                                                            operand, err));
         } else if (has_default_input && strcmp(at.arg->name, "input") == 0) {
             Q8_TRY(reader->default_input == Q8_NONE
                        ? read_tensors(reader, at, &first_input, operand, err)

@@ -17,10 +17,10 @@ typedef struct {
     q8_tensor_finder *find_stored; /* NULL for a model: then unbound names can be its inputs */
     void *finder_context;
     bool transposes_weights;
-    bool data_is_integer;          /* data without a "dtype" is int32 */
+    bool data_is_integer; /* data without a "dtype" is int32 */
 
-    q8_names bindings;     /* inputs and results, to their slots */
-    q8_names tensor_names; /* to their places in `tensors` */
+    q8_names bindings;         /* inputs and results, to their slots */
+    q8_names tensor_names;     /* to their places in `tensors` */
     size_t (*tensor_slots)[4]; /* for each tensor and way of reading it: 0, or its slot + 1 */
     size_t default_input;
 } q8_step_reader;

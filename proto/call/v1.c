@@ -167,7 +167,8 @@ static q8_status encode_json(q8_call *call, q8_error *err)
 static q8_status encode_raw(q8_call *call, const q8_tensor *tensor, q8_error *err)
 {
     enum { LONGEST_DIM = sizeof ",18446744073709551615" };
-    char *shape = q8_alloc_zeroed(call->work->arena, (size_t)tensor->shape.rank + 1, LONGEST_DIM, err);
+    char *shape =
+        q8_alloc_zeroed(call->work->arena, (size_t)tensor->shape.rank + 1, LONGEST_DIM, err);
     for (int axis = 0, length = 0; shape && axis < tensor->shape.rank; axis++)
         length += snprintf(shape + length, LONGEST_DIM, "%s%zu", axis ? "," : "",
                            tensor->shape.dims[axis]);

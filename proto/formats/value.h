@@ -45,8 +45,9 @@ bool q8_value_is_tensor(const q8_value *value);
 /** False for JSON without "dtype", whose type is up to its reader. */
 bool q8_value_has_dtype(const q8_value *value);
 
-/** The rank that q8_value_tensor() would give, found without converting; -1 if it would fail. */
-int q8_value_rank(const q8_value *value);
+/** Finds the shape that q8_value_tensor() would give, without converting; false if it would fail.
+ */
+bool q8_value_tensor_shape(const q8_value *value, q8_shape *shape);
 
 /**
  * Takes the members X_scale and X_zero_point out of `object` and hangs them on its integer tensor

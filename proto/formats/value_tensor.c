@@ -123,11 +123,14 @@ static q8_status find_source(const q8_value *value, source *out, q8_error *err)
     return shape ? apply_shape(shape, out, err) : Q8_OK;
 }
 
-int q8_value_rank(const q8_value *value)
+bool q8_value_tensor_shape(const q8_value *value, q8_shape *shape)
 {
     source found;
     q8_error ignored;
-    return find_source(value, &found, &ignored) == Q8_OK ? found.shape.rank : -1;
+    if (find_source(value, &found, &ignored) != Q8_OK)
+        return false;
+    *shape = found.shape;
+    return true;
 }
 
 static q8_status convert(q8_work *work, const source *from, q8_dtype dtype, bool transpose,

@@ -16,11 +16,25 @@ typedef struct {
 
 static const unit count_units[] = {{"", 1}, {0}};
 static const unit time_units[] = {{"", 1000}, {"s", 1000}, {"ms", 1}, {"m", 60000}, {0}};
-static const unit size_units[] = {
-    {"", 1},        {"b", 1},       {"k", 0x1p10},   {"kb", 0x1p10},  {"ki", 0x1p10},
-    {"kib", 0x1p10}, {"m", 0x1p20},  {"mb", 0x1p20},  {"mi", 0x1p20},  {"mib", 0x1p20},
-    {"g", 0x1p30},  {"gb", 0x1p30}, {"gi", 0x1p30},  {"gib", 0x1p30}, {"t", 0x1p40},
-    {"tb", 0x1p40}, {"ti", 0x1p40}, {"tib", 0x1p40}, {0}};
+static const unit size_units[] = {{"", 1},
+                                  {"b", 1},
+                                  {"k", 0x1p10},
+                                  {"kb", 0x1p10},
+                                  {"ki", 0x1p10},
+                                  {"kib", 0x1p10},
+                                  {"m", 0x1p20},
+                                  {"mb", 0x1p20},
+                                  {"mi", 0x1p20},
+                                  {"mib", 0x1p20},
+                                  {"g", 0x1p30},
+                                  {"gb", 0x1p30},
+                                  {"gi", 0x1p30},
+                                  {"gib", 0x1p30},
+                                  {"t", 0x1p40},
+                                  {"tb", 0x1p40},
+                                  {"ti", 0x1p40},
+                                  {"tib", 0x1p40},
+                                  {0}};
 
 static const struct {
     const unit *units;
@@ -31,9 +45,9 @@ static const struct {
     [Q8_FLAG_SECONDS] = {time_units, "a time such as 75, 0.5s or 250ms"},
 };
 
-static const q8_word switch_words[] = {{"true", true}, {"false", false}, {"1", true},  {"0", false},
-                                       {"yes", true},  {"no", false},    {"on", true}, {"off", false},
-                                       {0}};
+static const q8_word switch_words[] = {{"true", true}, {"false", false}, {"1", true},
+                                       {"0", false},   {"yes", true},    {"no", false},
+                                       {"on", true},   {"off", false},   {0}};
 
 static q8_status parse_number(const q8_flag *flag, const char *text, size_t *value, q8_error *err)
 {
@@ -48,7 +62,8 @@ static q8_status parse_number(const q8_flag *flag, const char *text, size_t *val
         known++;
     if (!isdigit((unsigned char)*text) || !known->suffix ||
         (flag->kind == Q8_FLAG_COUNT && number != floor(number)))
-        return q8_fail(err, Q8_EINVAL, "'%.60s' is not %s", text, number_kinds[flag->kind].expected);
+        return q8_fail(err, Q8_EINVAL, "'%.60s' is not %s", text,
+                       number_kinds[flag->kind].expected);
     number = ceil(number * known->factor);
     const double max = flag->max ? (double)flag->max : 0x1p62;
     if (number < (double)flag->min || number > max)
@@ -201,7 +216,9 @@ q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args
             const q8_flag *flag = NULL;
             Q8_TRY(find_flag(command, arg, &flag, err));
             const char *equals = strchr(arg, '=');
-            const char *value = equals ? equals + 1 : flag->kind == Q8_FLAG_SWITCH ? "true" : *++args;
+            const char *value = equals                         ? equals + 1
+                                : flag->kind == Q8_FLAG_SWITCH ? "true"
+                                                               : *++args;
             if (!value)
                 return q8_fail(err, Q8_EMISSING, "--%s needs a value", flag->name);
             if (set_flag(arena, flag, value, settings, err) != Q8_OK)
@@ -230,6 +247,7 @@ void q8_flags_print_help(const q8_command *command)
     }
     printf("  %-27s %s\n  %-27s %s\n", "--help", "Show this help", "--version", "Show the version");
     if (command->reads_environment)
-        puts("\nEach flag is also an environment variable, as --state-dir is Q8D_STATE_DIR; the flag "
+        puts("\nEach flag is also an environment variable, as --state-dir is Q8D_STATE_DIR; the "
+             "flag "
              "wins.");
 }

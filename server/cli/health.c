@@ -74,7 +74,8 @@ static q8_status connect_to(const target *t, size_t timeout_ms, int *fd, q8_erro
 static q8_status ask(int fd, const target *t, q8_error *err)
 {
     char line[sizeof "HTTP/1.1 200"] = "";
-    if (dprintf(fd, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", t->path, t->host) < 0 ||
+    if (dprintf(fd, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", t->path, t->host) <
+            0 ||
         recv(fd, line, sizeof line - 1, MSG_WAITALL) < 0)
         return q8_fail(err, Q8_EIO, "no answer: %s", strerror(errno));
     if (strncmp(line, "HTTP/1.", strlen("HTTP/1.")) != 0)

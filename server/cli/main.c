@@ -71,8 +71,8 @@ int main(int argc, char **argv)
     } else if (command) {
         return run_command(command, argv + 2);
     } else {
-        q8_log(Q8_ERROR, "unknown %s '%s' (see 'q8d --help')", argv[1][0] == '-' ? "flag" : "command",
-               argv[1]);
+        q8_log(Q8_ERROR, "unknown %s '%s' (see 'q8d --help')",
+               argv[1][0] == '-' ? "flag" : "command", argv[1]);
         return EXIT_USAGE;
     }
     return EXIT_SUCCESS;

@@ -26,7 +26,8 @@ static bool names_loopback(const char *authority)
     snprintf(host, sizeof host, "%.*s", (int)length, authority);
     struct in_addr address;
     return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0 ||
-           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+           (inet_pton(AF_INET, host, &address) == 1 &&
+            ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
 static enum MHD_Result note_foreign_header(void *context, enum MHD_ValueKind kind, const char *name,

@@ -42,7 +42,8 @@ q8_status q8_body_read_framing(q8_request *request, q8_error *err)
     if (seen.has_conflict || (seen.length && seen.transfer_encoding))
         return q8_fail(err, Q8_EMALFORMED, "the headers give the body's length in two ways");
     if (seen.transfer_encoding && strcasecmp(seen.transfer_encoding, "chunked") != 0)
-        return q8_fail(err, Q8_EENCODING, "Transfer-Encoding: '%.40s' is not supported; use chunked",
+        return q8_fail(err, Q8_EENCODING,
+                       "Transfer-Encoding: '%.40s' is not supported; use chunked",
                        seen.transfer_encoding);
     if (seen.transfer_encoding)
         request->declared_size = Q8_NONE;
@@ -78,8 +79,8 @@ static q8_status check_size(size_t size, body_limit limit, q8_error *err)
 {
     if (size <= limit.bytes)
         return Q8_OK;
-    return q8_fail(err, Q8_ETOOLARGE, "the body has at least %zu bytes; %s is %zu", size, limit.flag,
-                   limit.bytes);
+    return q8_fail(err, Q8_ETOOLARGE, "the body has at least %zu bytes; %s is %zu", size,
+                   limit.flag, limit.bytes);
 }
 
 static q8_status read_encoding(q8_request *request, q8_error *err)
@@ -96,7 +97,8 @@ static q8_status read_encoding(q8_request *request, q8_error *err)
         }
     }
     return q8_fail(err, Q8_EENCODING,
-                   "Content-Encoding: '%.40s' is not supported; use gzip, deflate or none", encoding);
+                   "Content-Encoding: '%.40s' is not supported; use gzip, deflate or none",
+                   encoding);
 }
 
 q8_status q8_body_expect(q8_request *request, q8_error *err)
@@ -123,8 +125,8 @@ static q8_status settle_format(q8_request *request, size_t size, size_t whole_si
 {
     *is_text = !request->is_compressed &&
                is_json(request, (q8_bytes){request->body, request->body_size}, whole_size);
-    return check_size(size, request->is_compressed ? widest_limit(request)
-                                                   : limit_for(request, *is_text), err);
+    return check_size(
+        size, request->is_compressed ? widest_limit(request) : limit_for(request, *is_text), err);
 }
 
 static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
@@ -137,7 +139,8 @@ static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
         const size_t whole_size = is_chunked ? widest_limit(request).bytes : request->declared_size;
         bool is_text;
         Q8_TRY(settle_format(request, is_chunked ? needed : whole_size, whole_size, &is_text, err));
-        capacity = is_chunked ? q8_min(q8_max(needed, 2 * request->body_size), whole_size) : whole_size;
+        capacity =
+            is_chunked ? q8_min(q8_max(needed, 2 * request->body_size), whole_size) : whole_size;
         if (!is_text && request->route->body == Q8_BODY_UPLOAD)
             arena = &request->upload_arena;
     }
@@ -170,8 +173,9 @@ q8_status q8_body_append(q8_request *request, const char *data, size_t size, q8_
 q8_status q8_body_finish(q8_request *request, q8_error *err)
 {
     bool is_text;
-    return request->body ? settle_format(request, request->body_size, request->body_size, &is_text, err)
-                         : Q8_OK;
+    return request->body
+               ? settle_format(request, request->body_size, request->body_size, &is_text, err)
+               : Q8_OK;
 }
 
 /* The pool may not ask libmicrohttpd for headers, so both possible limits are worked out first. */
@@ -210,6 +214,7 @@ q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err)
     if (!job)
         return q8_failure(err);
     const bool may_be_json = !q8_request_header(request, Q8_INFERENCE_HEADER_LENGTH);
-    *job = (inflation){work, body, *body, limit_for(request, may_be_json), limit_for(request, false)};
+    *job =
+        (inflation){work, body, *body, limit_for(request, may_be_json), limit_for(request, false)};
     return q8_work_then(work, inflate_body, job, err);
 }

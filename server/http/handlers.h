@@ -17,7 +17,8 @@ q8_status q8_find_model(q8_request *request, q8_error *err);
 q8_handler q8_post_infer, q8_post_tensor, q8_post_op, q8_post_run;
 
 /** Sends the request down the one path of calls, with `request->model` if it is set. */
-q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err);
+q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next,
+                        q8_error *err);
 
 /** Makes the reply JSON, and returns its body. */
 q8_output *q8_json_reply(q8_request *request);

@@ -130,8 +130,8 @@ static q8_status read_tls_files(q8_http *http, struct MHD_OptionItem *options, q
         return q8_fail_in(err, "--tls-key");
     options[0] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)cert.data};
     options[1] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key.data};
-    options[2] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_PRIORITIES, 0,
-                                         "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"};
+    options[2] =
+        (struct MHD_OptionItem){MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"};
     return Q8_OK;
 }
 

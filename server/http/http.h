@@ -29,7 +29,7 @@ typedef struct {
     uv_timer_t timer, sweeper;
     bool needs_run;
 
-    q8_list connections; /* the one that has been quiet for longest first */
+    q8_list connections;  /* the one that has been quiet for longest first */
     size_t closing_count; /* of those, how many are already shut down */
     q8_list lingerers;
     size_t request_count; /* under way */

@@ -7,7 +7,8 @@
 enum {
     /* A refused body up to this size is read, which keeps the connection open. */
     POLITE_DISCARD_BYTES = 64 << 10,
-    /* libmicrohttpd cannot answer in the middle of a body, so this much is read to get to its end. */
+    /* libmicrohttpd cannot answer in the middle of a body, so this much is read to get to its end.
+     */
     MAX_DISCARD_BYTES = 1 << 30,
 };
 

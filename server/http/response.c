@@ -37,9 +37,9 @@ static struct MHD_Response *from_chunks(q8_request *request, q8_error *err)
     const size_t size = q8_output_size(body);
     struct MHD_Response *response = NULL;
     if (body->first == body->last || size <= JOINED_BYTES) {
-        const char *data = size == 0                    ? ""
+        const char *data = size == 0                   ? ""
                            : body->first == body->last ? body->first->data
-                                                        : q8_output_join(body, err);
+                                                       : q8_output_join(body, err);
         if (!data)
             return NULL;
         response = MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_PERSISTENT);
@@ -103,9 +103,9 @@ static struct MHD_Response *error_body(const q8_error *error)
     q8_output_json_string(&out, error->message);
     q8_output_printf(&out, ", \"code\": \"%s\"}\n", q8_status_name(error->status));
     const char *text = q8_output_join(&out, &(q8_error){0});
-    struct MHD_Response *response = MHD_create_response_from_buffer(
-        text ? q8_output_size(&out) : sizeof no_memory - 1, (void *)(text ? text : no_memory),
-        MHD_RESPMEM_MUST_COPY);
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(text ? q8_output_size(&out) : sizeof no_memory - 1,
+                                        (void *)(text ? text : no_memory), MHD_RESPMEM_MUST_COPY);
     q8_arena_release(&arena);
     return response;
 }

@@ -54,7 +54,8 @@ static q8_status finish_members(void *context, size_t begin, size_t end, void *s
 
 static size_t mergeable_rows(const q8_job *member)
 {
-    const bool is_planned = !q8_job_is_over(member) && member->work.current == member->call->run_stage;
+    const bool is_planned =
+        !q8_job_is_over(member) && member->work.current == member->call->run_stage;
     return is_planned ? q8_call_mergeable_rows(member->call) : 0;
 }
 
@@ -101,7 +102,8 @@ static q8_status merge_members(void *context, q8_error *err)
 q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
 {
     q8_work *work = &batch->job.work;
-    q8_pass pass = {.run = plan_members, .context = batch, .tiles = batch->count, .is_serial = true};
+    q8_pass pass = {
+        .run = plan_members, .context = batch, .tiles = batch->count, .is_serial = true};
     for (size_t i = 0; i < batch->count; i++)
         pass.cost_ns += MEMBER_NS + batch->members[i]->call->message.body.size / BODY_BYTES_PER_NS;
     batch->job.merged_model = batch->members[0]->call->model;

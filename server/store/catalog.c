@@ -54,8 +54,9 @@ q8_status q8_catalog_reserve(q8_catalog *catalog, q8_error *err)
         return Q8_OK;
     const size_t capacity = 2 * catalog->count + 8;
     uv_mutex_lock(&catalog->lock);
-    q8_entry *entries = q8_resize(&catalog->arena, catalog->entries,
-                                  catalog->count * sizeof *entries, capacity * sizeof *entries, err);
+    q8_entry *entries =
+        q8_resize(&catalog->arena, catalog->entries, catalog->count * sizeof *entries,
+                  capacity * sizeof *entries, err);
     if (entries) {
         catalog->entries = entries;
         catalog->capacity = capacity;

@@ -44,7 +44,8 @@ static q8_status add_file(q8_sources *sources, q8_source source, q8_error *err)
     if (stat(source.path, &info) == 0 && S_ISDIR(info.st_mode))
         return Q8_OK;
     source.fingerprint = fingerprint_of(&info);
-    source.name = q8_copy(sources->arena, file, strlen(file) - (extension ? strlen(extension) : 0), err);
+    source.name =
+        q8_copy(sources->arena, file, strlen(file) - (extension ? strlen(extension) : 0), err);
     if (!source.name)
         return q8_failure(err);
     if (sources->count == sources->capacity) {
@@ -126,7 +127,8 @@ static bool mentions_model(q8_bytes bytes)
 static q8_status check_body(void *context, q8_error *err)
 {
     q8_source_content *content = context;
-    content->is_no_model = content->source->is_optional && !is_model_document(&content->body.root) &&
+    content->is_no_model = content->source->is_optional &&
+                           !is_model_document(&content->body.root) &&
                            !q8_value_member(&content->body.root, "weight");
     if (content->is_no_model)
         return q8_fail(err, Q8_EFORMAT, "this is no model document");

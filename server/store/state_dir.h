@@ -4,7 +4,8 @@
 
 #include "proto/formats/output.h"
 
-/** Creates the directory if need be, locks it, and removes temporary files. Close `*fd` to unlock. */
+/** Creates the directory if need be, locks it, and removes temporary files. Close `*fd` to unlock.
+ */
 q8_status q8_state_dir_open(const char *path, int *fd, q8_error *err);
 
 /**

@@ -30,8 +30,9 @@ static bool tag_matches(const char *header, const char *checksum)
     for (const char *tag = header + strspn(header, between); *tag; tag += strspn(tag, between)) {
         const size_t length = strcspn(tag, between);
         const size_t quotes = length >= 2 && tag[0] == '"' && tag[length - 1] == '"';
-        if ((length == 1 && *tag == '*') || (length - 2 * quotes == Q8_CHECKSUM_DIGITS &&
-                                             memcmp(tag + quotes, checksum, Q8_CHECKSUM_DIGITS) == 0))
+        if ((length == 1 && *tag == '*') ||
+            (length - 2 * quotes == Q8_CHECKSUM_DIGITS &&
+             memcmp(tag + quotes, checksum, Q8_CHECKSUM_DIGITS) == 0))
             return true;
         tag += length;
     }
@@ -85,7 +86,6 @@ static void commit(q8_store *store, q8_change *change)
         q8_log(Q8_INFO, "unloaded model '%s'", change->name);
     }
 }
-
 
 static void write_to_disk(q8_disk_task *task)
 {
