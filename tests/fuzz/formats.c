@@ -1,0 +1,163 @@
+/* Targets for the body formats. */
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/formats/decimal_quick.h"
+#include "proto/formats/write.h"
+#include "targets.h"
+
+enum { MOST_SLICES = 4, MOST_PRINTED = 1 << 16 };
+
+static q8_status convert(q8_work *work, const q8_value *value, q8_tensor_reading reading,
+                         q8_tensor *out, q8_error *err)
+{
+    const q8_status status = q8_value_tensor(work, value, reading, "value", out, err);
+    const q8_status finished = q8_work_finish(work, status == Q8_OK ? err : &(q8_error){0});
+    return status == Q8_OK ? finished : status;
+}
+
+/* Whatever was read must survive being printed and read again. */
+static q8_status check_round_trip(q8_work *work, const q8_tensor *tensor, q8_error *err)
+{
+    q8_output out = {.arena = work->arena};
+    Q8_TRY(q8_write_json_tensor(work, &out, tensor, err));
+    Q8_TRY(q8_work_finish(work, err));
+    const char *text = q8_output_join(&out, err);
+    if (!text || strstr(text, "null"))
+        return Q8_OK;
+    q8_value value;
+    q8_tensor back;
+    q8_status status = q8_read_json_text(work->arena, text, &value, err);
+    if (status == Q8_OK)
+        status = convert(work, &value, (q8_tensor_reading){0}, &back, err);
+    if (status == Q8_ETOOLARGE)
+        return status;
+    const size_t size = q8_tensor_bytes(tensor);
+    if (status != Q8_OK || !q8_shape_equal(&back.shape, &tensor->shape) ||
+        (size && memcmp(back.data, tensor->data, size) != 0))
+        fuzz_fail("%.200s does not read back: %s", text, status ? err->message : "it differs");
+    return Q8_OK;
+}
+
+static void use_as_tensor(q8_work *work, const q8_value *value)
+{
+    static const q8_tensor_reading readings[] = {{Q8_FLOAT32, false}, {Q8_INT32, true}};
+    for (size_t i = 0; i < Q8_LENGTH(readings); i++) {
+        q8_error err;
+        q8_tensor tensor;
+        if (convert(work, value, readings[i], &tensor, &err) != Q8_OK)
+            continue;
+        if (q8_value_rank(value) != tensor.shape.rank)
+            fuzz_fail("the rank is %d, not %d", tensor.shape.rank, q8_value_rank(value));
+        if (q8_shape_extent(&tensor.shape) <= MOST_PRINTED)
+            check_round_trip(work, &tensor, &err);
+    }
+}
+
+/* Uses a value in every way; refusals are expected. Slices are followed to a `depth`. */
+static void use(q8_work *work, q8_value value, int depth)
+{
+    q8_error err;
+    q8_value_integer(&value, INT64_MIN, INT64_MAX, &(int64_t){0}, &err);
+    q8_value_shape(&value, &(q8_shape){0}, &err);
+    q8_value_strings(work->arena, &value, &(q8_strings){0}, &err);
+    use_as_tensor(work, &value);
+    q8_value_attach_qparams(work->arena, &value, &err);
+    for (size_t i = 0; i < value.count; i++)
+        use(work, value.items[i], depth);
+    q8_value slices;
+    if (value.count || !depth || q8_value_list(work->arena, &value, MOST_SLICES, &slices, &err))
+        return;
+    use(work, slices, depth - 1);
+}
+
+static q8_status use_body(q8_work *work, q8_bytes input, q8_format format, q8_error *err)
+{
+    if (q8_sniff(input.data, input.size, input.size) != format)
+        return q8_fail(err, Q8_EFORMAT, "this is for another target");
+    q8_body body;
+    Q8_TRY(q8_read_body(work, input.data, input.size, &body, err));
+    Q8_TRY(q8_work_finish(work, err));
+    use(work, body.root, 2);
+    return Q8_OK;
+}
+
+/* What jansson takes whole may not be called malformed, unless it is nested too deeply. */
+q8_status fuzz_json(q8_work *work, q8_bytes input, q8_error *err)
+{
+    const q8_status status = use_body(work, input, Q8_FORMAT_JSON, err);
+    if (status != Q8_EMALFORMED || strstr(err->message, "depth") ||
+        memchr(input.data, '\0', input.size))
+        return status;
+    if (json_loadb(input.data, input.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL))
+        fuzz_fail("valid JSON was refused: %s", err->message);
+    return status;
+}
+
+q8_status fuzz_npy(q8_work *work, q8_bytes input, q8_error *err)
+{
+    return use_body(work, input, Q8_FORMAT_NPY, err);
+}
+
+q8_status fuzz_npz(q8_work *work, q8_bytes input, q8_error *err)
+{
+    return use_body(work, input, Q8_FORMAT_NPZ, err);
+}
+
+q8_status fuzz_safetensors(q8_work *work, q8_bytes input, q8_error *err)
+{
+    return use_body(work, input, Q8_FORMAT_SAFETENSORS, err);
+}
+
+/* The input is one number, read with room for the quick path. It must agree with strtof(). */
+q8_status fuzz_numbers(q8_work *work, q8_bytes input, q8_error *err)
+{
+    const char *number = q8_copy(work->arena, input.data, input.size, err);
+    if (!number || !*number || number[strspn(number, "0123456789+-.eE")])
+        return q8_fail(err, Q8_EINVAL, "this is not one number");
+    const char *text = q8_sprintf(work->arena, err, "[%s]%*s", number, Q8_QUICK_READ_BYTES, "");
+    if (!text)
+        return q8_failure(err);
+    q8_value value;
+    q8_tensor tensor;
+    Q8_TRY(q8_read_json_text(work->arena, text, &value, err));
+    if (convert(work, &value, (q8_tensor_reading){Q8_INT32, false}, &tensor, err) == Q8_OK &&
+        *(int32_t *)tensor.data != strtod(number, NULL))
+        fuzz_fail("%s was read as %d", number, *(int32_t *)tensor.data);
+
+    const q8_status status = convert(work, &value, (q8_tensor_reading){0}, &tensor, err);
+    q8_decimal decimal;
+    const char *end = number + strlen(number);
+    const bool is_valid = q8_decimal_read(number, end, &decimal) && decimal.end == end;
+    const float expected = strtof(number, NULL);
+    if (status != (!is_valid ? Q8_EMALFORMED : isinf(expected) ? Q8_EOVERFLOW : Q8_OK))
+        fuzz_fail("%s gave %s", number, q8_status_name(status));
+    if (status == Q8_OK &&
+        q8_load(tensor.data, sizeof expected) != q8_load(&expected, sizeof expected))
+        fuzz_fail("%s was read as %a, not %a", number, *(float *)tensor.data, expected);
+    return status;
+}
+
+q8_status fuzz_query(q8_work *work, q8_bytes input, q8_error *err)
+{
+    const char *text = q8_copy(work->arena, input.data, input.size, err);
+    if (!text)
+        return q8_failure(err);
+    q8_value query;
+    Q8_TRY(q8_read_query(work->arena, text, &query, err));
+    use(work, query, 2);
+    return Q8_OK;
+}
+
+q8_status fuzz_inflate(q8_work *work, q8_bytes input, q8_error *err)
+{
+    enum { LIMIT = 1 << 18 };
+    q8_bytes plain;
+    Q8_TRY(q8_inflate(work, input, LIMIT, &plain, err));
+    Q8_TRY(q8_work_finish(work, err));
+    if (plain.size > LIMIT)
+        fuzz_fail("%zu bytes are past the limit", plain.size);
+    return q8_copy(work->arena, plain.data, plain.size, err) ? Q8_OK : q8_failure(err);
+}

@@ -1,0 +1,19 @@
+fuzz_sources = files(
+  'formats.c',
+  'targets.c',
+)
+
+test('fuzz_seeds', executable('fuzz_replay', 'replay.c', fuzz_sources, dependencies: proto_dep),
+  args: meson.current_source_dir() / 'seeds',
+  suite: 'proto',
+  timeout: 600,
+)
+
+# Built by tests/fuzz/run, with Clang and coverage instrumentation.
+if cc.get_id() == 'clang'
+  executable('fuzzer', 'fuzzer.c', fuzz_sources,
+    dependencies: proto_dep,
+    link_args: '-fsanitize=fuzzer',
+    build_by_default: false,
+  )
+endif

@@ -1,0 +1,38 @@
+#include "targets.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+const fuzz_target fuzz_targets[] = {
+    {"inflate", fuzz_inflate},
+    {"json", fuzz_json},
+    {"npy", fuzz_npy},
+    {"npz", fuzz_npz},
+    {"numbers", fuzz_numbers},
+    {"query", fuzz_query},
+    {"safetensors", fuzz_safetensors},
+    {0},
+};
+
+q8_status fuzz_run(const fuzz_target *target, q8_bytes input, q8_error *err)
+{
+    q8_arena arena = {.limit = 32 << 20, .limit_name = "the fuzzer's limit"};
+    q8_work work = {.arena = &arena};
+    *err = (q8_error){0};
+    const q8_status status = target->run(&work, input, err);
+    q8_arena_release(&arena);
+    if (status != Q8_OK && (err->status != status || !*err->message))
+        fuzz_fail("%s came without its message", q8_status_name(status));
+    return status;
+}
+
+void fuzz_fail(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vfprintf(stderr, format, args);
+    va_end(args);
+    fputc('\n', stderr);
+    abort();
+}

@@ -1,0 +1,25 @@
+/* To add a target, give it a function, an entry in targets.c and a folder in seeds/. */
+#ifndef Q8_FUZZ_TARGETS_H
+#define Q8_FUZZ_TARGETS_H
+
+#include "proto/formats/read.h"
+
+/** Parses the input and uses the result. A refusal is a status; a broken promise is fuzz_fail(). */
+typedef q8_status fuzz_fn(q8_work *work, q8_bytes input, q8_error *err);
+
+fuzz_fn fuzz_json, fuzz_numbers, fuzz_npy, fuzz_npz, fuzz_safetensors, fuzz_query, fuzz_inflate;
+
+typedef struct {
+    const char *name;
+    fuzz_fn *run;
+} fuzz_target;
+
+/** Ends with a NULL name. */
+extern const fuzz_target fuzz_targets[];
+
+/** Runs one input in an arena of its own, with a limit. */
+q8_status fuzz_run(const fuzz_target *target, q8_bytes input, q8_error *err);
+
+_Noreturn void fuzz_fail(const char *format, ...) Q8_PRINTF(1);
+
+#endif
