@@ -1,14 +1,14 @@
 /*
  * Usual JSON numbers, read eight digits at a time. Each function returns the end of the number, or
- * NULL to leave it to decimal.h: when it is unusual, invalid or too close to call.
+ * NULL to leave it to decimal.h: when it is unusual or invalid.
  */
 #ifndef Q8_DECIMAL_QUICK_H
 #define Q8_DECIMAL_QUICK_H
 
-#include <float.h>
-
 #include "proto/formats/bytes.h"
 #include "proto/formats/decimal.h"
+
+#define Q8_ALWAYS_INLINE static inline __attribute__((always_inline))
 
 /** This many bytes from the start of the number must be readable. */
 enum { Q8_QUICK_READ_BYTES = 48 };
@@ -24,16 +24,10 @@ static inline q8_digit_word q8_digit_word_at(const char *at)
     return (q8_digit_word){values, ((values + Q8_EACH_BYTE(0x76)) | values) & Q8_EACH_BYTE(0x80)};
 }
 
-/** The number of leading digits, with seven standing for eight as well. */
+/** The number of leading digits of a word that has a stop. */
 static inline unsigned q8_digit_word_length(q8_digit_word word)
 {
-    return (unsigned)__builtin_ctzll(word.stops | UINT64_C(1) << 63) / 8;
-}
-
-/** The values of the leading digits, with zeros after them. */
-static inline uint64_t q8_digit_word_leading(q8_digit_word word)
-{
-    return word.values & (((word.stops & -word.stops) >> 7) - 1);
+    return (unsigned)__builtin_ctzll(word.stops) / 8;
 }
 
 /** Joins eight digit values, the first in the lowest byte: into pairs, then fours, then all. */
@@ -48,8 +42,8 @@ static inline uint64_t q8_join_digits(uint64_t values)
 static inline const char *q8_quick_digits(const char *at, int64_t *out)
 {
     const q8_digit_word word = q8_digit_word_at(at);
-    const unsigned length = q8_digit_word_length(word);
-    if (!word.stops || !length || ((*at == '0') & (length > 1)))
+    const unsigned length = word.stops ? q8_digit_word_length(word) : 0;
+    if (!length || ((*at == '0') & (length > 1)))
         return NULL;
     *out = (int64_t)q8_join_digits(word.values << (64 - 8 * length));
     return at + length;
@@ -64,27 +58,8 @@ static inline const char *q8_quick_integer(const char *at, int64_t *out)
     return !at || *at == '.' || (*at | 0x20) == 'e' ? NULL : at;
 }
 
-/**
- * Reads up to 23 digits after a point, with no branch on how many there are. The first 16 go to
- * `*sixteenths`, in units of 1e-16.
- */
-static inline const char *q8_quick_fraction(const char *at, int64_t *sixteenths)
-{
-    const q8_digit_word first = q8_digit_word_at(at);
-    const q8_digit_word second = q8_digit_word_at(at + 8);
-    const q8_digit_word third = q8_digit_word_at(at + 16);
-    const uint64_t has_second = -(uint64_t)(first.stops == 0);
-    const uint64_t has_third = -(uint64_t)((first.stops | second.stops) == 0);
-    *sixteenths = (int64_t)(q8_join_digits(q8_digit_word_leading(first)) * 100000000 +
-                            q8_join_digits(q8_digit_word_leading(second) & has_second));
-    const uint64_t length = q8_digit_word_length(first) +
-                            ((q8_digit_word_length(second) + 1) & has_second) +
-                            ((q8_digit_word_length(third) + 1) & has_third);
-    return length && !q8_is_digit(at[length]) ? at + length : NULL;
-}
-
-/** Reads what follows an "e", and gives that power of ten. */
-static inline const char *q8_quick_exponent(const char *at, double *power)
+/** Reads what follows an "e", and multiplies `*factor` by that power of ten. */
+static inline const char *q8_quick_exponent(const char *at, double *factor)
 {
     const bool is_negative = *at == '-';
     at += is_negative | (*at == '+');
@@ -95,47 +70,86 @@ static inline const char *q8_quick_exponent(const char *at, double *power)
         exponent = exponent * 10 + (*at++ - '0');
     if (q8_is_digit(*at) || exponent > Q8_MAX_POWER_OF_TEN)
         return NULL;
-    *power = q8_power_of_ten(is_negative ? -exponent : exponent);
+    *factor *= q8_power_of_ten(is_negative ? -exponent : exponent);
     return at;
 }
 
+enum {
+    Q8_QUICK_BLOCK = 64,
+    Q8_QUICK_DECIMALS = 16, /* are kept of each number */
+    Q8_QUICK_LONGEST = 24,  /* decimals may be written */
+};
+
 /**
- * Brackets the number between two doubles, wide enough for every rounding on the way and for the
- * digits left out. If both round to one float, so does the number.
+ * Floats that have been read but not rounded. Finding where a number ends holds up the next one,
+ * so all else is put off and done for a block at a time, in vector code.
  */
-static inline const char *q8_quick_float(const char *at, float *out)
+typedef struct {
+    uint8_t decimals[Q8_QUICK_BLOCK * Q8_QUICK_DECIMALS]; /* digit values, filled up with zeros */
+    int32_t whole[Q8_QUICK_BLOCK];
+    int32_t decimal_count[Q8_QUICK_BLOCK]; /* as written, so possibly more than were kept */
+    double factor[Q8_QUICK_BLOCK];         /* the sign and the power of ten */
+} q8_float_block;
+
+/** Keeps the first of `count` decimals, at most Q8_QUICK_LONGEST. False unless all are digits. */
+static inline bool q8_keep_decimals(const char *at, size_t count, uint8_t *out)
 {
-    const uint32_t is_negative = *at == '-';
+    static const uint64_t masks[6] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    const char *mask = (const char *)masks + Q8_QUICK_LONGEST - count;
+    uint64_t stops = 0;
+    for (size_t i = 0; i < Q8_QUICK_LONGEST; i += 8) {
+        const uint64_t values = (q8_load(at + i, 8) ^ Q8_EACH_BYTE('0')) & q8_load(mask + i, 8);
+        stops |= (values + Q8_EACH_BYTE(0x76)) | values;
+        if (i < Q8_QUICK_DECIMALS)
+            memcpy(out + i, &values, sizeof values);
+    }
+    return !(stops & Q8_EACH_BYTE(0x80));
+}
+
+/** The digits in a row at `at`, up to Q8_QUICK_LONGEST. */
+static inline size_t q8_count_digits(const char *at)
+{
+    for (size_t count = 0; count < Q8_QUICK_LONGEST; count += 8) {
+        const q8_digit_word word = q8_digit_word_at(at + count);
+        if (word.stops)
+            return count + q8_digit_word_length(word);
+    }
+    return Q8_QUICK_LONGEST;
+}
+
+/** Decimals usually run up to the next comma, which is found sooner than they are counted. */
+Q8_ALWAYS_INLINE const char *q8_quick_float(const char *at, q8_float_block *block, size_t index)
+{
+    static const double signs[] = {1, -1};
+    const char *comma = memchr(at, ',', Q8_QUICK_LONGEST);
+    const size_t is_negative = *at == '-';
     at += is_negative;
     int64_t whole = *at - '0';
-    at = q8_is_digit(*at) && at[1] == '.' ? at + 1 : q8_quick_digits(at, &whole);
-    if (!at)
+    if (__builtin_expect(q8_is_digit(*at) && at[1] == '.', true))
+        at++;
+    else if (!(at = q8_quick_digits(at, &whole)))
         return NULL;
-    double low = (double)whole;
-    double high = low;
-    if (*at == '.') {
-        int64_t fraction;
-        const char *digits = at + 1;
-        at = q8_quick_fraction(digits, &fraction);
-        if (!at)
-            return NULL;
-        low += (double)fraction * 1e-16;
-        high += (double)(fraction + (at - digits > 16)) * 1e-16;
+    block->whole[index] = (int32_t)whole;
+    block->factor[index] = signs[is_negative];
+
+    uint8_t *decimals = &block->decimals[index * Q8_QUICK_DECIMALS];
+    const bool has_point = *at == '.';
+    if (__builtin_expect(has_point && comma && comma > at + 1, true)) {
+        block->decimal_count[index] = (int32_t)(comma - at - 1);
+        if (__builtin_expect(q8_keep_decimals(at + 1, (size_t)(comma - at - 1), decimals), true))
+            return comma;
     }
-    if ((*at | 0x20) == 'e') {
-        double power;
-        at = q8_quick_exponent(at + 1, &power);
-        if (!at)
-            return NULL;
-        low *= power;
-        high *= power;
-    }
-    const float rounded = (float)(high * (1 + 0x1p-49));
-    if (rounded > (float)(low * (1 - 0x1p-49)) || rounded > FLT_MAX)
+    at += has_point;
+    const size_t count = has_point ? q8_count_digits(at) : 0;
+    block->decimal_count[index] = (int32_t)count;
+    q8_keep_decimals(at, count, decimals);
+    at += count;
+    if ((has_point && !count) || q8_is_digit(*at))
         return NULL;
-    const uint32_t bits = (uint32_t)q8_load(&rounded, sizeof rounded) | is_negative << 31;
-    memcpy(out, &bits, sizeof bits);
-    return at;
+    return (*at | 0x20) == 'e' ? q8_quick_exponent(at + 1, &block->factor[index]) : at;
 }
+
+/** Rounds correctly, or gives what is not finite for a number that is too close to call. */
+void q8_round_floats(const q8_float_block *block, size_t count, float *out);
 
 #endif

@@ -1,6 +1,7 @@
 proto_sources += files(
   'binary.c',
   'decimal.c',
+  'decimal_quick.c',
   'element.c',
   'foreign.c',
   'inflate.c',

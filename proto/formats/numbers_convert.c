@@ -2,6 +2,8 @@
  * The scan has checked the brackets and counted the commas, so brackets are passed like white space
  * here, and there cannot be more numbers than the shape has room for.
  */
+#include <math.h>
+
 #include "proto/formats/decimal_quick.h"
 #include "proto/formats/numbers.h"
 #include "proto/formats/slicing.h"
@@ -89,15 +91,14 @@ static q8_status convert_exactly(const converting *job, const char **at, size_t 
     return Q8_OK;
 }
 
-/* Converts the number at the cursor, whatever its form, and passes what follows it. */
-static q8_status convert_one(converting *job, q8_error *err)
+/* The same, with the position of the element in any failure. */
+static q8_status convert_element(const converting *job, const char **at, size_t place,
+                                 q8_error *err)
 {
-    job->at = start_of_number(job->at);
-    if (convert_exactly(job, &job->at, job->place, err) == Q8_OK)
+    if (convert_exactly(job, at, place, err) == Q8_OK)
         return Q8_OK;
     const size_t columns = job->count / job->stride;
-    q8_error_at_element(err, &job->how.shape,
-                        job->place % job->stride * columns + job->place / job->stride);
+    q8_error_at_element(err, &job->how.shape, place % job->stride * columns + place / job->stride);
     return q8_failure(err);
 }
 
@@ -107,42 +108,92 @@ static inline size_t next_place(size_t place, size_t stride, size_t count)
     return place < count ? place : place - count + 1;
 }
 
-static inline const char *convert_quickly(const char *at, const q8_element *element, void *data,
-                                          size_t place)
+/* Usual numbers with only a comma and white space between them. */
+typedef struct {
+    const char *starts[Q8_QUICK_BLOCK];
+    int64_t integers[Q8_QUICK_BLOCK];
+    q8_float_block floats;
+} number_run;
+
+Q8_ALWAYS_INLINE const char *read_quickly(const char *at, bool is_float, number_run *run,
+                                          size_t index)
 {
-    if (element->dtype == Q8_FLOAT32)
-        return q8_quick_float(at, (float *)data + place);
-    int64_t value;
-    at = q8_quick_integer(at, &value);
-    store_integer(data, place, element->dtype, value);
-    return value < element->min || value > element->max ? NULL : at;
+    return is_float ? q8_quick_float(at, &run->floats, index)
+                    : q8_quick_integer(at, &run->integers[index]);
 }
 
-/*
- * Converts usual numbers for as long as a comma follows each. Returns true if it stopped at the
- * end of a number, and false if before one.
- */
-static bool convert_run(converting *job, const char *stop)
+/* The same from a padded copy, for a number in the last few bytes of the document. */
+__attribute__((noinline)) static const char *
+read_near_end(const char *at, size_t left, bool is_float, number_run *run, size_t index)
+{
+    char padded[Q8_QUICK_READ_BYTES] = {0};
+    const char *end = read_quickly(memcpy(padded, at, left), is_float, run, index);
+    return end ? at + (end - padded) : NULL;
+}
+
+/* Returns how many numbers it has read, and leaves the cursor at the end of the last. */
+Q8_ALWAYS_INLINE size_t read_run(converting *job, bool is_float, number_run *run)
 {
     const q8_bytes *document = job->numbers->document;
     const char *readable = (const char *)document->data + document->size;
-    const q8_element element = *job->how.element;
-    const size_t stride = job->stride;
-    const size_t count = job->count;
-    void *data = job->data;
-    size_t place = job->place;
-    const char *at = job->at;
-    const char *end = NULL;
-    for (;; at = end + 1, place = next_place(place, stride, count)) {
-        at = start_of_number(at);
-        end =
-            readable - at > Q8_QUICK_READ_BYTES ? convert_quickly(at, &element, data, place) : NULL;
-        if (!end || *end != ',' || end >= stop)
+    const char *last = job->numbers->end;
+    const char *end = job->at;
+    size_t count = 0;
+    for (const char *at = job->at; count < Q8_QUICK_BLOCK; at = end + 1) {
+        at = run->starts[count] = start_of_number(at);
+        const size_t left = (size_t)(readable - at);
+        at = left < Q8_QUICK_READ_BYTES ? read_near_end(at, left, is_float, run, count)
+                                        : read_quickly(at, is_float, run, count);
+        if (!at)
+            break;
+        count++;
+        end = at;
+        if (end == last || *end != ',')
             break;
     }
-    job->at = end ? end : at;
+    job->at = end;
+    return count;
+}
+
+static q8_status store_floats(converting *job, number_run *run, size_t count, q8_error *err)
+{
+    float values[Q8_QUICK_BLOCK];
+    q8_round_floats(&run->floats, count, values);
+    size_t place = job->place;
+    for (size_t i = 0; i < count; i++, place = next_place(place, job->stride, job->count)) {
+        ((float *)job->data)[place] = values[i];
+        if (!isfinite(values[i]))
+            Q8_TRY(convert_element(job, &run->starts[i], place, err));
+    }
     job->place = place;
-    return end != NULL;
+    return Q8_OK;
+}
+
+static q8_status store_integers(converting *job, number_run *run, size_t count, q8_error *err)
+{
+    const q8_element *element = job->how.element;
+    for (size_t i = 0; i < count; i++) {
+        if (run->integers[i] < element->min || run->integers[i] > element->max)
+            return convert_element(job, &run->starts[i], job->place,
+                                   err); /* which says what is wrong */
+        store_integer(job->data, job->place, element->dtype, run->integers[i]);
+        job->place = next_place(job->place, job->stride, job->count);
+    }
+    return Q8_OK;
+}
+
+/* Converts at least one number, and leaves the cursor at the end of the last. */
+static q8_status convert_some(converting *job, q8_error *err)
+{
+    number_run run;
+    const bool is_float = job->how.element->dtype == Q8_FLOAT32;
+    const size_t count = is_float ? read_run(job, true, &run) : read_run(job, false, &run);
+    if (count)
+        return (is_float ? store_floats : store_integers)(job, &run, count, err);
+    job->at = run.starts[0];
+    Q8_TRY(convert_element(job, &job->at, job->place, err));
+    job->place = next_place(job->place, job->stride, job->count);
+    return Q8_OK;
 }
 
 static q8_status convert_tiles(void *context, size_t begin, size_t end, void *scratch,
@@ -154,10 +205,8 @@ static q8_status convert_tiles(void *context, size_t begin, size_t end, void *sc
     const size_t length = (size_t)(numbers->end - numbers->text);
     const char *stop = numbers->text + q8_min(end * TILE_BYTES, length);
     while (job->at < stop) {
-        if (!convert_run(job, stop))
-            Q8_TRY(convert_one(job, err));
+        Q8_TRY(convert_some(job, err));
         Q8_TRY(pass_separator(numbers, &job->at, err));
-        job->place = next_place(job->place, job->stride, job->count);
     }
     return Q8_OK;
 }

@@ -9,6 +9,10 @@ ops_rig = declare_dependency(
   link_with: static_library('ops_rig', 'ops_rig.c', dependencies: [check_dep, kernels_dep]),
 )
 
+formats_rig = declare_dependency(
+  link_with: static_library('formats_rig', 'formats_rig.c', dependencies: [check_dep, proto_dep]),
+)
+
 # NAME is built from test_NAME.c, which defines test_suite().
 kernel_suites = [
   'gemm',
@@ -24,13 +28,18 @@ kernel_suites = [
   'work',
 ]
 proto_suites = [
+  'formats_files',
+  'formats_json',
+  'formats_numbers',
+  'formats_write',
 ]
 
 foreach name : kernel_suites + proto_suites
   suite = executable('test_' + name, 'test_' + name + '.c', 'main.c',
     dependencies: [check_dep, name in kernel_suites ? kernels_dep : proto_dep] +
       (name.startswith('gemm') ? [gemm_rig] : []) +
-      (name.startswith('ops') ? [ops_rig] : []),
+      (name.startswith('ops') ? [ops_rig] : []) +
+      (name.startswith('formats') ? [formats_rig] : []),
   )
   test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)
 endforeach

@@ -160,7 +160,7 @@ static q8_bytes safetensors_file(const char *header, q8_bytes data)
 
 static q8_bytes quantized_checkpoint(void)
 {
-    return safetensors_file(" {'x_scale':{'dtype':'BF16','shape':[2,1],'data_offsets':[3,7]},"
+    return safetensors_file("{'x_scale':{'dtype':'BF16','shape':[2,1],'data_offsets':[3,7]},"
                             "'__metadata__':{'format':'pt'},"
                             "'x_zero_point':{'dtype':'F16','shape':[],'data_offsets':[7,9]},"
                             "'mask':{'dtype':'BOOL','shape':[1],'data_offsets':[2,3]},"

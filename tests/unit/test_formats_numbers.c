@@ -25,7 +25,7 @@ static float random_float(uint64_t *seed)
     return random >> 63 ? value : ldexpf((float)(bits >> 7), (int)(random >> 32 & 31) - 36);
 }
 
-/* A number alone is too near the end of its text for the quick path, so it is read both ways. */
+/* A number near the end of its text takes another path, so it is also read with space after it. */
 static void assert_reads_like_strtof(const char *number)
 {
     for (int padding = 0; padding <= Q8_QUICK_READ_BYTES; padding += Q8_QUICK_READ_BYTES) {

@@ -46,7 +46,7 @@ static void assert_round_trips(const q8_tensor *written, const q8_tensor *expect
         const size_t used_before = arena.used;
         ASSERT_OK(write_as(formats[i], &out, written));
         ck_assert_uint_le(arena.used - used_before, q8_write_bound(formats[i], written));
-        if (q8_tensor_count(written) <= 1024)
+        if (q8_shape_extent(&written->shape) <= 1024)
             ck_assert(out.first == out.last && !work.current);
         q8_tensor back;
         ASSERT_OK(tensor_of_body(joined(&out), (q8_tensor_reading){0}, &back));
