@@ -49,8 +49,10 @@ static void use_as_tensor(q8_work *work, const q8_value *value)
         q8_tensor tensor;
         if (convert(work, value, readings[i], &tensor, &err) != Q8_OK)
             continue;
-        if (q8_value_rank(value) != tensor.shape.rank)
-            fuzz_fail("the rank is %d, not %d", tensor.shape.rank, q8_value_rank(value));
+        q8_shape foreseen;
+        if (!q8_value_tensor_shape(value, &foreseen) || foreseen.rank != tensor.shape.rank ||
+            q8_shape_count(&foreseen) != q8_tensor_count(&tensor))
+            fuzz_fail("the shape %s was not foreseen", q8_shape_print(&tensor.shape).text);
         if (q8_shape_extent(&tensor.shape) <= MOST_PRINTED)
             check_round_trip(work, &tensor, &err);
     }

@@ -99,7 +99,14 @@ static q8_value parsed(const char *text)
     return value;
 }
 
-/* `count` copies of each of three parts. */
+/* -1 if it is no tensor. */
+static int rank_of(const q8_value *value)
+{
+    q8_shape shape;
+    return q8_value_tensor_shape(value, &shape) ? shape.rank : -1;
+}
+
+/* `middle` between `count` copies each of `open` and `close`. */
 static const char *repeated(size_t count, const char *open, const char *middle, const char *close)
 {
     q8_output out = {.arena = &arena};
@@ -111,9 +118,9 @@ static const char *repeated(size_t count, const char *open, const char *middle, 
 START_TEST(depth_rank_and_the_number_of_values_are_limited)
 {
     q8_value value = parsed(repeated(32, "[", "1", "]"));
-    ck_assert_int_eq(q8_value_rank(&value), 32);
+    ck_assert_int_eq(rank_of(&value), 32);
     value = parsed(repeated(64, "[", "1", "]"));
-    ck_assert_int_eq(q8_value_rank(&value), -1);
+    ck_assert_int_eq(rank_of(&value), -1);
     parsed(repeated(32, "{'a':[", "'b'", "]}"));
     assert_failure(q8_read_json_text(&arena, repeated(65, "[", "1", "]"), &value, &err),
                    Q8_EMALFORMED, "depth limit");
@@ -133,7 +140,7 @@ START_TEST(a_ragged_array_splits_into_tensors)
     q8_tensor last;
     assert_failure(q8_value_list(&arena, &value, 2, &list, &err), Q8_EINVAL, "limit is 2");
     ASSERT_OK(q8_value_list(&arena, &value, 3, &list, &err));
-    ck_assert_int_eq(q8_value_rank(&list.items[1]), 0);
+    ck_assert_int_eq(rank_of(&list.items[1]), 0);
     ASSERT_OK(read_tensor(&list.items[2], (q8_tensor_reading){.bare_dtype = Q8_INT32}, &last));
     ck_assert_str_eq(show(&last), "{'dtype':'int32','shape':[1,1],'data':[[4]]}");
 }
@@ -213,7 +220,7 @@ START_TEST(strings_and_mixed_lists_may_span_many_steps)
     const q8_value value = parsed(q8_sprintf(&arena, &err, "[[%s],[[%s],'%s'],7]", numbers, numbers,
                                              repeated(40000, "[\\'", "", "")));
     int64_t last = 0;
-    ck_assert_int_eq(q8_value_rank(&value.items[1].items[0]), 1);
+    ck_assert_int_eq(rank_of(&value.items[1].items[0]), 1);
     ck_assert_uint_eq(strlen(value.items[1].items[1].string), 80000);
     ASSERT_OK(q8_value_integer(&value.items[2], 0, 9, &last, &err));
     ck_assert_int_eq(last, 7);
@@ -238,7 +245,7 @@ START_TEST(queries_give_typed_values)
                             &query, &err));
     ck_assert_uint_eq(query.count, 6);
     ck_assert(q8_value_member(&query, "a")->truth);
-    ck_assert_int_eq(q8_value_rank(q8_value_member(&query, "k")), 0);
+    ck_assert_int_eq(rank_of(q8_value_member(&query, "k")), 0);
     ASSERT_OK(q8_value_shape(q8_value_member(&query, "shape"), &shape, &err));
     ck_assert(q8_shape_equal(&shape, &(q8_shape){2, {4, 768}}));
     ck_assert_str_eq(strings_of(&query, "shape"), "<4><768>");
