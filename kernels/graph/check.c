@@ -108,7 +108,9 @@ static q8_status fit_data(checker *c, const q8_step *step, const varying_data *d
     }
     for (size_t i = 0; i < data->count; i++) {
         guess *slot = &c->guesses[data->slots[i]];
-        *slot->form = form;
+        /* Another rank is only this step's view of what earlier steps have shown. */
+        if (!slot->form->certain || slot->form->tensor.shape.rank == form.tensor.shape.rank)
+            *slot->form = form;
         slot->tensor.shape = form.tensor.shape;
         c->values[data->slots[i]] = &slot->tensor;
     }
@@ -143,6 +145,8 @@ static void record_results(checker *c, const q8_step *step, const q8_op_call *ca
         result->form->tensor.shape = output->shape;
         if (step->op->width == Q8_WIDTH_FIXED && data->rest_constant)
             result->form->certain = last_axis_bit(&output->shape);
+        else if (step->op->width == Q8_WIDTH_CHANNELS && data->rest_constant)
+            result->form->certain = 1U << 1;
     }
 }
 

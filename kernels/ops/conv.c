@@ -327,6 +327,7 @@ const q8_op_def q8_op_conv = {
     .help = "Grouped convolution over 1 to 3 axes, in exact 8-bit integer arithmetic.",
     .args = conv_args,
     .outputs = {"output"},
+    .width = Q8_WIDTH_CHANNELS,
     .plan = plan_conv,
     .fit = fit_conv,
 };

@@ -101,8 +101,9 @@ typedef struct {
 /** How the last axis of an operator's outputs comes about. */
 typedef enum {
     Q8_WIDTH_VARIES,
-    Q8_WIDTH_KEPT,  /* output 0 has the shape of the data arguments */
-    Q8_WIDTH_FIXED, /* the other arguments decide it */
+    Q8_WIDTH_KEPT,     /* output 0 has the shape of the data arguments */
+    Q8_WIDTH_FIXED,    /* the other arguments decide it */
+    Q8_WIDTH_CHANNELS, /* it varies, but the other arguments decide axis 1 */
 } q8_width_rule;
 
 struct q8_op_def {

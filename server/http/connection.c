@@ -5,8 +5,7 @@
 
 enum {
     SWEEP_MS = 50,
-    /* A client that shuts down only its sending side looks gone too, so it gets this long. */
-    HANG_UP_GRACE_MS = 100,
+    QUIET_MS = 100, /* only after this long is a connection polled for a hang-up */
     TRIM_AFTER_MS = 2000,
 };
 
@@ -48,17 +47,11 @@ static bool has_hung_up(const q8_connection *connection)
 /* libmicrohttpd misses a client that leaves while its request is suspended or half sent. */
 static void sweep_connection(q8_connection *connection, uint64_t now)
 {
-    q8_request *request = &connection->request;
+    const q8_request *request = &connection->request;
     const bool is_waiting = request->state == Q8_RECEIVING || request->state == Q8_WORKING;
-    if (now >= connection->deadline_ms) {
+    if (now >= connection->deadline_ms ||
+        (is_waiting && now - connection->last_active_ms >= QUIET_MS && has_hung_up(connection)))
         close_connection(connection);
-    } else if (is_waiting && now - connection->last_active_ms >= HANG_UP_GRACE_MS &&
-               has_hung_up(connection)) {
-        if (request->state == Q8_WORKING)
-            atomic_store(&request->job.is_cancelled, true);
-        else
-            close_connection(connection);
-    }
 }
 
 static void sweep(uv_timer_t *timer)
