@@ -1,0 +1,43 @@
+"""The manual says what the server does."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from daemon import ROOT
+
+
+def shell_examples(page):
+    """Each command of the page that talks to a server, with the output that the page shows."""
+    for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        if "localhost:8000" in block:
+            yield from re.findall(r"(?m)^([^#\s].*(?:\n +.*)*)\n(?:# (.*)\n)?", block)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_shell_examples(start_server, tmp_path, page):
+    server = start_server("--models", ROOT / "examples/models")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    examples = list(shell_examples(page))
+    assert examples
+    for command, shown in examples:
+        line = command.replace("localhost:8000", f"localhost:{server.port}")
+        result = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, (command, result.stderr)
+        if shown:
+            pattern = ".*".join(map(re.escape, shown.split("...")))
+            assert re.fullmatch(pattern, result.stdout.strip()), (command, result.stdout)
+
+
+def test_the_operator_reference_is_current(client):
+    script = [sys.executable, ROOT / "scripts/operator_reference.py"]
+    made = subprocess.run(script, input=client.get("/v1/ops").body, capture_output=True, check=True)
+    assert made.stdout.decode() == (ROOT / "docs/operators.md").read_text()
+
+
+def test_every_error_code_is_listed():
+    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "include/q8/status.h").read_text())
+    listed = re.findall(r"(?m)^\| \d{3} \| `(\w+)` \|", (ROOT / "docs/api.md").read_text())
+    assert sorted(listed) == sorted(codes)
