@@ -152,7 +152,7 @@ q8_status q8_op_plan(q8_op_call *call, q8_error *err)
     bool has_free_rows = true;
     for (int i = 0; defs[i].name; i++) {
         q8_arg *arg = &call->args[i];
-        if (defs[i].flags & Q8_ARG_DATA && (arg->tensor || arg->tensors))
+        if (defs[i].flags & Q8_ARG_DATA && arg->is_given)
             has_free_rows &= survey_data(call, arg);
         if (defs[i].kind != Q8_ARG_SIZES)
             Q8_TRY(accept(call, &defs[i], arg, err));

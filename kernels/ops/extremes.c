@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* Kernel calls on fewer elements than this cost more than the elements do. */
-enum { SHORT_RUN = 16, SHORT_RUN_NS = 6 };
+enum { SHORT_RUN = 32, SHORT_RUN_NS = 4 };
 
 typedef void measure_fn(const q8_isa *isa, const float *in, size_t n, float *peaks);
 
@@ -32,6 +32,13 @@ static void measure_magnitude(const q8_isa *isa, const float *in, size_t n, floa
 
 static void measure_range(const q8_isa *isa, const float *in, size_t n, float *peaks)
 {
+    if (n < SHORT_RUN) {
+        for (size_t i = 0; i < n; i++) {
+            raise_peak(&peaks[0], -in[i]);
+            raise_peak(&peaks[1], isfinite(in[i]) ? in[i] : NAN);
+        }
+        return;
+    }
     float lo = 0.0F;
     float hi = 0.0F;
     const bool is_finite = isa->vector->widen_range(in, n, &lo, &hi);

@@ -56,36 +56,58 @@ static q8_status choose_method(void *context, size_t begin, size_t end, void *sc
     return Q8_OK;
 }
 
+/* q - zero_point, exactly. */
+static void load_codes(const q8_tensor *tensor, size_t first, const q8_span *span, double *codes)
+{
+    const q8_tensor view = {.dtype = tensor->dtype, .data = q8_element(tensor, first)};
+    for (size_t i = 0; i < span->length; i++)
+        codes[i] = q8_number_at(&view, i) - span->zero_point[span->step ? i : 0];
+}
+
 static void accumulate_span(const q8_integer_sum *sum, const q8_addend *addend, size_t first,
                             const q8_span *span, double *totals)
 {
+    double codes[CHUNK];
+    load_codes(addend->tensor, first, span, codes);
     double factor = multiplier(sum, addend, span->scale[0]);
+    /* fma() is a call into libm, and with a total of 0 or a factor of 1 it changes nothing. */
+    if (sum->method == Q8_SUM_IN_FLOAT64 && !span->step &&
+        (addend == sum->addends || factor == 1)) {
+        for (size_t i = 0; i < span->length; i++)
+            totals[i] += factor * codes[i];
+        return;
+    }
     for (size_t i = 0; i < span->length; i++) {
         if (span->step)
             factor = multiplier(sum, addend, span->scale[i]);
-        const double code =
-            q8_number_at(addend->tensor, first + i) - span->zero_point[i * span->step];
-        if (sum->method == Q8_SUM_IN_FLOAT32)
-            totals[i] = fmaf((float)factor, (float)code, (float)totals[i]);
-        else /* plain integers are spared a call into libm */
-            totals[i] = factor == 1 ? code + totals[i] : fma(factor, code, totals[i]);
+        totals[i] = sum->method == Q8_SUM_IN_FLOAT32
+                        ? fmaf((float)factor, (float)codes[i], (float)totals[i])
+                        : fma(factor, codes[i], totals[i]);
     }
+}
+
+/* rint() for magnitudes under 2^51. Larger ones stay about as large, and saturate all the same. */
+static double round_to_even(double value)
+{
+    return value + 0x1.8p52 - 0x1.8p52;
 }
 
 static q8_status store_totals(const q8_integer_sum *sum, const double *totals, size_t begin,
                               size_t end, q8_error *err)
 {
     const q8_tensor *out = sum->call->outputs[0];
+    const q8_tensor view = {.dtype = out->dtype, .data = q8_element(out, begin)};
     const double min = q8_dtype_min(out->dtype);
     const double max = q8_dtype_max(out->dtype);
-    for (size_t i = begin; i < end; i++) {
-        double code = rint(totals[i - begin]) + sum->out_zero_point;
+    const double zero_point = sum->out_zero_point;
+    for (size_t i = 0; i < end - begin; i++) {
+        double code = round_to_even(totals[i]) + zero_point;
         if (code < min || code > max) {
             if (sum->refuses_overflow)
                 return q8_sum_overflow(code, err);
             code = code < min ? min : max;
         }
-        q8_set_integer(out, i, (int32_t)code);
+        q8_set_integer(&view, i, (int32_t)code);
     }
     return Q8_OK;
 }
@@ -139,7 +161,7 @@ q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *e
 
     const size_t count = q8_tensor_count(call->outputs[0]);
     const size_t codes = q8_mul(count, sum->count);
-    const size_t cost_ns = expects_kernel ? codes / 12 : q8_mul(codes, 3);
+    const size_t cost_ns = expects_kernel ? codes / 12 : q8_mul(codes, 2);
     const q8_pass pass = {.run = add, .context = sum, .tiles = count, .cost_ns = cost_ns};
     return q8_plan_pass(call, &pass, 0, err);
 }

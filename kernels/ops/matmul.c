@@ -137,7 +137,7 @@ q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err)
                                     : NARROW_RANGE;
     matmul->nonfinite_rows = call->nonfinite_rows;
     matmul->blocking = choose_blocking(call->isa, matmul);
-    const size_t block_rows = q8_min(matmul->blocking.block_rows, matmul->rows);
+    const size_t block_rows = matmul->blocking.block_rows;
     matmul->blocks = q8_ceil_div(matmul->rows, block_rows);
     if (is_range_free && matmul->blocks > 1 && q8_product_ns(product, block_rows, n) <= Q8_TILE_NS)
         matmul->range_columns = n;

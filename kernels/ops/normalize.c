@@ -42,16 +42,22 @@ static double add_in_order(const double *terms, size_t count)
     return total;
 }
 
+static inline void add_to_lanes(double *lanes, const float *values, size_t count, double mean,
+                                bool squared)
+{
+    for (size_t lane = 0; lane < count; lane++) {
+        const double deviation = values[lane] - mean;
+        lanes[lane] += squared ? deviation * deviation : deviation;
+    }
+}
+
 static inline double add_deviations(const piece *part, double mean, bool squared)
 {
     double lanes[LANES] = {0};
-    for (size_t at = 0; at < part->length; at += LANES) {
-        const size_t count = q8_min(LANES, part->length - at);
-        for (size_t lane = 0; lane < count; lane++) {
-            const double deviation = part->values[at + lane] - mean;
-            lanes[lane] += squared ? deviation * deviation : deviation;
-        }
-    }
+    size_t at = 0;
+    for (; at + LANES <= part->length; at += LANES)
+        add_to_lanes(lanes, part->values + at, LANES, mean, squared);
+    add_to_lanes(lanes, part->values + at, part->length - at, mean, squared);
     return add_in_order(lanes, LANES);
 }
 

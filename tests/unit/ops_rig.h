@@ -63,7 +63,7 @@ int best_isa(void);
 
 /** A call with its arguments, not yet planned. */
 q8_op_call *bind_call(const request *what, int isa);
-q8_status try_run(const request *what, run_style style, q8_op_call **call, q8_error *err);
+q8_status try_run(const request *what, run_style style, q8_op_call **out, q8_error *err);
 /** Fails the test unless the call succeeds. */
 q8_op_call *run(const request *what, run_style style);
 
