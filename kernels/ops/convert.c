@@ -81,8 +81,9 @@ q8_status q8_plan_unpacked(q8_op_call *call, const q8_tensor **tensor, q8_error 
     q8_tensor *out = q8_plan_tensor(call, in->dtype, &in->shape, Q8_TEMPORARY, err);
     if (!out)
         return q8_failure(err);
-    out->qparams = in->qparams;
     *tensor = out;
+    const q8_affine affine = q8_affine_of(in);
+    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &out->qparams, Q8_TEMPORARY, err));
     return q8_plan_copy(call, in, out, err);
 }
 

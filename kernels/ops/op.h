@@ -69,8 +69,7 @@ typedef struct q8_op_def q8_op_def;
  * While planning, an argument that an earlier step produces has its type, its shape and the counts
  * and axis of its parameters, but NULL pointers; so have the outputs. Passes therefore fetch every
  * pointer from its q8_tensor as they run. Its `packed` is not NULL if it will be packed, but
- * points nowhere yet. An output shares no memory with
- * an argument.
+ * points nowhere yet. An output shares no memory with an argument.
  */
 typedef struct {
     const q8_op_def *op;

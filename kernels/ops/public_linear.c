@@ -17,11 +17,11 @@ static q8_arg given(const q8_tensor *tensor)
     return (q8_arg){.is_given = true, .tensor = tensor};
 }
 
-/* Gives memory to the buffers that have none, that of the outputs from `home`, and runs. */
+/* The output gets its memory from `home`, unless its data is in place already. */
 static q8_status run_planned(q8_op_call *call, q8_arena *home, q8_error *err)
 {
     for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
-        if (q8_fetch(buffer->address))
+        if (buffer->address == &call->outputs[0]->data && call->outputs[0]->data)
             continue;
         q8_arena *arena = buffer->output == Q8_TEMPORARY ? call->arena : home;
         void *memory = q8_alloc(arena, q8_max(buffer->bytes, Q8_ALIGNMENT), err);

@@ -166,10 +166,11 @@ typedef struct {
 
 static void hold_back(held_back *held, const q8_tensor **tensor)
 {
-    if (!*tensor || (*tensor)->packed)
+    if (!*tensor)
         return;
     q8_tensor *shown = copy_of(*tensor, sizeof *shown);
     shown->data = NULL;
+    shown->packed = shown->packed ? (q8_packed *)shown : NULL;
     shown->qparams.scale = NULL;
     shown->qparams.zero_point = NULL;
     held->items[held->count].shown = shown;
