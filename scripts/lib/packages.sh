@@ -76,3 +76,11 @@ build() {
     configure "$@"
     ninja -C "$1"
 }
+
+# build_server: builds $server, the program as users run it, without the tests.
+build_server() {
+    need_build_packages curl
+    build build/release -Dtests=false
+    # shellcheck disable=SC2034 # for the caller
+    server=$PWD/build/release/server/q8d
+}
