@@ -163,7 +163,7 @@ def prepare(x, per_row) -> Quantized:
 
 
 def activate(x, activation):
-    """Only relu is defined bit for bit; see SMOOTH for the others."""
+    """Only relu; see SMOOTH for the others."""
     assert activation in (None, "relu")
     return _computed(x if activation is None else np.where(x <= 0, F32(0), x))
 
@@ -338,7 +338,7 @@ def top_k(input, k):
     return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
 
 
-# The rest is defined only to within TOLERANCE, absolute or relative, of these float64 values.
+# The rest are float64 values, which q8d comes within TOLERANCE of, absolutely or relatively.
 TOLERANCE = 2e-6
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 SMOOTH = {

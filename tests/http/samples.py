@@ -59,7 +59,7 @@ def assert_matches_reference(client, op, /, **arguments):
 
 
 def assert_close(actual, exact):
-    """Within the tolerance of the operators that are not defined bit for bit."""
+    """Within the tolerance of the operators whose reference is float64."""
     assert (actual.dtype, actual.shape) == (np.float32, exact.shape)
     allowed = reference.TOLERANCE * np.maximum(1, np.abs(exact))
     assert np.max(np.abs(actual - exact) / allowed, initial=0) <= 1
