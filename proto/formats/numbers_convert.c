@@ -9,7 +9,7 @@
 #include "proto/formats/slicing.h"
 #include "proto/formats/text.h"
 
-enum { TILE_BYTES = 32 << 10, NUMBER_NS = 10 };
+enum { TILE_BYTES = 32 << 10, NUMBER_NS = 14 };
 
 static inline const char *start_of_number(const char *at)
 {

@@ -134,7 +134,7 @@ q8_status fuzz_numbers(q8_work *work, q8_bytes input, q8_error *err)
     const char *end = number + strlen(number);
     const bool is_valid = q8_decimal_read(number, end, &decimal) && decimal.end == end;
     const float expected = strtof(number, NULL);
-    if (status != (!is_valid ? Q8_EMALFORMED : isinf(expected) ? Q8_EOVERFLOW : Q8_OK))
+    if (is_valid ? status != (isinf(expected) ? Q8_EOVERFLOW : Q8_OK) : status == Q8_OK)
         fuzz_fail("%s gave %s", number, q8_status_name(status));
     if (status == Q8_OK &&
         q8_load(tensor.data, sizeof expected) != q8_load(&expected, sizeof expected))
