@@ -52,10 +52,10 @@ q8_status q8_http_bind(q8_http *http, q8_error *err)
     char port[24];
     snprintf(port, sizeof port, "%zu", http->config->port);
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *found;
+    struct addrinfo *found = NULL;
     http->socket = -1;
     const int failure = getaddrinfo(http->config->host, port, &hints, &found);
-    if (failure)
+    if (failure || !found)
         return q8_fail(err, Q8_EINVAL, "--host: cannot resolve '%s': %s", http->config->host,
                        gai_strerror(failure));
     /* Where a name has both kinds of address, more clients try IPv4. */
