@@ -228,7 +228,7 @@ void q8_store_scan(q8_store *store, q8_change *change)
         .store = store,
         .change = change,
         .arena = arena,
-        .sources.arena = &s->arena,
+        .sources = {.arena = &s->arena, .state_dir = store->config->state_dir},
         .claimed.arena = &s->arena,
         .disk_task = {.run = list_sources, .done = after_listing},
         .file_arena.budget = store->budget,

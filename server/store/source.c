@@ -1,9 +1,12 @@
 #include "server/store/source.h"
 
-#include <dirent.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "proto/call/document.h"
 #include "proto/call/model_file.h"
@@ -24,30 +27,49 @@ static const char *known_extension(const char *file)
     return NULL;
 }
 
-static uint64_t fingerprint_of(const struct stat *info)
+/* ---- Fingerprints ---- */
+
+/* Down to the files of a sentence-transformers module. */
+enum { FOLDER_LEVELS = 2 };
+
+static void mix_in(uint64_t *hash, const struct stat *info)
 {
     const uint64_t parts[] = {info->st_dev, info->st_ino, (uint64_t)info->st_size,
                               (uint64_t)info->st_ctim.tv_sec, (uint64_t)info->st_ctim.tv_nsec};
-    uint64_t hash = 0;
-    for (size_t i = 0; i < Q8_LENGTH(parts); i++)
-        hash = (hash ^ parts[i]) * 0x9E3779B97F4A7C15U;
-    return hash | 1;
+    for (size_t i = 0; i < Q8_LENGTH(parts); i++) {
+        *hash = (*hash ^ parts[i]) * 0x9E3779B97F4A7C15U;
+        *hash ^= *hash >> 32;
+    }
 }
 
-/* A file that cannot be examined is listed too, so that loading it reports why. */
-static q8_status add_file(q8_sources *sources, q8_source source, q8_error *err)
+/* What cannot be examined counts as empty, so that loading it reports why. */
+// NOLINTNEXTLINE(misc-no-recursion): `levels` bounds it
+static q8_status mix_in_path(q8_arena *arena, const char *path, int levels, uint64_t *hash,
+                             q8_error *err)
 {
-    const char *slash = strrchr(source.path, '/');
-    const char *file = slash ? slash + 1 : source.path;
-    const char *extension = known_extension(file);
     struct stat info = {0};
-    if (stat(source.path, &info) == 0 && S_ISDIR(info.st_mode))
+    const bool is_folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    mix_in(hash, &info);
+    if (!is_folder || levels == 0 || access(path, R_OK) != 0)
         return Q8_OK;
-    source.fingerprint = fingerprint_of(&info);
-    source.name =
-        q8_copy(sources->arena, file, strlen(file) - (extension ? strlen(extension) : 0), err);
+    q8_folder folder;
+    Q8_TRY(q8_folder_list(arena, path, &folder, err));
+    for (size_t i = 0; i < folder.names.count; i++) {
+        const char *entry = q8_folder_path(arena, &folder, folder.names.items[i], err);
+        Q8_TRY(entry ? mix_in_path(arena, entry, levels - 1, hash, err) : q8_failure(err));
+    }
+    return Q8_OK;
+}
+
+/* ---- Listing ---- */
+
+/* `root` is the file or the folder that all of the source's files are in. */
+static q8_status add_source(q8_sources *sources, q8_source source, const char *root, q8_error *err)
+{
     if (!source.name)
         return q8_failure(err);
+    Q8_TRY(mix_in_path(sources->arena, root, FOLDER_LEVELS, &source.fingerprint, err));
+    source.fingerprint |= 1;
     if (sources->count == sources->capacity) {
         sources->capacity = 2 * sources->count + 8;
         sources->items = q8_resize(sources->arena, sources->items, sources->count * sizeof source,
@@ -59,44 +81,98 @@ static q8_status add_file(q8_sources *sources, q8_source source, q8_error *err)
     return Q8_OK;
 }
 
-static q8_status add_entry(q8_sources *sources, const char *directory, const char *file,
+static q8_status add_file(q8_sources *sources, q8_source source, q8_error *err)
+{
+    const char *file = q8_base_name(source.path);
+    const char *extension = known_extension(file);
+    source.name =
+        q8_copy(sources->arena, file, strlen(file) - (extension ? strlen(extension) : 0), err);
+    return add_source(sources, source, source.path, err);
+}
+
+/* A link keeps its own name, but "." and ".." stand for that of their folder. */
+static const char *folder_name(q8_arena *arena, const char *path, q8_error *err)
+{
+    char buffer[PATH_MAX];
+    snprintf(buffer, sizeof buffer, "%s", path);
+    const char *name = basename(buffer);
+    if ((strcmp(name, ".") == 0 || strcmp(name, "..") == 0) && realpath(path, buffer))
+        name = basename(buffer);
+    return q8_copy(arena, name, strlen(name), err);
+}
+
+/* `path` is the folder, or the index in it. */
+static q8_status add_checkpoint(q8_sources *sources, const char *path, const char *folder,
+                                q8_error *err)
+{
+    if (!folder)
+        return q8_failure(err);
+    const q8_source source = {.name = folder_name(sources->arena, folder, err), .path = path};
+    return add_source(sources, source, folder, err);
+}
+
+/* A folder that cannot be listed is a source, so that loading it reports why; lost+found is not. */
+static q8_status add_subfolder(q8_sources *sources, const char *path, q8_error *err)
+{
+    if (sources->state_dir && q8_is_same_file(path, sources->state_dir))
+        return Q8_OK;
+    q8_folder folder;
+    q8_error ignored;
+    const bool is_source = q8_folder_list(sources->arena, path, &folder, &ignored) == Q8_OK
+                               ? q8_folder_has_checkpoint(&folder)
+                               : q8_model_check_name(q8_base_name(path), &ignored) == Q8_OK;
+    return is_source ? add_checkpoint(sources, path, path, err) : Q8_OK;
+}
+
+static q8_status add_entry(q8_sources *sources, const q8_folder *folder, const char *name,
                            bool is_stored, q8_error *err)
 {
-    const char *extension = known_extension(file);
-    if (file[0] == '.' || !extension || (is_stored && extension != stored_extension))
+    const char *path = q8_folder_path(sources->arena, folder, name, err);
+    if (!path)
+        return q8_failure(err);
+    if (q8_is_folder(path))
+        return is_stored ? Q8_OK : add_subfolder(sources, path, err);
+    const char *extension = known_extension(name);
+    if (!extension || (is_stored && extension != stored_extension))
         return Q8_OK;
-    const q8_source source = {.path = q8_sprintf(sources->arena, err, "%s/%s", directory, file),
-                              .is_stored = is_stored,
-                              .is_optional = extension == json_extension};
-    return source.path ? add_file(sources, source, err) : q8_failure(err);
+    const q8_source source = {
+        .path = path, .is_stored = is_stored, .is_optional = extension == json_extension};
+    return add_file(sources, source, err);
+}
+
+/* Weights alone do not show it, since each might be a model of its own. */
+static bool is_one_checkpoint(const q8_folder *folder)
+{
+    return q8_folder_find(folder, Q8_INDEX_FILE) || q8_folder_find(folder, Q8_MODULES_FILE) ||
+           (q8_folder_find(folder, Q8_CONFIG_FILE) &&
+            (q8_folder_find(folder, Q8_WEIGHTS_FILE) || q8_folder_find(folder, Q8_PICKLE_FILE)));
 }
 
 q8_status q8_sources_add(q8_sources *sources, const char *path, bool is_stored, q8_error *err)
 {
-    struct stat info;
-    if (stat(path, &info) != 0)
+    if (access(path, F_OK) != 0)
         return q8_file_error(err, "open", path);
-    if (!S_ISDIR(info.st_mode))
+    if (q8_name_matches(path, Q8_INDEX_FILE))
+        return add_checkpoint(sources, path, q8_parent_path(sources->arena, path, err), err);
+    if (!q8_is_folder(path))
         return add_file(sources, (q8_source){.path = path, .is_stored = is_stored}, err);
-    struct dirent **entries;
-    const int count = scandir(path, &entries, NULL, alphasort);
-    if (count < 0)
-        return q8_file_error(err, "list", path);
-    q8_status status = Q8_OK;
-    for (int i = 0; i < count; i++) {
-        if (status == Q8_OK)
-            status = add_entry(sources, path, entries[i]->d_name, is_stored, err);
-        free(entries[i]);
-    }
-    free(entries);
-    return status;
+    q8_folder folder;
+    Q8_TRY(q8_folder_list(sources->arena, path, &folder, err));
+    if (!is_stored && is_one_checkpoint(&folder))
+        return add_checkpoint(sources, path, path, err);
+    for (size_t i = 0; i < folder.names.count; i++)
+        Q8_TRY(add_entry(sources, &folder, folder.names.items[i], is_stored, err));
+    return Q8_OK;
 }
+
+/* ---- Reading ---- */
 
 q8_status q8_source_read(q8_arena *arena, const q8_source *source, q8_source_content *content,
                          q8_error *err)
 {
     content->source = source;
-    return q8_file_read(arena, source->path, &content->bytes, err);
+    content->checkpoint.arena = arena;
+    return q8_checkpoint_read(&content->checkpoint, source->path, err);
 }
 
 /* Configuration files and sample requests lie beside models, and are JSON too. */
@@ -139,7 +215,8 @@ static q8_status check_body(void *context, q8_error *err)
 
 q8_status q8_source_parse(q8_work *work, q8_source_content *content, q8_error *err)
 {
-    content->is_no_model = content->source->is_optional && !mentions_model(content->bytes);
-    Q8_TRY(q8_read_body(work, content->bytes.data, content->bytes.size, &content->body, err));
+    content->is_no_model =
+        content->source->is_optional && !mentions_model(content->checkpoint.parts[0].bytes);
+    Q8_TRY(q8_checkpoint_parse(work, &content->checkpoint, &content->body, err));
     return q8_work_then(work, check_body, content, err);
 }

@@ -2,7 +2,7 @@
 #ifndef Q8_SOURCE_H
 #define Q8_SOURCE_H
 
-#include "proto/formats/read.h"
+#include "server/store/checkpoint.h"
 
 typedef struct {
     const char *name, *path;
@@ -11,20 +11,23 @@ typedef struct {
     uint64_t fingerprint; /* changes when its files do; never 0 */
 } q8_source;
 
-/** Set `arena` and zero the rest. */
+/** Set the first part and zero the rest. */
 typedef struct {
     q8_arena *arena;
+    const char *state_dir; /* or NULL; it is no checkpoint, even if it lies among the models */
+
     q8_source *items;
     size_t count, capacity;
 } q8_sources;
 
-/** Adds the file `path`, or the models in the directory `path`, in name order. It blocks. */
+/** Adds `path` if it is a file or a checkpoint, or else the models in it, in name order. It blocks.
+ */
 q8_status q8_sources_add(q8_sources *sources, const char *path, bool is_stored, q8_error *err);
 
 /** A source on its way into memory. Zero it to begin. */
 typedef struct {
     const q8_source *source;
-    q8_bytes bytes;
+    q8_checkpoint checkpoint;
     q8_body body;
     bool is_no_model; /* an optional source to skip; set even if parsing fails */
 } q8_source_content;
