@@ -39,7 +39,7 @@ typedef struct {
     q8_status (*run)(void *settings, q8_strings operands, q8_error *err);
 } q8_command;
 
-extern const q8_command q8_command_serve, q8_command_info, q8_command_health;
+extern const q8_command q8_command_serve, q8_command_convert, q8_command_info, q8_command_health;
 
 /** Fills in zeroed `settings` from the defaults, the environment and a NULL-terminated `args`. */
 q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args, void *settings,

@@ -9,8 +9,8 @@
 
 enum { EXIT_USAGE = 2 };
 
-static const q8_command *const commands[] = {&q8_command_serve, &q8_command_info,
-                                             &q8_command_health};
+static const q8_command *const commands[] = {&q8_command_serve, &q8_command_convert,
+                                             &q8_command_info, &q8_command_health};
 
 static void print_overview(FILE *out)
 {

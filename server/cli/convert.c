@@ -1,0 +1,239 @@
+/* q8d convert: makes offline the model file that the server would make of the same input. */
+#include "server/cli/convert.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "kernels/graph/prepare.h"
+#include "proto/call/document.h"
+#include "proto/call/model_file.h"
+#include "server/cli/flags.h"
+#include "server/store/checkpoint.h"
+#include "server/store/files.h"
+
+/* The flags that stand for the query of a PUT. */
+enum { LAYERS, STEPS, INPUTS, OUTPUTS, LABELS, LAYOUT, SCALING, QUERY_TEXTS };
+static const char *const query_keys[QUERY_TEXTS] = {
+    "layers", "steps", "inputs", "outputs", "labels", "weight_layout", "weight_scaling"};
+
+typedef struct {
+    const char *output, *samples;
+    const char *query[QUERY_TEXTS];
+    bool drops_unused;
+} convert_settings;
+
+static q8_status add_to_query(q8_arena *arena, const char *key, const char *text, q8_value *query,
+                              q8_error *err)
+{
+    q8_value value;
+    if (q8_value_from_query(arena, text, &value, err) != Q8_OK)
+        return q8_fail_in(err, "%s", key);
+    q8_fields_put(query, key, &value);
+    return Q8_OK;
+}
+
+static q8_status make_query(q8_arena *arena, const convert_settings *settings, q8_value *query,
+                            q8_error *err)
+{
+    Q8_TRY(q8_fields_new(arena, QUERY_TEXTS + 1, query, err));
+    for (size_t i = 0; i < QUERY_TEXTS; i++) {
+        if (settings->query[i])
+            Q8_TRY(add_to_query(arena, query_keys[i], settings->query[i], query, err));
+    }
+    return settings->drops_unused ? add_to_query(arena, "drop_unused", "true", query, err) : Q8_OK;
+}
+
+/* ---- The output ---- */
+
+/* Renaming would replace a device or a folder's name as readily as a file. */
+static q8_status check_output(q8_arena *arena, const char *path, q8_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return q8_fail(err, Q8_EINVAL, "the output '%s' is not a regular file", path);
+    const char *folder = q8_parent_path(arena, path, err);
+    if (!folder)
+        return q8_failure(err);
+    return access(folder, W_OK) == 0 ? Q8_OK : q8_file_error(err, "write to", folder);
+}
+
+/* The temporary name is hidden, so that a server that scans the folder meanwhile skips it. */
+static q8_status write_atomically(q8_arena *arena, const char *path, const q8_chunk *chunks,
+                                  q8_error *err)
+{
+    const int folder_length = (int)(q8_base_name(path) - path);
+    const char *temporary =
+        q8_sprintf(arena, err, "%.*s.q8d-convert-%ld", folder_length, path, (long)getpid());
+    if (!temporary)
+        return q8_failure(err);
+    /* An interrupt waits, so that it leaves no temporary file behind. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    q8_status status = q8_file_write(AT_FDCWD, temporary, chunks, err);
+    if (status == Q8_OK && rename(temporary, path) != 0)
+        status = q8_file_error(err, "create", path);
+    if (status != Q8_OK)
+        unlink(temporary);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return status == Q8_OK ? Q8_OK : q8_fail_in(err, "%s is unchanged", path);
+}
+
+static q8_status write_model(q8_convert_job *job, const char *path, q8_output *report,
+                             q8_error *err)
+{
+    q8_output file = {.arena = &job->arena};
+    Q8_TRY(q8_model_file_write(&job->work, job->model, &file, err));
+    Q8_TRY(q8_progress_finish(&job->work, "Writing", err));
+    Q8_TRY(q8_output_status(&file, err));
+    q8_progress_show("Writing", path);
+    Q8_TRY(write_atomically(&job->arena, path, file.first, err));
+    q8_output_printf(report, "\nWrote %s: %zu bytes, checksum %s\n", path, q8_output_size(&file),
+                     job->model->checksum);
+    if (job->model->outputs.count == 0)
+        q8_output_text(report,
+                       "It is a set of weights; for a model that runs, name its --layers.\n");
+    return Q8_OK;
+}
+
+/* ---- The inputs ---- */
+
+static q8_status read_inputs(q8_convert_job *job, q8_strings paths, const char *output,
+                             q8_body *body, q8_error *err)
+{
+    q8_checkpoint *checkpoint = q8_alloc_zeroed(&job->arena, 1, sizeof *checkpoint, err);
+    if (!checkpoint)
+        return q8_failure(err);
+    checkpoint->arena = &job->arena;
+    for (size_t i = 0; i < paths.count; i++) {
+        q8_progress_show("Reading", paths.items[i]);
+        Q8_TRY(q8_checkpoint_read(checkpoint, paths.items[i], err));
+    }
+    for (size_t i = 0; i < checkpoint->paths_read.count; i++) {
+        if (q8_is_same_file(output, checkpoint->paths_read.items[i]))
+            return q8_fail(err, Q8_ECONFLICT, "the output would replace the input '%s'",
+                           checkpoint->paths_read.items[i]);
+    }
+    Q8_TRY(q8_checkpoint_parse(&job->work, checkpoint, body, err));
+    return q8_progress_finish(&job->work, "Reading", err);
+}
+
+static q8_status read_original(q8_convert_job *job, const q8_body *body, const q8_value *query,
+                               q8_error *err)
+{
+    q8_document document;
+    Q8_TRY(q8_document_read(&job->arena, body, query, &document, err));
+    Q8_TRY(q8_document_graph(&job->work, &document, NULL, NULL, &job->original, err));
+    Q8_TRY(q8_progress_finish(&job->work, "Measuring", err));
+    return document.labels.count == 2 ? q8_graph_add_negative_class(&job->original, err) : Q8_OK;
+}
+
+static q8_status load_model(q8_convert_job *job, const convert_settings *settings,
+                            q8_strings inputs, q8_error *err)
+{
+    q8_value query;
+    q8_body body;
+    Q8_TRY(make_query(&job->arena, settings, &query, err));
+    Q8_TRY(read_inputs(job, inputs, settings->output, &body, err));
+    Q8_TRY(q8_model_load(&job->work, &job->engine, NULL, &body, &query, &job->model, err));
+    Q8_TRY(q8_progress_finish(&job->work, "Quantizing", err));
+    return read_original(job, &body, &query, err);
+}
+
+/* ---- The command ---- */
+
+static q8_status convert(q8_convert_job *job, const convert_settings *settings, q8_strings inputs,
+                         q8_output *report, q8_error *err)
+{
+    const q8_isa *faulty;
+    const char *samples_path = settings->samples;
+    q8_body samples;
+    Q8_TRY(q8_isa_choose(NULL, &job->engine.isa, &faulty, err));
+    Q8_TRY(check_output(&job->arena, settings->output, err));
+    if (samples_path &&
+        read_inputs(job, (q8_strings){&samples_path, 1}, settings->output, &samples, err) != Q8_OK)
+        return q8_fail_in(err, "--check");
+    Q8_TRY(load_model(job, settings, inputs, err));
+    Q8_TRY(q8_convert_report(job, report, err));
+    if (samples_path && q8_convert_check(job, &samples, report, err) != Q8_OK)
+        return q8_fail_in(err, "--check");
+    return write_model(job, settings->output, report, err);
+}
+
+/* Messages that are shared with the server give their advice as a query. */
+static void advise_with_flags(q8_error *err)
+{
+    static const struct {
+        const char *query, *flag;
+    } spellings[] = {
+        {"drop_unused=true", "--drop-unused"},
+        {"weight_layout=", "--weight-layout="},
+        {"layers=", "--layers"},
+    };
+    for (size_t i = 0; i < Q8_LENGTH(spellings); i++) {
+        const q8_error old = *err;
+        const char *found = strstr(old.message, spellings[i].query);
+        if (found)
+            q8_error_set(err, old.status, "%.*s%s%s", (int)(found - old.message), old.message,
+                         spellings[i].flag, found + strlen(spellings[i].query));
+    }
+}
+
+static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
+{
+    const convert_settings *settings = context;
+    if (inputs.count == 0 || !settings->output)
+        return q8_fail(err, Q8_EMISSING, "expected q8d convert IN... -o OUT.safetensors");
+    q8_convert_job job = {.work.arena = &job.arena};
+    q8_output report = {.arena = &job.arena};
+    const bool is_done = convert(&job, settings, inputs, &report, err) == Q8_OK;
+    const char *text = is_done ? q8_output_join(&report, err) : NULL;
+    q8_progress_clear();
+    if (text)
+        fputs(text, stdout);
+    else
+        advise_with_flags(err);
+    q8_model_release(job.model);
+    q8_arena_release(&job.arena);
+    return text ? Q8_OK : q8_failure(err);
+}
+
+#define FIELD(name) offsetof(convert_settings, name)
+
+static const q8_flag flags[] = {
+    {"output", Q8_FLAG_TEXT, FIELD(output), "FILE", .help = "The model file to write",
+     .letter = 'o'},
+    {"layers", Q8_FLAG_TEXT, FIELD(query[LAYERS]), "LIST",
+     .help = "Layers and operators in order, as in fc1,relu,fc2,softmax"},
+    {"steps", Q8_FLAG_TEXT, FIELD(query[STEPS]), "JSON", .help = "The steps in full instead"},
+    {"inputs", Q8_FLAG_TEXT, FIELD(query[INPUTS]), "LIST",
+     .help = "Names in the steps that requests supply"},
+    {"outputs", Q8_FLAG_TEXT, FIELD(query[OUTPUTS]), "LIST",
+     .help = "Names in the steps that replies hold"},
+    {"labels", Q8_FLAG_TEXT, FIELD(query[LABELS]), "LIST",
+     .help = "One for each output, with commas or as JSON"},
+    {"weight-layout", Q8_FLAG_TEXT, FIELD(query[LAYOUT]), "WORD",
+     .help = "out_in (the default), or in_out as Keras and GPT-2 have it"},
+    {"weight-scaling", Q8_FLAG_TEXT, FIELD(query[SCALING]), "WORD",
+     .help = "A scale for each output (the default), or for each tensor"},
+    {"drop-unused", Q8_FLAG_SWITCH, FIELD(drops_unused),
+     .help = "Leave out the tensors that no step uses"},
+    {"check", Q8_FLAG_TEXT, FIELD(samples), "SAMPLES.npy",
+     .help = "Compare the model with float32 on these inputs"},
+    {0},
+};
+
+const q8_command q8_command_convert = {
+    .name = "convert",
+    .operands = "IN... -o OUT.safetensors",
+    .help = "Quantize files or a checkpoint folder into a model file, and report the error.",
+    .flags = flags,
+    .settings_size = sizeof(convert_settings),
+    .max_operands = SIZE_MAX,
+    .run = run_convert,
+};
