@@ -2,6 +2,7 @@
 
 import json
 import struct
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,7 +17,7 @@ SAFETENSORS_TYPES = {"<f2": "F16", "<u2": "BF16", "<f4": "F32", "<f8": "F64", "|
 def mlp(rng, widths=(9, 7, 4)):
     """The tensors of fc1, fc2 and so on."""
     tensors = {}
-    for number, (inputs, outputs) in enumerate(zip(widths, widths[1:]), 1):
+    for number, (inputs, outputs) in enumerate(pairwise(widths), 1):
         tensors[f"fc{number}.weight"] = floats(rng, outputs, inputs)
         tensors[f"fc{number}.bias"] = floats(rng, outputs)
     return tensors
