@@ -138,18 +138,17 @@ q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err)
     matmul->nonfinite_rows = call->nonfinite_rows;
     matmul->blocking = choose_blocking(call->isa, matmul);
     const size_t block_rows = matmul->blocking.block_rows;
-    matmul->blocks = q8_ceil_div(matmul->rows, block_rows);
+    matmul->blocks = q8_ceil_div(matmul->rows, q8_max(block_rows, 1));
     if (is_range_free && matmul->blocks > 1 && q8_product_ns(product, block_rows, n) <= Q8_TILE_NS)
         matmul->range_columns = n;
     const size_t ranges = q8_ceil_div(n, matmul->range_columns);
-    const size_t panels =
-        matmul->blocks == 1 ? 1 : q8_min(q8_ceil_div(q8_mul(n, k), PANEL_BYTES), ranges);
+    const size_t panels = matmul->blocks == 1 ? 1 : 1 + q8_mul(n, k) / PANEL_BYTES;
     matmul->panel_ranges = q8_ceil_div(ranges, panels);
 
     q8_pass pass = {
         .run = multiply,
         .context = matmul,
-        .tiles = q8_mul(q8_round_up(ranges, matmul->panel_ranges), matmul->blocks),
+        .tiles = q8_mul(q8_mul(q8_min(panels, ranges), matmul->panel_ranges), matmul->blocks),
         .cost_ns = q8_product_ns(product, matmul->rows, n),
         .scratch_bytes = q8_add(matmul->blocking.scratch_bytes,
                                 q8_mul(block_rows, matmul->scratch_bytes_per_row)),
