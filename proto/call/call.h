@@ -17,6 +17,7 @@ typedef struct {
     q8_bytes body;     /* a whole allocation of the work's arena is freed once it is spent */
     const char *query; /* still percent-encoded; "" if there is none */
     bool accepts_json;
+    size_t json_size; /* for /v2: how much of the body is JSON; Q8_NONE if the client did not say */
 } q8_message;
 
 enum { Q8_MAX_REPLY_HEADERS = 8 };
@@ -104,6 +105,11 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
 
 /** Decodes an OBJECT of the model's inputs and of infer's options. */
 q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error *err);
+
+/** The shape of a raw body: as many rows as its bytes make, where the model says how long one is.
+ */
+q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape *shape,
+                                q8_error *err);
 
 /** Fails if the model is a set of weights. */
 q8_status q8_model_check_runnable(const q8_model *model, q8_error *err);

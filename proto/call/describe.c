@@ -71,20 +71,27 @@ static void write_port_names(q8_output *out, q8_ports ports)
     }
 }
 
-static void write_outline(q8_output *out, size_t index, const char *name, const q8_outline *outline)
+void q8_write_outline_shape(q8_output *out, const q8_shape *shape, int first_axis)
 {
-    q8_output_printf(out, "%s{\"name\": ", separator(index));
-    q8_output_json_string(out, name);
-    q8_output_printf(out, ", \"dtype\": \"%s\", \"shape\": [", q8_dtype_name(outline->dtype));
-    for (int axis = 0; axis < outline->shape.rank; axis++) {
-        const size_t length = outline->shape.dims[axis];
-        q8_output_text(out, separator((size_t)axis));
+    q8_output_text(out, "[");
+    for (int axis = first_axis; axis < shape->rank; axis++) {
+        const size_t length = shape->dims[axis];
+        q8_output_text(out, separator((size_t)(axis - first_axis)));
         if (length == Q8_ANY_LENGTH)
             q8_output_text(out, "-1");
         else
             q8_output_printf(out, "%zu", length);
     }
-    q8_output_text(out, "]}");
+    q8_output_text(out, "]");
+}
+
+static void write_outline(q8_output *out, size_t index, const char *name, const q8_outline *outline)
+{
+    q8_output_printf(out, "%s{\"name\": ", separator(index));
+    q8_output_json_string(out, name);
+    q8_output_printf(out, ", \"dtype\": \"%s\", \"shape\": ", q8_dtype_name(outline->dtype));
+    q8_write_outline_shape(out, &outline->shape, 0);
+    q8_output_text(out, "}");
 }
 
 static void write_summary(q8_output *out, const q8_model *model)

@@ -187,9 +187,8 @@ static q8_status decode_infer(q8_call *call, q8_error *err)
 
 const q8_codec q8_codec_infer = {q8_v1_read, decode_infer, q8_v1_plan_reply, q8_v1_encode};
 
-/* As many rows as the bytes make, where the model says how long a row is. */
-static q8_status default_shape(const q8_call *call, const char *dtype, q8_shape *shape,
-                               q8_error *err)
+q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape *shape,
+                                q8_error *err)
 {
     size_t element_bytes;
     Q8_TRY(q8_raw_element_size(dtype, &element_bytes, err));
@@ -200,7 +199,9 @@ static q8_status default_shape(const q8_call *call, const char *dtype, q8_shape 
         *shape = (q8_shape){2, {1, q8_max(size / element_bytes, 1)}};
     const size_t row = q8_shape_product(shape, 1, shape->rank);
     if (row == Q8_ANY_LENGTH || row == 0)
-        return q8_fail(err, Q8_EMISSING, "this model's input has no fixed size, so give ?shape=");
+        return q8_fail(
+            err, Q8_EMISSING,
+            "this model's input has no fixed size, so give its shape, on /tensor as ?shape=");
     const size_t row_bytes = q8_mul(row, element_bytes);
     if (size == 0 || size % row_bytes != 0)
         return q8_fail(err, Q8_ESHAPE,
@@ -228,7 +229,7 @@ static q8_status read_raw(q8_call *call, q8_error *err)
     q8_value given;
     q8_shape shape;
     if (!q8_fields_take(&call->query, "shape", &given))
-        Q8_TRY(default_shape(call, dtype.query_text, &shape, err));
+        Q8_TRY(q8_call_default_shape(call, dtype.query_text, &shape, err));
     else if (q8_value_shape(&given, &shape, err) != Q8_OK)
         return q8_fail_in(err, "shape");
     return q8_read_raw(call->work->arena, body.data, body.size, dtype.query_text, &shape,

@@ -12,4 +12,8 @@ proto_sources += files(
   'short_forms.c',
   'steps.c',
   'v1.c',
+  'v2_classes.c',
+  'v2_describe.c',
+  'v2_reply.c',
+  'v2_request.c',
 )

@@ -77,6 +77,9 @@ q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_
 /** Fills in `texts` and `summary`, using `scratch` for the rest. */
 q8_status q8_model_write_texts(q8_model *model, q8_arena *scratch, q8_error *err);
 
+/** Writes the axes from `first_axis` on as a JSON array, with -1 for any length. */
+void q8_write_outline_shape(q8_output *out, const q8_shape *shape, int first_axis);
+
 /** Writes the JSON description, which refers to the model's memory. */
 void q8_model_describe(const q8_model *model, q8_output *out);
 

@@ -13,6 +13,13 @@ q8_handler q8_list_models, q8_get_model, q8_precheck_put, q8_put_model, q8_delet
 /** Sets `request->model` to the loaded model of that name. */
 q8_status q8_find_model(q8_request *request, q8_error *err);
 
+/* v2.c; the parameters are a model's name and, on some routes, its version */
+q8_handler q8_get_v2, q8_get_v2_metadata, q8_get_v2_config, q8_get_v2_model_ready, q8_post_v2_infer;
+q8_handler q8_post_v2_index, q8_post_v2_load, q8_post_v2_unload;
+
+/** Like q8_find_model(), and the version must be the one that is served. */
+q8_status q8_find_model_version(q8_request *request, q8_error *err);
+
 /* calls.c */
 q8_handler q8_post_infer, q8_post_tensor, q8_post_op, q8_post_run;
 

@@ -32,9 +32,6 @@ typedef enum {
 
 enum { Q8_MAX_PATH_PARAMETERS = 2 };
 
-/** With this header, a body is JSON followed by binary tensors. */
-#define Q8_INFERENCE_HEADER_LENGTH "Inference-Header-Content-Length"
-
 typedef struct {
     const char *method;
     const char *pattern; /* a segment in braces is a parameter */

@@ -4,6 +4,10 @@
 
 #include "server/http/handlers.h"
 
+#define V2_MODEL "/v2/models/{name}"
+#define V2_VERSION V2_MODEL "/versions/{version}"
+#define V2_REPOSITORY "/v2/repository/models/{name}"
+
 /* The first route that matches is taken. */
 // clang-format off
 static const q8_route routes[] = {
@@ -16,6 +20,18 @@ static const q8_route routes[] = {
     {"GET", "/v1/models/{name}", Q8_ACCESS_USE, q8_get_model, Q8_BODY_NONE, NULL},
     {"PUT", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_put_model, Q8_BODY_UPLOAD, q8_precheck_put},
     {"DELETE", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_delete_model, Q8_BODY_NONE, NULL},
+    {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, NULL},
+    {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, NULL},
+    {"GET", V2_MODEL, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL},
+    {"POST", "/v2/repository/index", Q8_ACCESS_USE, q8_post_v2_index, Q8_BODY_DATA, NULL},
+    {"POST", V2_REPOSITORY "/load", Q8_ACCESS_CHANGE, q8_post_v2_load, Q8_BODY_DATA, NULL},
+    {"POST", V2_REPOSITORY "/unload", Q8_ACCESS_CHANGE, q8_post_v2_unload, Q8_BODY_NONE, NULL},
+    {"GET", "/v2", Q8_ACCESS_USE, q8_get_v2, Q8_BODY_NONE, NULL},
     {"GET", "/v2/health/live", Q8_ACCESS_OPEN, q8_get_live, Q8_BODY_NONE, NULL},
     {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL},
     {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL},

@@ -1,0 +1,68 @@
+/* The Open Inference Protocol: its codec, its descriptions of a model, and what they share. */
+#ifndef Q8_V2_H
+#define Q8_V2_H
+
+#include "proto/call/call.h"
+
+/** With this header, a body is that many bytes of JSON, followed by binary tensors. */
+#define Q8_INFERENCE_HEADER_LENGTH "Inference-Header-Content-Length"
+
+/** /v2/models/NAME/infer. */
+extern const q8_codec q8_codec_v2;
+
+void q8_v2_write_metadata(const q8_model *model, q8_output *out);
+void q8_v2_write_config(const q8_model *model, q8_output *out);
+
+/** The `parameters` of a request or a tensor: an OBJECT, perhaps an empty one. */
+q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q8_error *err);
+
+/* ---- Parts of the codec ---- */
+
+/** The protocol's name of a type, such as "FP32". */
+const char *q8_v2_datatype(q8_dtype dtype);
+
+/** An item of a request's `outputs`. */
+typedef struct {
+    const char *name;
+    bool is_binary;
+    size_t classes; /* for the classification extension, or 0 */
+} q8_v2_wish;
+
+/** What a request says about its reply. It is the call's `codec_state`. */
+typedef struct {
+    const char *id; /* or NULL */
+    bool is_binary; /* the default for outputs */
+    q8_v2_wish *wishes;
+    size_t wish_count; /* 0 asks for every output */
+
+    struct q8_v2_output *outputs;
+    size_t output_count;
+} q8_v2_exchange;
+
+q8_status q8_v2_plan_reply(q8_call *call, size_t *bytes, q8_error *err);
+q8_status q8_v2_encode(q8_call *call, q8_error *err);
+
+/** A BYTES tensor that names ranked classes: each is LABEL, or VALUE:INDEX[:LABEL]. */
+typedef struct {
+    const q8_tensor *indices;
+    const q8_tensor *values;    /* or NULL for labels alone */
+    const q8_tensor *shortlist; /* in which `indices` count, or NULL */
+    q8_labels labels;
+    q8_graph graph; /* these two find `values` and `indices`, if there are values */
+    q8_plan plan;
+
+    bool is_binary;
+    q8_output data; /* the elements: with their lengths, or as the items of a JSON array */
+} q8_v2_classes;
+
+/** Plans the `count` best classes of one of the call's results. `classes` is zeroed, and stays. */
+q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_t count,
+                             q8_v2_classes *classes, q8_error *err);
+
+/** At least the memory that writing them takes; saturating. */
+size_t q8_v2_classes_bound(const q8_v2_classes *classes);
+
+/** Adds the work that fills in `data`. */
+q8_status q8_v2_classes_write(q8_work *work, q8_v2_classes *classes, q8_error *err);
+
+#endif
