@@ -49,12 +49,8 @@ q8_status q8_get_v2_config(q8_request *request, q8_error *err)
     return Q8_OK;
 }
 
-/* KServe's client takes only a 503 to mean "not ready". */
 q8_status q8_get_v2_model_ready(q8_request *request, q8_error *err)
 {
-    const q8_entry *entry = q8_catalog_find(&request->http->store->catalog, request->parameters[0]);
-    if (entry && !entry->model)
-        return q8_fail(err, Q8_ENOTREADY, "model '%s' is unloaded", entry->name);
     Q8_TRY(q8_find_model_version(request, err));
     if (request->http->is_draining)
         return q8_fail(err, Q8_ENOTREADY, "the server is shutting down");

@@ -1,6 +1,7 @@
 fuzz_sources = files(
   'formats.c',
   'targets.c',
+  'v2.c',
 )
 
 test('fuzz_seeds', executable('fuzz_replay', 'replay.c', fuzz_sources, dependencies: proto_dep),

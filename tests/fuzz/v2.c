@@ -1,0 +1,104 @@
+/*
+ * The target for /v2 inference requests. An input is a body, after an optional first line of digits
+ * that stands for Inference-Header-Content-Length. Each reply must be framed as it says.
+ */
+#include "proto/call/v2.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/formats/bytes.h"
+#include "targets.h"
+
+static const char document[] =
+    "{\"tensors\": {\"w\": [[1, 2], [3, -4], [0.5, 0]], \"b\": [1, 0, -1]},"
+    " \"steps\": [{\"op\": \"linear\", \"weight\": \"w\", \"bias\": \"b\"}],"
+    " \"labels\": [\"a\", \"b:\\\"\", \"\"]}";
+
+static q8_runtime runtime = {.engine = {.max_work = 1 << 20, .max_memory = 8 << 20}};
+
+static const q8_model *shared_model(void)
+{
+    static const q8_value no_query = {.kind = Q8_VALUE_OBJECT};
+    static q8_model *model;
+    if (model)
+        return model;
+    runtime.engine.isa = q8_isa_usable(0);
+    q8_arena arena = {0};
+    q8_work work = {.arena = &arena};
+    q8_body body;
+    q8_error err;
+    if (q8_read_body(&work, document, strlen(document), &body, &err) != Q8_OK ||
+        q8_model_load(&work, &runtime.engine, NULL, &body, &no_query, &model, &err) != Q8_OK ||
+        q8_work_finish(&work, &err) != Q8_OK)
+        fuzz_fail("the model does not load: %s", err.message);
+    q8_arena_release(&arena);
+    return model;
+}
+
+/* Takes the first line off `input` if it is a number. */
+static size_t take_json_size(q8_bytes *input)
+{
+    const char *text = input->data;
+    size_t size = 0;
+    size_t digits = 0;
+    for (; digits < input->size && q8_is_digit(text[digits]); digits++)
+        size = q8_add(q8_mul(size, 10), (size_t)(text[digits] - '0'));
+    if (digits == 0 || digits == input->size || text[digits] != '\n')
+        return Q8_NONE;
+    *input = (q8_bytes){text + digits + 1, input->size - digits - 1};
+    return size;
+}
+
+static size_t binary_bytes(const json_t *reply)
+{
+    const json_t *outputs = json_object_get(reply, "outputs");
+    size_t total = 0;
+    for (size_t i = 0; i < json_array_size(outputs); i++) {
+        const json_t *parameters = json_object_get(json_array_get(outputs, i), "parameters");
+        total += (size_t)json_integer_value(json_object_get(parameters, "binary_data_size"));
+    }
+    return total;
+}
+
+static q8_status check_reply(q8_reply *reply, q8_error *err)
+{
+    const char *text = q8_output_join(&reply->body, err);
+    if (!text)
+        return q8_failure(err);
+    const size_t size = q8_output_size(&reply->body);
+    const size_t json_size =
+        reply->header_count ? strtoull(reply->headers[0].value, NULL, 10) : size;
+    json_error_t problem;
+    json_t *parsed = json_loadb(text, q8_min(json_size, size), 0, &problem);
+    if (!parsed)
+        fuzz_fail("the reply %.200s is not JSON: %s", text, problem.text);
+    if (json_size + binary_bytes(parsed) != size)
+        fuzz_fail("the reply %.200s does not account for its %zu bytes", text, size);
+    json_decref(parsed);
+    return Q8_OK;
+}
+
+q8_status fuzz_v2(q8_work *work, q8_bytes input, q8_error *err)
+{
+    const size_t json_size = take_json_size(&input);
+    /* The call frees a body that it is done with, so that must be the arena's. */
+    void *body = q8_alloc(work->arena, input.size, err);
+    if (!body)
+        return q8_failure(err);
+    q8_reply reply = {.body.arena = work->arena};
+    q8_call call = {
+        .runtime = &runtime,
+        .codec = &q8_codec_v2,
+        .work = work,
+        .message = {.body = {memcpy(body, input.data, input.size), input.size},
+                    .query = "",
+                    .json_size = json_size},
+        .reply = &reply,
+        .model = shared_model(),
+    };
+    Q8_TRY(q8_call_begin(&call, err));
+    Q8_TRY(q8_work_finish(work, err));
+    return check_reply(&reply, err);
+}
