@@ -1,6 +1,6 @@
 """The elementwise section: q8d's operators against their peers and memcpy.
 
-All codes are uint8 with a zero point of 0, which every peer supports and none is slower with.
+All codes are uint8 with a zero point of 0, which spares the peers some work.
 """
 
 import sys
@@ -120,7 +120,7 @@ def _dequantize(count: int, options: Options) -> Race:
 
 
 def _max_abs(count: int, options: Options) -> Race:
-    """No peer has a fast kernel for it, so they are let off with a plain maximum."""
+    """The peers are let off with a plain maximum, which is less work."""
     x = _floats(count)
     y = x.max(keepdims=True)
     contenders = {

@@ -278,19 +278,24 @@ static void compare_kernels(const q8_isa *isa, const trial *t, int round)
     }
 }
 
-/** False for a set that shares its table with the one below it. */
-static bool has_own_table(int index)
+/** One usable set for each distinct table, then NULL. Asking the CPU is too slow to repeat. */
+static const q8_isa *isas[8];
+
+static void find_isas(void)
 {
-    return index == 0 || q8_isa_usable(index)->vector != q8_isa_usable(index - 1)->vector;
+    size_t count = 0;
+    const q8_isa *isa;
+    for (int i = 0; (isa = q8_isa_usable(i)); i++)
+        if (count == 0 || isa->vector != isas[count - 1]->vector)
+            isas[count++] = isa;
 }
 
 START_TEST(every_table_gives_the_bytes_of_the_reference)
 {
     for (int round = 0; round < ROUNDS; round++) {
         const trial t = random_trial(round % 16 ? (size_t)round % 131 : below(MAX_LENGTH - 40));
-        for (int i = 0; q8_isa_usable(i); i++)
-            if (has_own_table(i))
-                compare_kernels(q8_isa_usable(i), &t, round);
+        for (int i = 0; isas[i]; i++)
+            compare_kernels(isas[i], &t, round);
     }
 }
 END_TEST
@@ -306,12 +311,12 @@ START_TEST(quantizing_near_a_tie_follows_the_division)
         float x[LENGTH] = {0};
         x[at] = near_tie(scale, zero_point);
         const double expected = fmin(fmax(rint((double)(x[at] / scale)) + zero_point, 0), 255);
-        for (int i = 0; q8_isa_usable(i); i++) {
+        for (int i = 0; isas[i]; i++) {
             uint8_t codes[LENGTH];
-            q8_isa_usable(i)->vector->quantize(x, LENGTH, scale, zero_point, Q8_UINT8, codes);
+            isas[i]->vector->quantize(x, LENGTH, scale, zero_point, Q8_UINT8, codes);
             if (codes[at] != expected)
-                ck_abort_msg("%s: %a / %a + %d gave %d", q8_isa_usable(i)->name, x[at], scale,
-                             zero_point, codes[at]);
+                ck_abort_msg("%s: %a / %a + %d gave %d", isas[i]->name, x[at], scale, zero_point,
+                             codes[at]);
         }
     }
 }
@@ -321,6 +326,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("vector");
     TCase *cases = tcase_create("vector");
+    tcase_add_checked_fixture(cases, find_isas, NULL);
     tcase_add_test(cases, every_table_gives_the_bytes_of_the_reference);
     tcase_add_test(cases, quantizing_near_a_tie_follows_the_division);
     suite_add_tcase(suite, cases);
