@@ -10,7 +10,7 @@ void q8_round_floats(const q8_float_block *block, size_t count, float *out)
 {
     uint8_t pairs[8 * Q8_QUICK_BLOCK];
     uint16_t fours[4 * Q8_QUICK_BLOCK];
-    int32_t eights[2 * Q8_QUICK_BLOCK];
+    int32_t eights[2 * Q8_QUICK_BLOCK] = {0};
     /* Neighbours are loaded as one wider number, which spares vector code from shuffling them. */
     for (size_t i = 0; i < 8 * count; i++) {
         uint16_t two;
