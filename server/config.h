@@ -27,6 +27,7 @@ typedef struct {
     const char *tls_cert, *tls_key;
 
     int log_format;
+    bool access_log;
 } q8_config;
 
 #endif

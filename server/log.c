@@ -40,7 +40,26 @@ static void write_json(q8_output *line, q8_log_level level, const char *message)
     q8_output_printf(line, "{\"time\": \"%s.%03ldZ\", \"level\": \"%s\", \"message\": ", stamp,
                      now.tv_nsec / 1000000, level_names[level]);
     q8_output_json_string(line, message);
-    q8_output_text(line, "}");
+}
+
+static bool needs_quotes(const char *text)
+{
+    const char *c = text;
+    while (*c > ' ' && *c <= '~' && *c != '"' && *c != '=')
+        c++;
+    return *c || c == text;
+}
+
+static void write_field(q8_output *line, const q8_log_field *field)
+{
+    const bool is_json = chosen_format == Q8_LOG_JSON;
+    q8_output_printf(line, is_json ? ", \"%s\": " : " %s=", field->name);
+    if (!field->text)
+        q8_output_printf(line, "%.15g", field->number);
+    else if (is_json || needs_quotes(field->text))
+        q8_output_json_string(line, field->text);
+    else
+        q8_output_text(line, field->text);
 }
 
 void q8_log(q8_log_level level, const char *format, ...)
@@ -50,10 +69,20 @@ void q8_log(q8_log_level level, const char *format, ...)
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    q8_log_fields(level, message, NULL, 0);
+}
 
+void q8_log_fields(q8_log_level level, const char *message, const q8_log_field *fields,
+                   size_t count)
+{
     q8_arena arena = {0};
     q8_output line = {.arena = &arena};
     (chosen_format == Q8_LOG_JSON ? write_json : write_text)(&line, level, message);
+    for (size_t i = 0; i < count; i++) {
+        if (fields[i].name)
+            write_field(&line, &fields[i]);
+    }
+    q8_output_text(&line, chosen_format == Q8_LOG_JSON ? "}" : "");
     q8_error err;
     const char *text = q8_output_join(&line, &err);
     fprintf(stderr, "%s\n", text ? text : "error: out of memory while logging");

@@ -15,4 +15,26 @@ void q8_log_set_format(q8_log_format format);
 /** Control characters are escaped, so the arguments may come from clients. */
 void q8_log(q8_log_level level, const char *format, ...) Q8_PRINTF(2);
 
+/** A text, or else a number. */
+typedef struct {
+    const char *name; /* NULL leaves the field out */
+    const char *text;
+    double number;
+} q8_log_field;
+
+/** Left out if `text` is NULL. */
+static inline q8_log_field q8_text_field(const char *name, const char *text)
+{
+    return (q8_log_field){.name = text ? name : NULL, .text = text};
+}
+
+static inline q8_log_field q8_number_field(const char *name, double number, bool is_known)
+{
+    return (q8_log_field){.name = is_known ? name : NULL, .number = number};
+}
+
+/** Logs a message with fields: members in JSON, and NAME=VALUE in text. */
+void q8_log_fields(q8_log_level level, const char *message, const q8_log_field *fields,
+                   size_t count);
+
 #endif

@@ -60,6 +60,20 @@ need_dev_venv() {
     need_venv "$venv" tests/requirements.txt
 }
 
+# need_promtool: puts Prometheus's promtool on the PATH. It is unpacked into .cache if possible,
+# because installing its package may also start a Prometheus server.
+need_promtool() {
+    local folder=$PWD/.cache/promtool package=prometheus
+    PATH+=:$folder/usr/bin
+    command -v promtool >/dev/null && return
+
+    [[ -z $(apt-cache search --names-only '^promtool$' 2>/dev/null) ]] || package=promtool
+    say "Unpacking promtool from the package $package into $folder"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get -qq download "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb) ||
+        need_packages "$package"
+}
+
 # configure FOLDER [OPTION...]: sets up a meson build folder, and prints nothing unless that fails.
 configure() {
     local log again=()

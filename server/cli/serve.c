@@ -61,6 +61,7 @@ static const q8_flag flags[] = {
     {"tls-key", Q8_FLAG_TEXT, FIELD(tls_key), "FILE", NULL, .help = "Its PEM private key"},
     {"log-format", Q8_FLAG_WORD, FIELD(log_format), "FORMAT", "text", "text or json",
      .words = q8_log_format_words},
+    {"access-log", Q8_FLAG_SWITCH, FIELD(access_log), .help = "Log a line for each request"},
     {0},
 };
 

@@ -20,6 +20,9 @@ q8_handler q8_post_v2_index, q8_post_v2_load, q8_post_v2_unload;
 /** Like q8_find_model(), and the version must be the one that is served. */
 q8_status q8_find_model_version(q8_request *request, q8_error *err);
 
+/* metrics.c and statistics.c */
+q8_handler q8_get_metrics, q8_get_all_statistics, q8_get_statistics;
+
 /* calls.c */
 q8_handler q8_post_infer, q8_post_tensor, q8_post_op, q8_post_run;
 

@@ -172,6 +172,7 @@ static q8_status start_daemon(q8_http *http, q8_error *err)
 q8_status q8_http_start(q8_http *http, q8_error *err)
 {
     Q8_TRY(start_daemon(http, err));
+    http->start_time = time(NULL);
     const int epoll_fd = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     uv_poll_init(http->loop, &http->poll, epoll_fd);
     uv_check_init(http->loop, &http->check);
@@ -201,5 +202,6 @@ void q8_http_stop(q8_http *http)
     }
     if (http->socket >= 0)
         close(http->socket);
+    q8_usage_free(http->usage);
     q8_arena_release(&http->arena);
 }

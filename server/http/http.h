@@ -34,6 +34,10 @@ typedef struct {
     q8_list lingerers;
     size_t request_count; /* under way */
     uint64_t last_busy_ms;
+
+    time_t start_time;
+    q8_usage *usage; /* by requests that name no model that exists; or NULL */
+    q8_outcomes uploads;
 } q8_http;
 
 /** Binds the port without accepting yet, so that a clash shows before models are loaded. */

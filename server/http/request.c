@@ -168,6 +168,7 @@ enum MHD_Result q8_on_request(void *context, struct MHD_Connection *mhd, const c
         return MHD_NO;
     if (request->state == Q8_READING_HEADERS) {
         request->method = method;
+        q8_record_begin(request);
         return on_headers(request);
     }
     if (*size) {
@@ -205,6 +206,7 @@ void q8_on_request_end(void *context, struct MHD_Connection *mhd, void **state,
     const q8_http *http = context;
     q8_request *request = *state;
     if (request) {
+        q8_record_end(request);
         q8_request_end(request);
         q8_connection_allow(q8_connection_of(request), http->config->idle_timeout_ms);
     }

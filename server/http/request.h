@@ -32,6 +32,8 @@ typedef enum {
 
 enum { Q8_MAX_PATH_PARAMETERS = 2 };
 
+#define Q8_REQUEST_ID "X-Request-Id"
+
 typedef struct {
     const char *method;
     const char *pattern; /* a segment in braces is a parameter */
@@ -53,6 +55,9 @@ struct q8_request {
     const q8_route *route;
     const char *parameters[Q8_MAX_PATH_PARAMETERS];
     char allowed_methods[40]; /* for a 405 */
+
+    uint64_t started_ns;            /* when its headers had arrived, or 0 */
+    const char *id, *logged_method; /* copies, or NULL */
 
     char *body;
     size_t body_size, body_capacity;
@@ -106,6 +111,12 @@ q8_status q8_body_finish(q8_request *request, q8_error *err);
 
 /** Adds the work, if any, that makes `*body` the body with its Content-Encoding undone. */
 q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err);
+
+/** Notes the time and the id, once the headers are there. */
+void q8_record_begin(q8_request *request);
+
+/** Counts and logs a request that is over, answered or not. */
+void q8_record_end(const q8_request *request);
 
 /** Queues the reply, or the error. */
 enum MHD_Result q8_response_send(q8_request *request);

@@ -139,6 +139,8 @@ enum MHD_Result q8_response_send(q8_request *request)
         response = error_response(request);
     if (!response)
         return MHD_NO;
+    if (request->id)
+        MHD_add_response_header(response, Q8_REQUEST_ID, request->id);
     if (request->http->is_draining)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     const enum MHD_Result result = MHD_queue_response(request->mhd, request->status, response);

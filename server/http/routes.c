@@ -22,6 +22,9 @@ static const q8_route routes[] = {
     {"DELETE", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_delete_model, Q8_BODY_NONE, NULL},
     {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, NULL},
     {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, NULL},
+    {"GET", "/v2/models/stats", Q8_ACCESS_USE, q8_get_all_statistics, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
     {"GET", V2_MODEL, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
     {"GET", V2_VERSION, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
     {"GET", V2_MODEL "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
@@ -34,6 +37,7 @@ static const q8_route routes[] = {
     {"GET", "/v2", Q8_ACCESS_USE, q8_get_v2, Q8_BODY_NONE, NULL},
     {"GET", "/v2/health/live", Q8_ACCESS_OPEN, q8_get_live, Q8_BODY_NONE, NULL},
     {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL},
+    {"GET", "/metrics", Q8_ACCESS_USE, q8_get_metrics, Q8_BODY_NONE, NULL},
     {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL},
 };
 // clang-format on

@@ -13,7 +13,7 @@ q8_status q8_get_root(q8_request *request, q8_error *err)
     q8_output_printf(q8_json_reply(request),
                      "{\"name\": \"q8d\", \"version\": \"%s\", \"isa\": \"%s\", \"links\": "
                      "{\"models\": \"/v1/models\", \"ops\": \"/v1/ops\", "
-                     "\"health\": \"/v2/health/ready\"}}\n",
+                     "\"health\": \"/v2/health/ready\", \"metrics\": \"/metrics\"}}\n",
                      Q8_VERSION, request->http->runtime->engine.isa->name);
     return Q8_OK;
 }

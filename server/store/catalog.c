@@ -11,8 +11,10 @@ void q8_catalog_init(q8_catalog *catalog)
 
 void q8_catalog_free(q8_catalog *catalog)
 {
-    for (size_t i = 0; i < catalog->count; i++)
+    for (size_t i = 0; i < catalog->count; i++) {
         q8_model_release(catalog->entries[i].model);
+        q8_usage_free(catalog->entries[i].usage);
+    }
     q8_arena_release(&catalog->arena);
     uv_mutex_destroy(&catalog->lock);
 }
@@ -101,6 +103,7 @@ void q8_catalog_unload(q8_catalog *catalog, q8_entry *entry)
 void q8_catalog_remove(q8_catalog *catalog, q8_entry *entry)
 {
     q8_catalog_unload(catalog, entry);
+    q8_usage_free(entry->usage);
     const size_t after = (size_t)(&catalog->entries[catalog->count] - (entry + 1));
     uv_mutex_lock(&catalog->lock);
     memmove(entry, entry + 1, after * sizeof *entry);

@@ -5,6 +5,7 @@
 #include <uv.h>
 
 #include "proto/call/model.h"
+#include "server/usage.h"
 
 typedef struct {
     char name[Q8_MAX_MODEL_NAME + 1];
@@ -13,6 +14,7 @@ typedef struct {
     char checksum[Q8_CHECKSUM_DIGITS + 1];
     bool is_read_only;    /* it comes from --models */
     uint64_t fingerprint; /* of the files it was loaded from, or 0 */
+    q8_usage *usage;      /* of all its versions, or NULL */
 } q8_entry;
 
 typedef struct {

@@ -82,6 +82,8 @@ static void after_preparing(q8_job *job)
     const bool is_skipped = s->content.is_no_model && !q8_status_is_shortage(job->error.status);
     if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK))
         report_failure(s, source, &job->error);
+    if (!is_skipped)
+        q8_outcomes_add(&s->store->file_loads, job->error.status == Q8_OK);
     q8_model_release(s->model);
     q8_arena_release(&s->file_arena);
     load_next(s);

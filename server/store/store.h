@@ -37,6 +37,7 @@ typedef struct {
     q8_budget *budget;
 
     q8_catalog catalog;
+    q8_outcomes file_loads;
     int state_fd;
     q8_list changes; /* the first is under way */
     bool is_busy, is_starting_changes;

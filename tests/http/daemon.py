@@ -56,7 +56,7 @@ class Server:
             stderr=self._log,
         )
         try:
-            listening = self.wait_for_log(r"listening on (https?://\[?(\S+?)\]?:(\d+))\n")
+            listening = self.wait_for_log(r"listening on (https?://\[?(\S+?)\]?:(\d+))[\n\"]")
         except BaseException:
             self.kill()
             raise

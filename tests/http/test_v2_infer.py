@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from client import assert_same, npy_body
+from metrics import scrape
 from open_inference import DATATYPES, HEADER, encode, head, infer, outputs
 from samples import codes, floats
 
@@ -213,6 +214,10 @@ def test_concurrent_requests_of_both_protocols_are_merged(start_server, rng):
 
     with ThreadPoolExecutor(len(rows)) as pool:
         list(pool.map(ask, range(len(rows))))
+    (stats,) = server.client.get("/v2/models/m/stats").json()["model_stats"]
+    assert stats["inference_count"] == len(rows) * (1 + 2 * 15)
+    assert stats["execution_count"] < stats["inference_count"]
+    assert scrape(server.client)['q8d_batch_rows_sum{model="m"}'] == stats["inference_count"]
 
 
 GOOD = {"name": "input", "datatype": "FP32", "shape": [1, 8], "data": [0] * 8}

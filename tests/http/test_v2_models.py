@@ -59,7 +59,7 @@ def test_only_the_current_version_is_served(client, model_name, rng):
     infer(client, f"{model_name}/versions/2", ONES).ok()
     for model, mention in [(f"{model_name}/versions/1", "only version 2"), ("absent", "absent")]:
         infer(client, model, ONES).error(404, "not_found", mention)
-        for route in ["", "/config", "/ready"]:
+        for route in ["", "/config", "/ready", "/stats"]:
             client.get(f"/v2/models/{model}{route}").error(404, "not_found", mention)
 
 
@@ -115,7 +115,7 @@ def test_keys(start_server, tmp_path):
         for key in ["api", "admin"]
     )
     server.client.get("/v2/health/ready").ok()
-    for path in ["/v2", "/v2/models/m", "/v2/models/m/ready", "/v2/models/m/config"]:
+    for path in ["/v2", "/v2/models/m", "/v2/models/m/ready", "/v2/models/stats", "/metrics"]:
         server.client.get(path).error(401, "unauthorized")
         user.get(path).ok()
     infer(server.client, "m", ONES).error(401, "unauthorized")
