@@ -1,0 +1,201 @@
+"""Starts each server of the comparison on loopback, and says how to call it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import wrk
+from layers import Floats, Layer
+from wrk import LoadError, Request
+
+PEERS = Path(__file__).with_name("peers")
+START_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+
+    def memory(self, field: str = "VmRSS") -> int:
+        """Resident bytes: now, or with VmHWM the most since forget_peak()."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
+
+    def forget_peak(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _answers(url: str) -> bool:
+    try:
+        Request(url).send()
+    except LoadError:
+        return False
+    return True
+
+
+@contextmanager
+def _running(
+    command: Sequence[str], port: int, ready_path: str, settings: Mapping[str, str]
+) -> Iterator[Server]:
+    url = f"http://127.0.0.1:{port}"
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("Q8D_")} | {**settings}
+    with tempfile.TemporaryDirectory(prefix="q8d-load-") as folder:
+        log = Path(folder, "log")
+        with log.open("w") as out:
+            process = subprocess.Popen(command, env=environment, cwd=folder, stdout=out, stderr=out)
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not _answers(url + ready_path):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise LoadError(f"{' '.join(command)} did not start:\n{log.read_text()}")
+                time.sleep(0.05)
+            yield Server(url, process.pid)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+@contextmanager
+def q8d(cpu: int | None, layers: Sequence[Layer], *flags: str) -> Iterator[Server]:
+    port = _free_port()
+    binary = Path(os.environ["Q8D_BINARY"]).resolve()
+    command = wrk.pinned(cpu, [binary, "serve", f"--port={port}", *flags])
+    with _running(command, port, "/v2/health/ready", {}) as server:
+        for layer in layers:
+            upload(server, layer)
+        yield server
+
+
+def upload(server: Server, layer: Layer) -> None:
+    Request(f"{server.url}/v1/models/{layer.name}", layer.to_npz()).send("PUT")
+
+
+@contextmanager
+def _python_peer(layer: Layer) -> Iterator[tuple[Path, dict[str, str]]]:
+    """A folder with the layer's ONNX model, and the environment that leads a peer to it."""
+    with tempfile.TemporaryDirectory(prefix="q8d-load-") as name:
+        model = layer.write_onnx(Path(name))
+        yield Path(name), {"MODEL_FILE": str(model), "PYTHONPATH": str(PEERS)}
+
+
+def _program(peer: str, name: str) -> Path:
+    return Path(os.environ["Q8D_LOAD_VENVS"], peer, "bin", name)
+
+
+@contextmanager
+def fastapi(cpu: int, layer: Layer) -> Iterator[Server]:
+    port = _free_port()
+    flags = [f"--port={port}", "--loop=uvloop", "--http=httptools", "--no-access-log"]
+    command = wrk.pinned(cpu, [_program("fastapi", "uvicorn"), "fastapi_app:app", *flags])
+    with _python_peer(layer) as (_, settings), _running(command, port, "/docs", settings) as server:
+        yield server
+
+
+@contextmanager
+def mlserver(cpu: int, layer: Layer) -> Iterator[Server]:
+    """Without its worker processes, logs, metrics and compression, which only cost on one core."""
+    port = _free_port()
+    files = {
+        "settings.json": {
+            "host": "127.0.0.1",
+            "http_port": port,
+            "grpc_port": _free_port(),
+            "parallel_workers": 0,
+            "debug": False,
+            "metrics_endpoint": None,
+            "gzip_enabled": False,
+        },
+        "model-settings.json": {"name": "layer", "implementation": "mlserver_runtime.Runtime"},
+    }
+    with _python_peer(layer) as (folder, settings):
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content))
+        command = wrk.pinned(cpu, [_program("mlserver", "mlserver"), "start", folder])
+        with _running(command, port, "/v2/models/layer/ready", settings) as server:
+            yield server
+
+
+@contextmanager
+def nginx(cpu: int, reply_bytes: int) -> Iterator[Server]:
+    """Answers every request with that many bytes from its configuration."""
+    port = _free_port()
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    configuration = f"""
+        daemon off; master_process off; pid nginx.pid; events {{}}
+        http {{
+            access_log off; keepalive_requests 1000000000;
+            {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+            server {{ listen 127.0.0.1:{port}; return 200 "{"x" * reply_bytes}"; }}
+        }}"""
+    with tempfile.TemporaryDirectory(prefix="q8d-load-") as folder:
+        Path(folder, "nginx.conf").write_text(configuration)
+        command = wrk.pinned(cpu, ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+        with _running(command, port, "/", {}) as server:
+            yield server
+
+
+# Each of these makes a request, and first checks that the server's reply to it is right.
+
+
+def _checked(
+    request: Request, layer: Layer, rows: Floats, decode: Callable[[bytes], object]
+) -> Request:
+    layer.check(request.url, rows, np.asarray(decode(request.send()), np.float32))
+    return request
+
+
+def binary_request(url: str, layer: Layer, rows: int = 1) -> Request:
+    data = layer.sample(rows)
+    request = Request(url, data.tobytes(), wrk.BINARY)
+    return _checked(request, layer, data, lambda reply: np.frombuffer(reply, np.float32))
+
+
+def json_request(url: str, layer: Layer, rows: int = 1) -> Request:
+    def decode(reply: bytes) -> object:
+        output = json.loads(reply)["output"]
+        return output["data"] if isinstance(output, dict) else output
+
+    data = layer.sample(rows)
+    body = f'{{"input":{wrk.json_numbers(data.ravel().tolist(), data.shape)}}}'
+    return _checked(Request(url, body.encode(), wrk.JSON), layer, data, decode)
+
+
+def q8d_binary(server: Server, layer: Layer, rows: int = 1) -> Request:
+    return binary_request(f"{server.url}/v1/models/{layer.name}/tensor?dtype=float32", layer, rows)
+
+
+def q8d_json(server: Server, layer: Layer, rows: int = 1) -> Request:
+    return json_request(f"{server.url}/v1/models/{layer.name}/infer", layer, rows)
+
+
+def mlserver_json(server: Server, layer: Layer) -> Request:
+    data = layer.sample(1)
+    numbers = wrk.json_numbers(data.ravel().tolist(), [data.size])
+    tensor = f'{{"name":"input","shape":{list(data.shape)},"datatype":"FP32","data":{numbers}}}'
+    body = f'{{"inputs":[{tensor}]}}'.encode()
+    request = Request(f"{server.url}/v2/models/layer/infer", body, wrk.JSON)
+    return _checked(request, layer, data, lambda reply: json.loads(reply)["outputs"][0]["data"])
+
+
+def nginx_binary(server: Server, layer: Layer) -> Request:
+    request = Request(f"{server.url}/", layer.sample(1).tobytes(), wrk.BINARY)
+    if len(request.send()) != layer.reply_bytes:
+        raise LoadError(f"nginx did not reply with {layer.reply_bytes} bytes")
+    return request
