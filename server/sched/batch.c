@@ -27,6 +27,16 @@ void q8_batch_free(q8_batch *batch)
     q8_arena_release(&batch->arena);
 }
 
+void q8_batch_cancel_if_abandoned(q8_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        const q8_job *member = batch->members[i];
+        if (!atomic_load(&member->is_cancelled) && !atomic_load(&member->has_failed))
+            return;
+    }
+    atomic_store(&batch->job.is_cancelled, true);
+}
+
 static void advance_member(q8_batch *batch, q8_job *member, const q8_pass *stop)
 {
     batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;

@@ -25,6 +25,9 @@ q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows);
  */
 q8_status q8_batch_begin(q8_batch *batch, q8_error *err);
 
+/** Cancels the batch if none of its members wants its result. Workers may be running it. */
+void q8_batch_cancel_if_abandoned(q8_batch *batch);
+
 void q8_batch_free(q8_batch *batch);
 
 #endif

@@ -107,6 +107,8 @@ static bool take_long_job(q8_sched *sched, q8_worker *worker)
             job->is_shared = sched->threads > 1 && q8_job_is_wide(job);
         else if (!job->is_shared || !q8_job_has_tiles(job))
             continue;
+        if (job->merged_model)
+            q8_batch_cancel_if_abandoned(Q8_OWNER(job, q8_batch, job));
         job->workers++;
         worker->long_job = job;
         q8_list_move_to_end(&sched->long_jobs, link);
@@ -118,6 +120,7 @@ static bool take_long_job(q8_sched *sched, q8_worker *worker)
 static const q8_model *mergeable_model(const q8_sched *sched, const q8_job *job)
 {
     const bool can_merge = job->call && sched->max_batch_rows > 1 &&
+                           !atomic_load(&job->is_cancelled) &&
                            job->call->message.body.size <= Q8_MERGED_BODY_BYTES;
     return can_merge ? job->call->model : NULL;
 }
