@@ -143,7 +143,8 @@ class Client:
     def close(self):
         self.connection.close()
 
-    def request(self, method, path, body=None, /, *, headers=None, **query) -> Reply:
+    def send(self, method, path, body=None, /, *, headers=None, **query):
+        """Sends a request, whose reply receive() reads."""
         if isinstance(body, np.ndarray):
             body = npy_body(body)
         elif body is not None and not isinstance(body, bytes):
@@ -151,10 +152,16 @@ class Client:
         if query:
             path += "&" if "?" in path else "?"
             path += urlencode({k: _query_value(v) for k, v in query.items()}, safe=",:/")
+        self.connection.request(method, path, body, self.headers | (headers or {}))
+
+    def receive(self) -> Reply:
+        response = self.connection.getresponse()
+        return Reply(response.status, response.headers, response.read())
+
+    def request(self, method, path, body=None, /, **options) -> Reply:
         try:
-            self.connection.request(method, path, body, self.headers | (headers or {}))
-            response = self.connection.getresponse()
-            return Reply(response.status, response.headers, response.read())
+            self.send(method, path, body, **options)
+            return self.receive()
         except BaseException:
             self.close()  # so that the next request starts on a new connection
             raise

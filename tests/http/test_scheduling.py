@@ -1,0 +1,169 @@
+"""Long calls are sliced, split and dropped, and a full server says so. Nothing here is timed."""
+
+import select
+import socket
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from client import npy_body, safetensors_body
+from daemon import PATIENCE
+from samples import codes, floats
+
+SMALL = np.ones((1, 8), np.float32)
+# Up to --max-batch-rows a call runs as part of a batch, and past it as a job of its own.
+ENDLESS_ROWS = pytest.mark.parametrize("rows", [64, 65])
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def busy_ticks(server):
+    """The CPU time of each thread."""
+    files = Path(f"/proc/{server.process.pid}/task").glob("*/stat")
+    return {file: int(file.read_text().rpartition(")")[2].split()[11]) for file in files}
+
+
+def wait_for_work(server, threads=1):
+    start = busy_ticks(server)
+    wait_until(
+        lambda: sum(ticks - start[t] > 2 for t, ticks in busy_ticks(server).items()) >= threads
+    )
+
+
+@pytest.fixture(scope="module")
+def endless_model():
+    """A billion multiply-adds for each value of its input: more than any test waits for."""
+    rng = np.random.default_rng(0)
+    tensors = {"widen": floats(rng, 2048, 1), "square": codes(rng, "int8", 2048, 2048)}
+    steps = [{"op": "linear", "weight": "widen"}] + [{"op": "linear", "weight": "square"}] * 250
+    return safetensors_body(tensors, steps=steps)
+
+
+@pytest.fixture
+def start(start_server, endless_model):
+    def start(*flags):
+        server = start_server("--isa", "scalar", "--max-call-work", "1e15", *flags)
+        server.client.put("/v1/models/endless", endless_model).ok(201)
+        server.client.put("/v1/models/small", np.ones((2, 8), np.float32)).ok(201)
+        return server
+
+    return start
+
+
+def begin_endless_call(server, rows=65):
+    client = server.connect()
+    client.send("POST", "/v1/models/endless/infer", np.ones((rows, 32, 1), np.int8))
+    wait_for_work(server)
+    return client
+
+
+def has_reply(client):
+    return bool(select.select([client.connection.sock], [], [], 0)[0])
+
+
+def call_small(server):
+    return server.client.post("/v1/models/small/infer", SMALL)
+
+
+def assert_full(reply, flag):
+    reply.error(429, "overloaded", flag)
+    assert int(reply.headers["Retry-After"]) > 0
+
+
+def assert_healthy(server):
+    for path in ("/v2/health/live", "/v2/health/ready", "/metrics"):
+        server.client.get(path).ok()
+
+
+@pytest.mark.parametrize("format", ["json", "safetensors"])
+def test_a_large_call_gives_the_same_bytes_on_any_number_of_threads(start_server, rng, format):
+    tensors = {"a.weight": floats(rng, 1031, 517), "b.weight": floats(rng, 263, 1031)}
+    body = {"input": floats(rng, 301, 517)}
+    body = safetensors_body(body) if format == "safetensors" else body
+    replies = set()
+    for threads in (1, 2, 5):
+        client = start_server("--threads", threads).client
+        client.put("/v1/models/m", safetensors_body(tensors), layers="a,gelu,b,softmax").ok(201)
+        replies.add(client.post("/v1/models/m/infer", body).ok().body)
+    assert len(replies) == 1
+
+
+def test_a_large_call_uses_several_threads(start):
+    server = start("--threads", 3)
+    begin_endless_call(server)
+    wait_for_work(server, threads=3)
+
+
+@ENDLESS_ROWS
+@pytest.mark.parametrize("threads", [1, 2])
+def test_other_work_passes_long_calls(start, rng, threads, rows):
+    server = start("--threads", threads)
+    long_clients = [begin_endless_call(server, rows) for _ in range(3)]
+    for _ in range(5):
+        assert call_small(server).output().tolist() == [[8, 8]]
+    assert server.client.op("relu", input=[-1, 2]).tolist() == [0, 2]
+    server.client.put("/v1/models/new", floats(rng, 512, 512)).ok(201)
+    assert not any(map(has_reply, long_clients))
+
+
+@ENDLESS_ROWS
+def test_work_is_dropped_when_its_client_has_gone(start, rows):
+    server = start("--threads", 1, "--max-queue", 0)
+    client = begin_endless_call(server, rows)
+    assert_full(call_small(server), "--max-queue")
+    client.close()
+    wait_until(lambda: call_small(server).status == 200)
+
+
+@ENDLESS_ROWS
+def test_work_is_dropped_when_its_time_is_up(start, rows):
+    server = start("--threads", 1, "--max-queue", 0, "--request-timeout", "1s")
+    client = server.connect()
+    with pytest.raises(ConnectionError):
+        client.post("/v1/models/endless/infer", np.ones((rows, 32, 1), np.int8))
+    wait_until(lambda: call_small(server).status == 200)
+
+
+def test_a_call_that_waits_for_a_batch_is_dropped_too(start):
+    server = start("--threads", 1, "--max-queue", 1)
+    running, waiting = (begin_endless_call(server, 64) for _ in range(2))
+    assert_full(call_small(server), "--max-queue")
+    waiting.close()
+    wait_until(lambda: call_small(server).status == 200)
+    assert not has_reply(running)
+
+
+def test_a_full_queue_refuses_work_but_not_health(start):
+    server = start("--threads", 1, "--max-queue", 2)
+    for _ in range(2):
+        begin_endless_call(server)
+    call_small(server).ok()
+    begin_endless_call(server)
+    assert_full(call_small(server), "--max-queue")
+    assert_full(server.client.try_op("relu", input=[1]), "--max-queue")
+    assert_full(server.client.put("/v1/models/new", SMALL), "--max-queue")
+    assert_healthy(server)
+
+
+def test_full_request_memory_refuses_work_but_not_health(start_server):
+    server = start_server("--max-request-memory", "8M")
+    body = npy_body(np.zeros(5 << 18, np.float32))
+
+    def call():
+        return server.client.post("/v1/ops/maxabsolute", body)
+
+    call().ok()
+    with socket.create_connection((server.host, server.port)) as slow:
+        head = f"POST /v1/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        slow.sendall(head.encode() + body[:-1])
+        wait_until(lambda: call().status != 200)
+        assert_full(call(), "--max-request-memory")
+        assert_healthy(server)
+    wait_until(lambda: call().status == 200)
