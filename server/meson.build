@@ -1,6 +1,7 @@
 server_deps = [proto_dep, dependency('libmicrohttpd', version: '>=0.9.73'), dependency('libuv')]
 
 server_library = static_library('q8server',
+  'heap.c',
   'log.c',
   'machine.c',
   'server.c',

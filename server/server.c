@@ -3,6 +3,7 @@
 
 #include <signal.h>
 
+#include "server/heap.h"
 #include "server/http/http.h"
 #include "server/log.h"
 #include "server/machine.h"
@@ -271,6 +272,7 @@ q8_status q8_serve(const q8_config *config, q8_error *err)
     const int failure = uv_loop_init(&s.loop);
     if (failure)
         return q8_fail(err, Q8_EIO, "cannot start the event loop: %s", uv_strerror(failure));
+    q8_heap_keep_spares();
     connect_parts(&s);
     const q8_status status = start(&s, err);
     if (status == Q8_OK)

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "server/heap.h"
+
 enum {
     SWEEP_MS = 50,
     QUIET_MS = 100, /* only after this long is a connection polled for a hang-up */
@@ -54,6 +56,16 @@ static void sweep_connection(q8_connection *connection, uint64_t now)
         close_connection(connection);
 }
 
+/* Once in each idle spell. */
+static void trim_memory(q8_http *http, uint64_t now)
+{
+    if (http->last_trim_ms > http->last_busy_ms)
+        return;
+    http->last_trim_ms = now;
+    q8_budget_trim(http->request_budget);
+    q8_heap_trim();
+}
+
 static void sweep(uv_timer_t *timer)
 {
     q8_http *http = Q8_OWNER(timer, q8_http, sweeper);
@@ -62,7 +74,7 @@ static void sweep(uv_timer_t *timer)
         sweep_connection(connection_of(link), now);
     q8_linger_end(http, now);
     if (now - http->last_busy_ms >= TRIM_AFTER_MS && http->request_count == 0) {
-        q8_budget_trim(http->request_budget);
+        trim_memory(http, now);
         if (!http->connections.count && !http->lingerers.count)
             uv_timer_stop(timer);
     }

@@ -33,7 +33,7 @@ typedef struct {
     size_t closing_count; /* of those, how many are already shut down */
     q8_list lingerers;
     size_t request_count; /* under way */
-    uint64_t last_busy_ms;
+    uint64_t last_busy_ms, last_trim_ms;
 
     time_t start_time;
     q8_usage *usage; /* by requests that name no model that exists; or NULL */
