@@ -1,9 +1,9 @@
 /* What the /v1 codecs share: reading a body of any format, and choosing and writing the reply. */
-#include <stdio.h>
 #include <string.h>
 
 #include "proto/call/call.h"
 #include "proto/call/fields.h"
+#include "proto/formats/print.h"
 
 static const q8_word format_words[] = {
     {"json", Q8_FORMAT_JSON}, {"npy", Q8_FORMAT_NPY}, {"safetensors", Q8_FORMAT_SAFETENSORS}, {0}};
@@ -166,12 +166,10 @@ static q8_status encode_json(q8_call *call, q8_error *err)
 
 static q8_status encode_raw(q8_call *call, const q8_tensor *tensor, q8_error *err)
 {
-    enum { LONGEST_DIM = sizeof ",18446744073709551615" };
     char *shape =
-        q8_alloc_zeroed(call->work->arena, (size_t)tensor->shape.rank + 1, LONGEST_DIM, err);
-    for (int axis = 0, length = 0; shape && axis < tensor->shape.rank; axis++)
-        length += snprintf(shape + length, LONGEST_DIM, "%s%zu", axis ? "," : "",
-                           tensor->shape.dims[axis]);
+        q8_alloc(call->work->arena, (size_t)tensor->shape.rank * Q8_LONGEST_SIZE + 1, err);
+    if (shape)
+        *q8_print_dims(shape, &tensor->shape, ",") = '\0';
     Q8_TRY(q8_reply_header(call->reply, "X-Tensor-Dtype", q8_dtype_name(tensor->dtype), err));
     Q8_TRY(q8_reply_header(call->reply, "X-Tensor-Shape", shape, err));
     return q8_write_raw(call->work, &call->reply->body, tensor, err);

@@ -1,7 +1,7 @@
 /* Sending replies and errors. */
-#include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 
+#include "proto/formats/print.h"
 #include "server/http/connection.h"
 
 /* Several pieces cost libmicrohttpd more than copying this much does. */
@@ -60,14 +60,21 @@ static struct MHD_Response *from_chunks(q8_request *request, q8_error *err)
     return response;
 }
 
+/* With three decimals. The headers of every reply avoid printf(), whose cost would show. */
+static char *print_milliseconds(char *out, uint64_t ns)
+{
+    const int64_t microseconds = (int64_t)(ns / 1000);
+    char *point = q8_print_integer(out, microseconds / 1000);
+    char *end = q8_print_integer(point, 1000 + microseconds % 1000);
+    *point = '.'; /* in place of the 1 that kept the leading zeros */
+    return end;
+}
+
 static void add_timing(struct MHD_Response *response, const q8_job *job)
 {
-    const uint64_t queue_us = (job->started_ns - job->submitted_ns) / 1000;
-    const uint64_t compute_us = (job->finished_ns - job->started_ns) / 1000;
     char value[96];
-    snprintf(value, sizeof value,
-             "queue;dur=%" PRIu64 ".%03" PRIu64 ", compute;dur=%" PRIu64 ".%03" PRIu64,
-             queue_us / 1000, queue_us % 1000, compute_us / 1000, compute_us % 1000);
+    char *at = print_milliseconds(stpcpy(value, "queue;dur="), job->started_ns - job->submitted_ns);
+    *print_milliseconds(stpcpy(at, ", compute;dur="), job->finished_ns - job->started_ns) = '\0';
     MHD_add_response_header(response, "Server-Timing", value);
 }
 
@@ -85,7 +92,7 @@ static struct MHD_Response *success_response(q8_request *request, q8_error *err)
         MHD_add_response_header(response, reply->headers[i].key, reply->headers[i].value);
     if (request->model) {
         char tag[Q8_CHECKSUM_DIGITS + 3];
-        snprintf(tag, sizeof tag, "\"%s\"", request->model->checksum);
+        stpcpy(stpcpy(stpcpy(tag, "\""), request->model->checksum), "\"");
         MHD_add_response_header(response, MHD_HTTP_HEADER_ETAG, tag);
     }
     if (request->job.started_ns)
