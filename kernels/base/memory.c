@@ -84,19 +84,31 @@ static size_t room_for_spares(q8_budget *budget)
     return q8_min(budget->spare_limit, budget->limit - q8_min(used, budget->limit));
 }
 
+static size_t distance(size_t a, size_t b)
+{
+    return q8_max(a, b) - q8_min(a, b);
+}
+
+/* The spare that is nearest in size, if it is within a factor of two. */
 static q8_block *take_spare(q8_budget *budget, size_t bytes)
 {
     lock_spares(budget);
-    q8_block **link = &budget->spares;
-    while (*link && (*link)->bytes != bytes)
-        link = &(*link)->next;
-    q8_block *block = *link;
+    q8_block **nearest = NULL;
+    size_t least = SIZE_MAX;
+    for (q8_block **link = &budget->spares; *link && least; link = &(*link)->next) {
+        const size_t apart = distance((*link)->bytes, bytes);
+        if (apart < least && apart <= q8_min((*link)->bytes, bytes)) {
+            nearest = link;
+            least = apart;
+        }
+    }
+    q8_block *block = nearest ? *nearest : NULL;
     if (block) {
-        *link = block->next;
-        budget->spare_bytes -= bytes;
+        *nearest = block->next;
+        budget->spare_bytes -= block->bytes;
     }
     unlock_spares(budget);
-    if (!block)
+    if (least)
         limit_spares(budget, room_for_spares(budget));
     return block;
 }
@@ -129,6 +141,21 @@ static q8_block *map_block(size_t bytes)
     return (q8_block *)start;
 }
 
+/* Resizing a spare keeps its pages, which costs far less than faulting in new ones. */
+static q8_block *obtain_mapped(q8_budget *budget, size_t bytes)
+{
+    q8_block *spare = budget ? take_spare(budget, bytes) : NULL;
+    if (!spare)
+        return map_block(bytes);
+    if (spare->bytes == bytes)
+        return spare;
+    q8_block *block = mremap(spare, spare->bytes, bytes, MREMAP_MAYMOVE);
+    if (block != MAP_FAILED)
+        return block;
+    munmap(spare, spare->bytes);
+    return map_block(bytes);
+}
+
 static bool is_mapped(size_t bytes)
 {
     return !SEPARATE_BLOCKS && bytes >= MAPPED_FROM;
@@ -139,8 +166,7 @@ static q8_block *obtain_block(q8_budget *budget, size_t bytes)
     q8_block *block = NULL;
     void *heap = NULL;
     if (is_mapped(bytes)) {
-        block = budget ? take_spare(budget, bytes) : NULL;
-        block = block ? block : map_block(bytes);
+        block = obtain_mapped(budget, bytes);
     } else if (SEPARATE_BLOCKS) {
         block = posix_memalign(&heap, Q8_ALIGNMENT, bytes) == 0 ? heap : NULL;
     } else if ((heap = malloc(bytes + Q8_ALIGNMENT))) { /* far quicker than posix_memalign */

@@ -65,6 +65,20 @@ START_TEST(spares_stay_within_their_limit)
 }
 END_TEST
 
+START_TEST(a_spare_of_a_similar_size_is_reused)
+{
+    q8_budget budget = {.limit = 64 << 20, .exhausted = Q8_EBUSY, .spare_limit = 32 << 20};
+    q8_arena arena = {.budget = &budget};
+    static const size_t megabytes[] = {3, 5, 4, 7, 4};
+    for (size_t i = 0; i < Q8_LENGTH(megabytes); i++) {
+        ck_assert_ptr_nonnull(q8_alloc_zeroed(&arena, megabytes[i], 1 << 20, &err));
+        ck_assert_uint_eq(budget.spare_bytes, 0);
+        q8_arena_release(&arena);
+    }
+    q8_budget_trim(&budget);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("memory");
@@ -73,6 +87,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_budget_is_shared_and_refunded);
     tcase_add_test(cases, what_could_never_fit_is_too_large);
     tcase_add_test(cases, spares_stay_within_their_limit);
+    tcase_add_test(cases, a_spare_of_a_similar_size_is_reused);
     suite_add_tcase(suite, cases);
     return suite;
 }
