@@ -6,8 +6,10 @@
 #define Q8_TEMPLATE static inline __attribute__((always_inline))
 
 /** A loop of at most 16 rounds, their number a constant. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared here
 #define Q8_UNROLLED(index, count) \
     _Pragma("GCC unroll 16") for (size_t index = 0; index < (count); index++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* These call `template(arguments..., n)`, where the constant n equals `value`. */
 #define Q8_WITH_1_TO_3(value, template, ...)   \
