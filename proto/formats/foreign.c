@@ -17,6 +17,7 @@ static const char keras[] =
 static const char onnx[] =
     "an ONNX model; take its weights out with onnx.numpy_helper.to_array and save them with "
     "numpy.savez or safetensors";
+static const char commented[] = "text with a comment, which JSON does not allow; remove it";
 
 typedef struct {
     const char *mark, *description;
@@ -34,6 +35,9 @@ static const foreign_kind bodies[] = {
     {"\x1F\x8B", "gzip data; decompress it, or send it with the header Content-Encoding: gzip"},
     {"version https://git-lfs",
      "a Git LFS pointer, not the file that it stands for; fetch that with 'git lfs pull'"},
+    {"//", commented},
+    {"/*", commented},
+    {"```", "a Markdown code block; remove the lines of backticks around the JSON"},
     {"@", "the name of a file, not its content; " Q8_CURL_ADVICE},
     {"--", "a multipart form, as curl -F makes; " Q8_CURL_ADVICE},
 };
