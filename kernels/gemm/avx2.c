@@ -4,16 +4,16 @@
 #include "kernels/gemm/row_ops.h"
 
 /* Cycles on Zen 3 for one quad of a row and one panel. */
-static const float flip_cycles = 2.3F, spill_cycles = 2.8F;
+static const float flip_cycles = 2.35F, spill_cycles = 2.8F;
 static const float deep_cycles[Q8_LEVELS] = {1.65F, 1.48F, 1.40F};
 /* Cycles that a row pays once: to prove a quad, and to take a spill out. */
 static const float proof_cycles = 1.0F, removal_cycles = 40.0F;
 
-enum { ROWS_PER_SAMPLE = 16 };
+enum { ROWS_PER_SAMPLE = 8, MAX_SAMPLES = 8 };
 
 static float estimate_cycles(const q8_rows *rows, const void *summary, float panels, int level)
 {
-    const size_t samples = q8_ceil_div(rows->count, ROWS_PER_SAMPLE);
+    const size_t samples = q8_min(1 + rows->count / ROWS_PER_SAMPLE, MAX_SAMPLES);
     size_t unsafe = 0;
     for (size_t i = 0; i < samples; i++)
         unsafe +=
@@ -63,6 +63,17 @@ static void multiply(const q8_tile *tile)
         q8_deep_multiply(tile);
 }
 
+static int32_t sum_codes(const int8_t *codes, size_t n)
+{
+    __m256i sums = _mm256_setzero_si256();
+    for (size_t i = 0; i < n; i += sizeof sums)
+        sums +=
+            _mm256_sad_epu8(load(codes + i) ^ _mm256_set1_epi8(INT8_MIN), _mm256_setzero_si256());
+    return (int32_t)(sums[0] + sums[1] + sums[2] + sums[3]) - 128 * (int32_t)n;
+}
+
+const q8_row_ops q8_row_ops_avx2 = {sum_codes, offset_sums, rescale_sums};
+
 static size_t note_bytes(size_t depth)
 {
     return sizeof(q8_row_notes) + q8_padded_depth(depth);
@@ -72,7 +83,7 @@ const q8_gemm_kernel q8_gemm_avx2 = {
     .tile_rows = Q8_AVX2_TILE_ROWS,
     .weight_flip = 0x80,
     .multiply = multiply,
-    .row_ops = &row_ops,
+    .row_ops = &q8_row_ops_avx2,
     .summary = &q8_avx2_summary,
     .note_bytes = note_bytes,
     .encode = encode,

@@ -29,8 +29,8 @@ typedef struct {
  * and the codes have become magnitudes. For deep they are a start for each step, then the spills.
  */
 typedef struct {
-    _Alignas(Q8_ROW_PADDING) int level; /* the same for all rows of a tile */
-    int32_t shortfall;                  /* the sum of the magnitudes of negative flipped codes */
+    _Alignas(Q8_ALIGNMENT) int level; /* the same for all rows of a tile */
+    int32_t shortfall;                /* the sum of the magnitudes of negative flipped codes */
     size_t spill_count;
 } q8_row_notes;
 
@@ -44,7 +44,7 @@ static inline uint8_t *q8_masks_of(const q8_rows *rows, size_t row)
     return (uint8_t *)(q8_notes_of(rows, row) + 1);
 }
 
-/** For each chunk, the pair of 16-bit values that its sums start from. */
+/** For each step, the pair of 16-bit values that the sums of its chunk start from. */
 static inline uint32_t *q8_starts_of(const q8_rows *rows, size_t row)
 {
     return (uint32_t *)(q8_notes_of(rows, row) + 1);
@@ -72,7 +72,7 @@ static inline size_t q8_chunk_count(size_t depth, int level)
 /** What deep's proofs need to know about all columns. */
 typedef struct {
     const uint8_t *corners[2]; /* for each pair of k, two weight pairs that bound every column's */
-    const uint32_t *limits;    /* for each chunk, 16-bit bounds on its halves' squared norms */
+    const uint32_t *limits;    /* for each step, 16-bit bounds on its chunk's squared norms */
 } q8_bounds;
 
 extern const q8_summary_ops q8_avx2_summary;
@@ -121,18 +121,28 @@ Q8_TEMPLATE __m256i pair_norms(__m256i bytes)
     return _mm256_abs_epi16(_mm256_maddubs_epi16(magnitudes, negated));
 }
 
-/** Computes a value here and now. Otherwise GCC regroups sums and runs out of registers. */
-Q8_TEMPLATE __m256i pinned(__m256i value)
+/* Sums are added to in assembly. Otherwise GCC regroups and copies them, and runs out of registers.
+ */
+
+Q8_TEMPLATE void add_to_16(__m256i *sums, __m256i more)
 {
-    __asm__ volatile("" : "+x"(value));
-    return value;
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*sums) : "x"(more));
 }
 
-/** Adds flip's products of one quad and 8 columns, which are short by the negative magnitudes. */
-Q8_TEMPLATE __m256i add_flipped(__m256i sums, __m256i weights, __m256i magnitudes, __m256i masks)
+Q8_TEMPLATE void add_to_32(__m256i *sums, __m256i more)
 {
-    const __m256i products = _mm256_maddubs_epi16(magnitudes, _mm256_xor_si256(weights, masks));
-    return pinned(_mm256_add_epi32(sums, widen(products)));
+    __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*sums) : "x"(more));
+}
+
+Q8_TEMPLATE void add_to_32_in_memory(__m256i *sums, __m256i more)
+{
+    __asm__ volatile("vpaddd %0, %1, %1; vmovdqa %1, %0" : "=m"(*sums), "+x"(more) : "m"(*sums));
+}
+
+/** flip's products of one quad and 8 columns, which are short by the negative codes' magnitudes. */
+Q8_TEMPLATE __m256i flipped_products(const uint8_t *weights, __m256i magnitudes, __m256i masks)
+{
+    return widen(_mm256_maddubs_epi16(magnitudes, _mm256_xor_si256(load(weights), masks)));
 }
 
 #endif

@@ -7,7 +7,8 @@
  */
 #include "kernels/gemm/avx2.h"
 
-enum { PREFETCH_BYTES = 512 };
+/* A quad takes two broadcasts for each row, so passes are low and wide. */
+enum { PASS_ROWS = 2 };
 
 void q8_flip_encode(const q8_rows *rows)
 {
@@ -39,7 +40,7 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     const int8_t *magnitudes = tile->rows.codes;
     const uint8_t *masks = q8_masks_of(&tile->rows, 0);
 
-    __m256i sums[Q8_AVX2_TILE_ROWS][2 * Q8_STRIP_PANELS];
+    __m256i sums[PASS_ROWS][2 * Q8_STRIP_PANELS];
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, 2 * panels)
             sums[r][v] = broadcast_quad(&q8_notes_of(&tile->rows, r)->shortfall);
@@ -47,14 +48,12 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     for (size_t left = q8_step_count(tile->rows.depth); left; left--) {
         Q8_UNROLLED (q, Q8_STEP_QUADS) {
             const uint8_t *quad = weights + q * Q8_QUAD_BYTES;
-            Q8_UNROLLED (p, panels)
-                __builtin_prefetch(quad + p * panel_bytes + PREFETCH_BYTES);
             Q8_UNROLLED (r, rows) {
                 const __m256i magnitude = broadcast_quad(magnitudes + r * pitch + q * Q8_QUAD);
                 const __m256i mask = broadcast_quad(masks + r * pitch + q * Q8_QUAD);
                 Q8_UNROLLED (v, 2 * panels)
-                    sums[r][v] = add_flipped(
-                        sums[r][v], load(quad + v / 2 * panel_bytes + v % 2 * 32), magnitude, mask);
+                    add_to_32(&sums[r][v], flipped_products(quad + v / 2 * panel_bytes + v % 2 * 32,
+                                                            magnitude, mask));
             }
         }
         weights += Q8_STEP_BYTES;
@@ -62,12 +61,21 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
         masks += Q8_STEP;
     }
 
+    q8_strip_sums *out = tile->sums;
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, 2 * panels)
-            store(&tile->sums[r][first * Q8_PANEL + v * 8], sums[r][v]);
+            store(&out[r][first * Q8_PANEL + v * 8], sums[r][v]);
 }
 
 void q8_flip_multiply(const q8_tile *tile)
 {
-    Q8_WITH_1_TO_4(tile->rows.count, Q8_COVER_STRIP, multiply_panels, 4, tile);
+    q8_tile part = *tile;
+    for (size_t row = 0; row < tile->rows.count; row += PASS_ROWS) {
+        part.rows = q8_rows_slice(&tile->rows, row, PASS_ROWS);
+        part.sums = tile->sums + row;
+        if (part.rows.count == PASS_ROWS)
+            Q8_COVER_STRIP(multiply_panels, Q8_STRIP_PANELS, &part, PASS_ROWS);
+        else
+            Q8_COVER_STRIP(multiply_panels, Q8_STRIP_PANELS, &part, 1);
+    }
 }

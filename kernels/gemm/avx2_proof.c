@@ -3,139 +3,134 @@
 
 #include "kernels/gemm/avx2.h"
 
-enum { MAX_CHUNKS = Q8_PART / Q8_STEP };
+/* A group of steps is checked at once, and a span's verdicts fill a mask, one bit for each step. */
+enum { GROUP_STEPS = 8, GROUP_VECTORS = 4, SPAN_STEPS = 64 };
+
+_Static_assert(Q8_ROW_PADDING % (GROUP_STEPS * Q8_STEP) == 0, "rows hold whole groups");
 
 typedef struct {
     int8_t *codes;
     uint32_t *starts;
+    size_t steps;
     q8_bounds bounds;
-    size_t chunk_depth;
+    int level;
 } row_proof;
 
-/** The chunks that are not proved yet, and room for one more. */
-typedef struct {
-    size_t count;
-    uint16_t chunks[MAX_CHUNKS + 1];
-} chunk_list;
-
-/* Two chunks are checked at a time, one in each 128-bit lane. */
-
-Q8_TEMPLATE __m256i load_lanes(const void *bytes, size_t low, size_t high)
+static row_proof proof_for(const q8_rows *rows, size_t row, const void *summary, int level)
 {
-    return _mm256_loadu2_m128i((const __m128i *)((const char *)bytes + high),
-                               (const __m128i *)((const char *)bytes + low));
-}
-
-/* These combine a lane's four quads, but keep each quad's two halves apart, as the kernel does. */
-
-Q8_TEMPLATE __m256i fold_wrapping(__m256i quads)
-{
-    quads = _mm256_add_epi16(quads, _mm256_shuffle_epi32(quads, 0x4E));
-    return _mm256_add_epi16(quads, _mm256_shuffle_epi32(quads, 0xB1));
-}
-
-Q8_TEMPLATE __m256i fold_saturating(__m256i quads)
-{
-    quads = _mm256_adds_epu16(quads, _mm256_shuffle_epi32(quads, 0x4E));
-    return _mm256_adds_epu16(quads, _mm256_shuffle_epi32(quads, 0xB1));
-}
-
-Q8_TEMPLATE __m256i at_least(__m256i a, __m256i b)
-{
-    return _mm256_cmpeq_epi16(_mm256_max_epu16(a, b), a);
-}
-
-/** Writes both chunks' starts. The result has bits in its low or high half if that one is unsafe.
- */
-Q8_TEMPLATE uint32_t check_chunks(const row_proof *proof, size_t low, size_t high, size_t depth)
-{
-    __m256i peaks = _mm256_setzero_si256();
-    __m256i norms = peaks;
-    __m256i starts = peaks;
-    Q8_UNROLLED (step, depth / Q8_STEP) {
-        const size_t low_k = low * depth + step * Q8_STEP;
-        const size_t high_k = high * depth + step * Q8_STEP;
-        const __m256i codes = load_lanes(proof->codes, low_k, high_k);
-        Q8_UNROLLED (c, 2) {
-            const __m256i corner = load_lanes(proof->bounds.corners[c], low_k, high_k);
-            peaks = _mm256_max_epu16(peaks, _mm256_abs_epi16(_mm256_maddubs_epi16(corner, codes)));
-        }
-        norms = _mm256_adds_epu16(norms, pair_norms(codes));
-        /* Starting from -128 * sum(a) turns sum(a * (w + 128)) into sum(a * w), modulo 2^16. */
-        starts = _mm256_sub_epi16(starts, _mm256_maddubs_epi16(_mm256_set1_epi8(INT8_MIN), codes));
-    }
-    starts = fold_wrapping(starts);
-    proof->starts[low] = (uint32_t)_mm256_extract_epi32(starts, 0);
-    proof->starts[high] = (uint32_t)_mm256_extract_epi32(starts, 4);
-
-    const __m256i limits = _mm256_blend_epi32(broadcast_quad(proof->bounds.limits + low),
-                                              broadcast_quad(proof->bounds.limits + high), 0xF0);
-    const __m256i may_saturate = at_least(peaks, _mm256_set1_epi16(INT16_MAX));
-    const __m256i may_overflow = at_least(fold_saturating(norms), limits);
-    return (uint32_t)_mm256_movemask_epi8(may_saturate | may_overflow);
-}
-
-Q8_TEMPLATE void keep_unsafe_of_depth(row_proof proof, chunk_list *list, size_t depth)
-{
-    const size_t count = list->count;
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i += 2) {
-        const uint16_t low = list->chunks[i];
-        const uint16_t high = list->chunks[i + (i + 1 < count)];
-        const uint32_t unsafe = check_chunks(&proof, low, high, depth);
-        /* Without branches, which would be mispredicted. */
-        list->chunks[kept] = low;
-        kept += (unsafe & 0xFFFF) != 0;
-        list->chunks[kept] = high;
-        kept += (unsafe >> 16 != 0) & (high != low);
-    }
-    list->count = kept;
-}
-
-static void keep_unsafe(const row_proof *proof, chunk_list *list)
-{
-    if (proof->chunk_depth == Q8_STEP)
-        keep_unsafe_of_depth(*proof, list, Q8_STEP);
-    else if (proof->chunk_depth == 2 * Q8_STEP)
-        keep_unsafe_of_depth(*proof, list, 2 * Q8_STEP);
-    else
-        keep_unsafe_of_depth(*proof, list, 4 * Q8_STEP);
-}
-
-/** Checks every chunk of a row, and lists the unsafe ones. */
-static row_proof check_row(const q8_rows *rows, size_t row, const void *summary, int level,
-                           chunk_list *unsafe)
-{
-    const row_proof proof = {
+    return (row_proof){
         .codes = rows->codes + row * rows->pitch,
         .starts = q8_starts_of(rows, row),
+        .steps = q8_step_count(rows->depth),
         .bounds = q8_avx2_bounds(summary, rows->depth, level),
-        .chunk_depth = (size_t)Q8_STEP << level,
+        .level = level,
     };
-    const uint16_t count = (uint16_t)q8_chunk_count(rows->depth, level);
-    for (uint16_t i = 0; i < count; i++)
-        unsafe->chunks[i] = i;
-    unsafe->count = count;
-    keep_unsafe(&proof, unsafe);
-    return proof;
+}
+
+/* ---- Checks ---- */
+
+typedef enum { WRAPPING, SATURATING } addition;
+
+Q8_TEMPLATE __m256i add(addition kind, __m256i a, __m256i b)
+{
+    return kind == WRAPPING ? _mm256_add_epi16(a, b) : _mm256_adds_epu16(a, b);
+}
+
+/**
+ * Adds up the quads of each chunk, keeping their two 16-bit halves apart as the kernel does.
+ * Lane i of the result has the totals of the chunk that holds step i.
+ */
+Q8_TEMPLATE __m256i chunk_totals(addition kind, const __m256i quads[GROUP_VECTORS], int level)
+{
+    __m256i pairs[2];
+    Q8_UNROLLED (i, 2)
+        pairs[i] = add(kind, _mm256_unpacklo_epi32(quads[2 * i], quads[2 * i + 1]),
+                       _mm256_unpackhi_epi32(quads[2 * i], quads[2 * i + 1]));
+    __m256i totals = add(kind, _mm256_unpacklo_epi64(pairs[0], pairs[1]),
+                         _mm256_unpackhi_epi64(pairs[0], pairs[1]));
+    totals = _mm256_permutevar8x32_epi32(totals, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    if (level >= 1)
+        totals = add(kind, totals, _mm256_shuffle_epi32(totals, _MM_SHUFFLE(2, 3, 0, 1)));
+    if (level >= 2)
+        totals = add(kind, totals, _mm256_shuffle_epi32(totals, _MM_SHUFFLE(1, 0, 3, 2)));
+    return totals;
+}
+
+/** All ones for each pair of codes at `k` whose products could saturate in some column. */
+Q8_TEMPLATE __m256i may_saturate(const q8_bounds *bounds, size_t k, __m256i codes)
+{
+    const __m256i first = _mm256_maddubs_epi16(load(bounds->corners[0] + k), codes);
+    const __m256i second = _mm256_maddubs_epi16(load(bounds->corners[1] + k), codes);
+    /* A sum that saturated has a magnitude of 32767 or 32768. */
+    const __m256i peak = _mm256_max_epu16(_mm256_abs_epi16(first), _mm256_abs_epi16(second));
+    return _mm256_srai_epi16(_mm256_add_epi16(peak, _mm256_set1_epi16(1)), 15);
+}
+
+/** Writes the starts of the group from step `first` on, and marks each unsafe chunk's first step.
+ */
+static inline uint64_t check_group(const row_proof *proof, size_t first)
+{
+    static const uint8_t first_steps[Q8_LEVELS] = {0xFF, 0x55, 0x11};
+    __m256i norms[GROUP_VECTORS];
+    __m256i offsets[GROUP_VECTORS];
+    Q8_UNROLLED (v, GROUP_VECTORS) {
+        const size_t k = first * Q8_STEP + v * sizeof(__m256i);
+        const __m256i codes = load(proof->codes + k);
+        /* A norm of all ones is under no limit. */
+        norms[v] = pair_norms(codes) | may_saturate(&proof->bounds, k, codes);
+        offsets[v] = _mm256_maddubs_epi16(_mm256_set1_epi8(INT8_MIN), codes);
+    }
+    const __m256i zero = _mm256_setzero_si256();
+    const __m256i room = _mm256_subs_epu16(load(proof->bounds.limits + first),
+                                           chunk_totals(SATURATING, norms, proof->level));
+    const __m256i is_safe = _mm256_cmpeq_epi32(_mm256_cmpeq_epi16(room, zero), zero);
+    const uint64_t unsafe = first_steps[proof->level] & ~_mm256_movemask_ps((__m256)is_safe);
+
+    /* Starting from -128 * sum(a) turns sum(a * (w + 128)) into sum(a * w), modulo 2^16. */
+    store(proof->starts + first,
+          _mm256_sub_epi16(zero, chunk_totals(WRAPPING, offsets, proof->level)));
+    return unsafe;
+}
+
+static uint64_t check_span(row_proof proof, size_t span)
+{
+    uint64_t unsafe = 0;
+    for (size_t at = 0; at < q8_min(SPAN_STEPS, proof.steps - span); at += GROUP_STEPS)
+        unsafe |= check_group(&proof, span + at) << at;
+    return unsafe;
+}
+
+/** The same, but only for the groups that have a step in `changed`. */
+static uint64_t check_again(row_proof proof, size_t span, uint64_t changed)
+{
+    uint64_t unsafe = 0;
+    while (changed) {
+        const size_t at = (size_t)__builtin_ctzll(changed) / GROUP_STEPS * GROUP_STEPS;
+        unsafe |= check_group(&proof, span + at) << at;
+        changed &= ~(UINT64_C(0xFF) << at);
+    }
+    return unsafe;
 }
 
 size_t q8_deep_count_unsafe(const q8_rows *rows, size_t row, const void *summary, int level)
 {
-    chunk_list unsafe;
-    check_row(rows, row, summary, level, &unsafe);
-    return unsafe.count;
+    const row_proof proof = proof_for(rows, row, summary, level);
+    size_t count = 0;
+    for (size_t span = 0; span < proof.steps; span += SPAN_STEPS)
+        count += (size_t)__builtin_popcountll(check_span(proof, span));
+    return count;
 }
 
 /* ---- Spills ---- */
 
 /** Where the quad with the chunk's heaviest pair is. That pair is the likeliest culprit. */
-static size_t heaviest_quad(const row_proof *proof, size_t chunk)
+static size_t heaviest_quad(const row_proof *proof, size_t first_step)
 {
-    const size_t first = chunk * proof->chunk_depth;
+    const size_t first = first_step * Q8_STEP;
     uint32_t best = UINT32_MAX; /* the complement of a norm, above the k of its pair */
-    for (size_t k = first; k < first + proof->chunk_depth; k += Q8_STEP) {
-        const __m128i norms = _mm256_castsi256_si128(pair_norms(load_lanes(proof->codes, k, k)));
+    for (size_t k = first; k < first + (Q8_STEP << proof->level); k += Q8_STEP) {
+        const __m256i codes = _mm256_zextsi128_si256(_mm_loadu_si128((void *)(proof->codes + k)));
+        const __m128i norms = _mm256_castsi256_si128(pair_norms(codes));
         const uint32_t found = (uint32_t)_mm_cvtsi128_si32(_mm_minpos_epu16(~norms));
         const uint32_t candidate = found << 16 | (uint32_t)(k + 2 * (found >> 16));
         best = candidate < best ? candidate : best;
@@ -174,16 +169,17 @@ static bool encode_row(const q8_rows *rows, size_t row, const void *summary, int
     q8_row_notes *notes = q8_notes_of(rows, row);
     q8_spill *spills = q8_spills_of(rows, row);
     *notes = (q8_row_notes){.level = level};
-    chunk_list unsafe;
-    const row_proof proof = check_row(rows, row, summary, level, &unsafe);
-    for (; unsafe.count; keep_unsafe(&proof, &unsafe)) {
-        if (notes->spill_count + unsafe.count > q8_spill_capacity(rows->depth))
-            return false;
-        for (size_t i = 0; i < unsafe.count; i++) {
-            const size_t k = heaviest_quad(&proof, unsafe.chunks[i]);
-            notes->shortfall += take_out(proof.codes, k, &spills[notes->spill_count++]);
+    const row_proof proof = proof_for(rows, row, summary, level);
+    for (size_t span = 0; span < proof.steps; span += SPAN_STEPS)
+        for (uint64_t unsafe = check_span(proof, span); unsafe;
+             unsafe = check_again(proof, span, unsafe)) {
+            if (notes->spill_count + __builtin_popcountll(unsafe) > q8_spill_capacity(rows->depth))
+                return false;
+            for (uint64_t left = unsafe; left; left &= left - 1) {
+                const size_t k = heaviest_quad(&proof, span + __builtin_ctzll(left));
+                notes->shortfall += take_out(proof.codes, k, &spills[notes->spill_count++]);
+            }
         }
-    }
     return true;
 }
 

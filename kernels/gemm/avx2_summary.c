@@ -12,21 +12,14 @@ typedef _Atomic uint32_t maximum;
 /** The summary's sections. A half is the first or the second pair of each quad. */
 typedef struct {
     uint8_t *corners[2]; /* [k] */
-    uint32_t *limits;    /* [level][chunk] */
-    maximum *norms;      /* [level][chunk][half]: the sum of w^2 */
+    uint32_t *limits;    /* [level][step] */
+    maximum *norms;      /* [level][first step of a chunk][half]: the sum of w^2 */
     maximum *pair_sums;  /* [k / 2]: (w0 + 128) + (w1 + 128) */
 } sections;
 
-/** Chunks in all the levels under `level`. */
-static size_t chunks_before(size_t k, int level)
+static size_t padded_steps(size_t k)
 {
-    const size_t twice_steps = 2 * q8_padded_depth(k) / Q8_STEP;
-    return twice_steps - (twice_steps >> level);
-}
-
-static size_t all_chunks(size_t k)
-{
-    return chunks_before(k, Q8_LEVELS);
+    return q8_padded_depth(k) / Q8_STEP;
 }
 
 static sections sections_of(const void *summary, size_t k)
@@ -35,8 +28,8 @@ static sections sections_of(const void *summary, size_t k)
     at.corners[0] = (uint8_t *)summary;
     at.corners[1] = at.corners[0] + q8_padded_depth(k);
     at.limits = (uint32_t *)(at.corners[1] + q8_padded_depth(k));
-    at.norms = (maximum *)(at.limits + all_chunks(k));
-    at.pair_sums = at.norms + 2 * all_chunks(k);
+    at.norms = (maximum *)(at.limits + Q8_LEVELS * padded_steps(k));
+    at.pair_sums = at.norms + 2 * Q8_LEVELS * padded_steps(k);
     return at;
 }
 
@@ -45,13 +38,13 @@ static size_t summary_bytes(size_t n, size_t k)
     if (n < MIN_COLUMNS || k > Q8_PART)
         return 0;
     const size_t padded = q8_padded_depth(k);
-    return 2 * padded + (3 * all_chunks(k) + padded / 2) * sizeof(uint32_t);
+    return 2 * padded + (3 * Q8_LEVELS * padded_steps(k) + padded / 2) * sizeof(uint32_t);
 }
 
 q8_bounds q8_avx2_bounds(const void *summary, size_t k, int level)
 {
     const sections at = sections_of(summary, k);
-    return (q8_bounds){{at.corners[0], at.corners[1]}, at.limits + chunks_before(k, level)};
+    return (q8_bounds){{at.corners[0], at.corners[1]}, at.limits + level * padded_steps(k)};
 }
 
 /* ---- Gathering ---- */
@@ -122,7 +115,7 @@ static void add_segment(void *summary, size_t k, const uint8_t *segment, size_t 
         Q8_UNROLLED (level, Q8_LEVELS) {
             add_values(&chunk_norms[level], &norms);
             if ((step + 1) % (1U << level) == 0) {
-                const size_t chunk = chunks_before(k, (int)level) + (step >> level);
+                const size_t chunk = level * padded_steps(k) + (step >> level << level);
                 raise_halves(at.norms + 2 * chunk, &chunk_norms[level]);
                 chunk_norms[level] = (panel_values){0};
             }
@@ -149,9 +142,12 @@ static void finish(void *summary, size_t k)
         at.corners[0][2 * pair] = at.corners[1][2 * pair + 1] = UINT8_MAX;
         at.corners[0][2 * pair + 1] = at.corners[1][2 * pair] = rest;
     }
-    for (size_t chunk = 0; chunk < all_chunks(k); chunk++)
-        at.limits[chunk] = norm_limit(at.norms[2 * chunk]) | norm_limit(at.norms[2 * chunk + 1])
-                                                                 << 16;
+    for (size_t level = 0; level < Q8_LEVELS; level++)
+        for (size_t step = 0; step < padded_steps(k); step++) {
+            const size_t base = level * padded_steps(k);
+            const maximum *norms = at.norms + 2 * (base + (step >> level << level));
+            at.limits[base + step] = norm_limit(norms[0]) | norm_limit(norms[1]) << 16;
+        }
 }
 
 const q8_summary_ops q8_avx2_summary = {summary_bytes, add_segment, finish};

@@ -2,7 +2,7 @@
 #include <arm_neon.h>
 #include <string.h>
 
-#include "kernels/gemm/row_ops.h"
+#include "kernels/gemm/kernel.h"
 #include "kernels/gemm/unroll.h"
 
 enum { TILE_ROWS = 3, PANEL_VECTORS = 4 };
@@ -42,4 +42,4 @@ static void multiply(const q8_tile *tile)
 }
 
 const q8_gemm_kernel q8_gemm_neon = {
-    .tile_rows = TILE_ROWS, .multiply = multiply, .row_ops = &row_ops};
+    .tile_rows = TILE_ROWS, .multiply = multiply, .row_ops = &q8_row_ops_baseline};

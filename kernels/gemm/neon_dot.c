@@ -1,7 +1,7 @@
 /* NEON with sdot: tiles of 4 rows by 16 columns, or of fewer rows by more. */
 #include <arm_neon.h>
 
-#include "kernels/gemm/row_ops.h"
+#include "kernels/gemm/kernel.h"
 #include "kernels/gemm/unroll.h"
 
 enum { TILE_ROWS = 4, PANEL_VECTORS = 4, MOST_VECTORS = Q8_STRIP_PANELS * PANEL_VECTORS };
@@ -47,4 +47,4 @@ static void multiply(const q8_tile *tile)
 }
 
 const q8_gemm_kernel q8_gemm_neon_dot = {
-    .tile_rows = TILE_ROWS, .multiply = multiply, .row_ops = &row_ops};
+    .tile_rows = TILE_ROWS, .multiply = multiply, .row_ops = &q8_row_ops_baseline};

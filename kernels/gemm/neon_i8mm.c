@@ -1,7 +1,7 @@
 /* NEON with smmla, which multiplies 2 rows by 2 columns over 8 k: tiles of 8 rows by 8 columns. */
 #include <arm_neon.h>
 
-#include "kernels/gemm/row_ops.h"
+#include "kernels/gemm/kernel.h"
 #include "kernels/gemm/unroll.h"
 
 enum { ROW_PAIRS = 4, COLUMN_PAIRS = 4, TILE_COLUMNS = 2 * COLUMN_PAIRS, TILE_DEPTH = 2 * Q8_QUAD };
@@ -59,4 +59,4 @@ static void multiply(const q8_tile *tile)
 }
 
 const q8_gemm_kernel q8_gemm_neon_i8mm = {
-    .tile_rows = 2 * ROW_PAIRS, .multiply = multiply, .row_ops = &row_ops};
+    .tile_rows = 2 * ROW_PAIRS, .multiply = multiply, .row_ops = &q8_row_ops_baseline};

@@ -1,17 +1,9 @@
-/* The q8_row_ops of whichever file includes this: plain loops that its compiler flags vectorize. */
+/* Plain loops for a q8_row_ops, which the flags of the including file vectorize. */
 #ifndef Q8_GEMM_ROW_OPS_H
 #define Q8_GEMM_ROW_OPS_H
 
 #include "kernels/gemm/kernel.h"
 #include "kernels/gemm/real_value.h"
-
-static int32_t sum_codes(const int8_t *codes, size_t n)
-{
-    int32_t sum = 0;
-    for (size_t i = 0; i < n; i++)
-        sum += codes[i];
-    return sum;
-}
 
 static void offset_sums(int32_t *restrict sums, size_t n, int32_t input_zero, int32_t input_sum,
                         const q8_column_offsets *columns)
@@ -31,7 +23,5 @@ static void rescale_sums(const int32_t *restrict sums, size_t n, float row_scale
     for (size_t i = 0; i < n; i++)
         out[i] = q8_real_value((float)sums[i], row_scale, weight_scales[i], bias[i]);
 }
-
-static const q8_row_ops row_ops = {sum_codes, offset_sums, rescale_sums};
 
 #endif

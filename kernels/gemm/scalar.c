@@ -1,6 +1,16 @@
 /* The reference kernel, which defines every other one's result. */
 #include "kernels/gemm/row_ops.h"
 
+static int32_t sum_codes(const int8_t *codes, size_t n)
+{
+    int32_t sum = 0;
+    for (size_t i = 0; i < n; i++)
+        sum += codes[i];
+    return sum;
+}
+
+const q8_row_ops q8_row_ops_baseline = {sum_codes, offset_sums, rescale_sums};
+
 static void multiply_panel(const int8_t *codes, const int8_t *weights, size_t depth,
                            int32_t *restrict sums)
 {
@@ -22,4 +32,5 @@ static void multiply(const q8_tile *tile)
                            &tile->sums[row][panel * Q8_PANEL]);
 }
 
-const q8_gemm_kernel q8_gemm_scalar = {.tile_rows = 4, .multiply = multiply, .row_ops = &row_ops};
+const q8_gemm_kernel q8_gemm_scalar = {
+    .tile_rows = 4, .multiply = multiply, .row_ops = &q8_row_ops_baseline};

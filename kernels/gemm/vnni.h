@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-#include "kernels/gemm/row_ops.h"
+#include "kernels/gemm/kernel.h"
+#include "kernels/gemm/unroll.h"
 
 enum {
     TILE_ROWS = 6,
@@ -51,9 +52,10 @@ static void multiply(const q8_tile *tile)
                    tile);
 }
 
-#define Q8_VNNI_KERNEL                                                                         \
-    {                                                                                          \
-        .tile_rows = TILE_ROWS, .weight_flip = 0x80, .multiply = multiply, .row_ops = &row_ops \
+#define Q8_VNNI_KERNEL                                                     \
+    {                                                                      \
+        .tile_rows = TILE_ROWS, .weight_flip = 0x80, .multiply = multiply, \
+        .row_ops = &q8_row_ops_avx2                                        \
     }
 
 #endif
