@@ -8,7 +8,12 @@
 
 enum { JUNK = 0xA5, MAX_ALLOCATIONS = 256, OUT_GAP = 3 };
 
-static const q8_isa emulated[] = {{0}};
+extern const q8_gemm_kernel q8_gemm_simde_avx_vnni, q8_gemm_simde_avx512_vnni;
+
+static const q8_isa emulated[] = {
+    {"avx_vnni through SIMDe", NULL, &q8_gemm_simde_avx_vnni, &q8_vector_scalar},
+    {"avx512_vnni through SIMDe", NULL, &q8_gemm_simde_avx512_vnni, &q8_vector_scalar},
+};
 
 static int usable_count(void)
 {
@@ -20,7 +25,8 @@ static int usable_count(void)
 
 int tested_isa_count(void)
 {
-    return usable_count() + (int)Q8_LENGTH(emulated) - 1;
+    /* One emulation inside another would only be slow. */
+    return usable_count() + (getenv("QEMU_CPU") ? 0 : (int)Q8_LENGTH(emulated));
 }
 
 const q8_isa *tested_isa(int index)

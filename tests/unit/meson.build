@@ -1,7 +1,20 @@
 check_dep = dependency('check')
 
+# The VNNI kernels again, with SIMDe in place of the instructions.
+simde_kernels = static_library('simde_kernels',
+  '../../kernels/gemm/avx_vnni.c',
+  '../../kernels/gemm/avx512_vnni.c',
+  include_directories: include_directories('simde', is_system: true),
+  c_args: '-Wno-psabi',
+  override_options: ['optimization=1', 'b_sanitize=none'],
+  dependencies: kernels_dep,
+)
+
 gemm_rig = declare_dependency(
-  link_with: static_library('gemm_rig', 'gemm_rig.c', dependencies: [check_dep, kernels_dep]),
+  link_with: static_library('gemm_rig', 'gemm_rig.c',
+    link_whole: simde_kernels,
+    dependencies: [check_dep, kernels_dep],
+  ),
   dependencies: dependency('threads'),
 )
 
@@ -17,6 +30,7 @@ formats_rig = declare_dependency(
 kernel_suites = [
   'gemm',
   'gemm_packing',
+  'gemm_proofs',
   'isa',
   'memory',
   'ops',

@@ -1,4 +1,5 @@
 /* Choosing an instruction set, and falling back from a faulty one. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/gemm/kernel.h"
@@ -20,6 +21,11 @@ START_TEST(every_usable_set_passes_its_check)
     }
     ck_assert_int_eq(q8_isa_choose(NULL, &chosen, &failed, &err), Q8_OK);
     ck_assert_ptr_eq(chosen, best);
+
+    /* tests/emulated knows what each of its CPUs has. */
+    const char *expected = getenv("Q8_EXPECTED_ISA");
+    if (expected)
+        ck_assert_str_eq(chosen->name, expected);
 }
 END_TEST
 
