@@ -125,7 +125,7 @@ static q8_status find_source(const q8_value *value, source *out, q8_error *err)
 
 bool q8_value_tensor_shape(const q8_value *value, q8_shape *shape)
 {
-    source found;
+    source found = {0};
     q8_error ignored;
     if (find_source(value, &found, &ignored) != Q8_OK)
         return false;
@@ -210,7 +210,7 @@ static q8_status read_parameter(q8_work *work, parameter given, const char *tens
     char place[256];
     snprintf(place, sizeof place, "%.200s%s%s", tensor_place ? tensor_place : "",
              tensor_place ? ": " : "", given.name);
-    source from;
+    source from = {0};
     void *data = NULL;
     Q8_TRY(find_source(value, &from, err));
     Q8_TRY(infer_axis(&from.shape, given.attached != NULL, tensor, err));
@@ -273,7 +273,7 @@ static q8_status read_qparams(q8_work *work, const q8_value *value, const char *
 q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
                           const char *place, q8_tensor *out, q8_error *err)
 {
-    source from;
+    source from = {0};
     Q8_TRY(find_source(value, &from, err));
     if (reading.transpose && from.shape.rank > 2)
         return q8_fail(err, Q8_ESHAPE, "only a matrix can be transposed, but the shape is %s",
