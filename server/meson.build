@@ -1,4 +1,9 @@
-server_deps = [proto_dep, dependency('libmicrohttpd', version: '>=0.9.73'), dependency('libuv')]
+server_deps = [
+  proto_dep,
+  dependency('gnutls'),
+  dependency('libmicrohttpd', version: '>=0.9.73'),
+  dependency('libuv'),
+]
 
 server_library = static_library('q8server',
   'heap.c',

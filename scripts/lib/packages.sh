@@ -37,7 +37,7 @@ need_packages() {
 # need_build_packages [PACKAGE...]: what the server is built with, and any others.
 need_build_packages() {
     need_packages build-essential meson pkg-config libmicrohttpd-dev libjansson-dev libuv1-dev \
-        libxxhash-dev zlib1g-dev "$@"
+        libgnutls28-dev libxxhash-dev zlib1g-dev "$@"
 }
 
 # need_venv FOLDER REQUIREMENTS: makes a Python environment in FOLDER, unless one is there, and
@@ -74,11 +74,12 @@ need_promtool() {
         need_packages "$package"
 }
 
-# configure FOLDER [OPTION...]: sets up a meson build folder, and prints nothing unless that fails.
+# configure FOLDER [OPTION...]: sets up a meson build folder, with the tests unless an option says
+# otherwise. Prints nothing unless that fails.
 configure() {
     local log again=()
     [[ -e $1/build.ninja ]] && again=(--reconfigure)
-    log=$(meson setup "${again[@]}" "$@" 2>&1) || {
+    log=$(meson setup "${again[@]}" -Dtests=true "$@" 2>&1) || {
         printf '%s\n' "$log" >&2
         return 1
     }

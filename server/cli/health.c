@@ -1,5 +1,6 @@
 /* q8d health: a readiness probe for containers that have no curl. */
 #include <errno.h>
+#include <gnutls/gnutls.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,6 +15,7 @@ typedef struct {
 
 typedef struct {
     char host[256], port[8], path[512];
+    bool uses_tls;
 } target;
 
 /* With no URL, the server is the one that `q8d serve` would start in this environment. */
@@ -24,13 +26,15 @@ static void local_target(target *t)
     const bool is_any = !host || strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0;
     snprintf(t->host, sizeof t->host, "%s", is_any ? "127.0.0.1" : host);
     snprintf(t->port, sizeof t->port, "%s", port ? port : "8000");
+    t->uses_tls = q8_flag_variable("tls-cert") != NULL;
 }
 
 static q8_status parse_url(const char *url, target *t, q8_error *err)
 {
     const char *scheme_end = strstr(url, "://");
-    if (scheme_end && strncmp(url, "http://", strlen("http://")) != 0)
-        return q8_fail(err, Q8_EINVAL, "'%s': only http:// URLs can be checked", url);
+    t->uses_tls = strncmp(url, "https://", strlen("https://")) == 0;
+    if (scheme_end && !t->uses_tls && strncmp(url, "http://", strlen("http://")) != 0)
+        return q8_fail(err, Q8_EINVAL, "'%s': expected an http:// or https:// URL", url);
     const char *host = scheme_end ? scheme_end + strlen("://") : url;
     const bool is_bracketed = *host == '[';
     host += is_bracketed;
@@ -41,7 +45,7 @@ static q8_status parse_url(const char *url, target *t, q8_error *err)
     if (*rest == ':')
         snprintf(t->port, sizeof t->port, "%.*s", (int)(path - rest - 1), rest + 1);
     else
-        snprintf(t->port, sizeof t->port, "80");
+        snprintf(t->port, sizeof t->port, "%s", t->uses_tls ? "443" : "80");
     if (strlen(path) > 1)
         snprintf(t->path, sizeof t->path, "%s", path);
     return Q8_OK;
@@ -71,13 +75,58 @@ static q8_status connect_to(const target *t, size_t timeout_ms, int *fd, q8_erro
     return status;
 }
 
+static q8_status exchange_plain(int fd, const char *request, char *reply, size_t size,
+                                q8_error *err)
+{
+    if (dprintf(fd, "%s", request) < 0 || recv(fd, reply, size, MSG_WAITALL) < 0)
+        return q8_fail(err, Q8_EIO, "no answer: %s", strerror(errno));
+    return Q8_OK;
+}
+
+/* Returns a negative GnuTLS code on failure. */
+static ssize_t converse(gnutls_session_t session, const char *request, char *reply, size_t size)
+{
+    ssize_t result = gnutls_handshake(session);
+    if (result >= 0)
+        result = gnutls_record_send(session, request, strlen(request));
+    for (size_t have = 0; result > 0 && have < size; have += (size_t)result)
+        result = gnutls_record_recv(session, reply + have, size - have);
+    return result;
+}
+
+/* The certificate is not verified: it seldom names the address that a probe uses, and nothing
+ * secret is sent. */
+static q8_status exchange_tls(int fd, const char *request, char *reply, size_t size, q8_error *err)
+{
+    gnutls_session_t session = NULL;
+    gnutls_certificate_credentials_t credentials = NULL;
+    ssize_t result = gnutls_certificate_allocate_credentials(&credentials);
+    if (result >= 0)
+        result = gnutls_init(&session, GNUTLS_CLIENT | GNUTLS_NO_TICKETS);
+    if (result >= 0)
+        result = gnutls_set_default_priority(session);
+    if (result >= 0)
+        result = gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, credentials);
+    if (result >= 0) {
+        gnutls_transport_set_int(session, fd);
+        gnutls_handshake_set_timeout(session, 0); /* the socket's own timeouts apply */
+        result = converse(session, request, reply, size);
+    }
+    gnutls_deinit(session);
+    if (credentials)
+        gnutls_certificate_free_credentials(credentials);
+    if (result < 0)
+        return q8_fail(err, Q8_EIO, "no answer over TLS: %s", gnutls_strerror((int)result));
+    return Q8_OK;
+}
+
 static q8_status ask(int fd, const target *t, q8_error *err)
 {
+    char request[sizeof *t + 64];
+    snprintf(request, sizeof request, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n",
+             t->path, t->host);
     char line[sizeof "HTTP/1.1 200"] = "";
-    if (dprintf(fd, "GET %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", t->path, t->host) <
-            0 ||
-        recv(fd, line, sizeof line - 1, MSG_WAITALL) < 0)
-        return q8_fail(err, Q8_EIO, "no answer: %s", strerror(errno));
+    Q8_TRY((t->uses_tls ? exchange_tls : exchange_plain)(fd, request, line, sizeof line - 1, err));
     if (strncmp(line, "HTTP/1.", strlen("HTTP/1.")) != 0)
         return q8_fail(err, Q8_EIO, "the answer is not HTTP");
     const char *status = line + strlen("HTTP/1.1 ");

@@ -42,6 +42,14 @@ def usable_isas() -> list[str]:
     return json.loads(run_q8d("info", "--json").stdout)["isas"]
 
 
+def tls_settings(folder) -> dict[str, str]:
+    """Writes a self-signed certificate and its key, and returns the variables that name them."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=q8d"
+    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True)
+    return {"Q8D_TLS_CERT": str(cert), "Q8D_TLS_KEY": str(key)}
+
+
 class Server:
     """`q8d serve --port 0 FLAGS`, ready once constructed. With port=None there is no --port."""
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from client import npy_body, safetensors_body
-from daemon import run_q8d, usable_isas
+from daemon import run_q8d, tls_settings, usable_isas
 
 COMMANDS = ["serve", "info", "health"]
 
@@ -77,6 +77,19 @@ def test_health(server):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         assert run_q8d("health", "--timeout", "50ms", url).returncode == 1
+
+
+def test_health_over_tls(start_server, server, tmp_path):
+    settings = tls_settings(tmp_path)
+    secure = start_server(env=settings)
+    assert run_q8d("health", secure.url).returncode == 0
+    assert run_q8d("health", env=settings | {"Q8D_PORT": str(secure.port)}).returncode == 0
+    assert "the status is 404" in run_q8d("health", f"{secure.url}/absent").stderr
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for port in (server.port, silent.getsockname()[1]):
+            result = run_q8d("health", "--timeout", "50ms", f"https://127.0.0.1:{port}")
+            assert result.returncode == 1
+            assert "no answer over TLS" in result.stderr
 
 
 def test_models_from_files(start_server, tmp_path):
