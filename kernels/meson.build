@@ -20,3 +20,13 @@ kernels_dep = declare_dependency(
   link_with: kernels_library,
   dependencies: libm,
 )
+
+# Symbols are hidden by default, so the shared library exports only what include/q8 marks Q8_API.
+libq8 = both_libraries('q8',
+  link_whole: kernels_library,
+  dependencies: libm,
+  version: meson.project_version(),
+  install: true,
+)
+install_subdir('../include/q8', install_dir: get_option('includedir'))
+import('pkgconfig').generate(libq8, description: 'Exact int8 linear layers for CPUs')

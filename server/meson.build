@@ -54,3 +54,12 @@ server_library = static_library('q8server',
 server_dep = declare_dependency(link_with: server_library, dependencies: server_deps)
 
 q8d = executable('q8d', 'cli/main.c', dependencies: server_dep, install: true)
+
+install_man(configure_file(input: 'q8d.1.in', output: 'q8d.1', configuration: {
+  'version': meson.project_version(),
+  'datadir': get_option('prefix') / get_option('datadir'),
+}))
+configure_file(input: 'q8d.service.in', output: 'q8d.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system', # not libdir, which may name an architecture
+)
