@@ -2,6 +2,15 @@ proto_sources = []
 subdir('formats')
 subdir('call')
 
+openapi_text = import('fs').read('openapi.json')
+proto_sources += configure_file(
+  input: 'openapi.c.in',
+  output: 'openapi.c',
+  configuration: {
+    'TEXT': openapi_text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n'),
+  },
+)
+
 proto_deps = [kernels_dep, dependency('jansson'), dependency('zlib'), dependency('libxxhash')]
 proto_library = static_library('q8proto', proto_sources, dependencies: proto_deps)
 proto_dep = declare_dependency(link_with: proto_library, dependencies: proto_deps)

@@ -5,7 +5,7 @@
 #include "server/http/request.h"
 
 /* status.c */
-q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_ops;
+q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_ops, q8_get_openapi;
 
 /* models.c; the first parameter is a model's name */
 q8_handler q8_list_models, q8_get_model, q8_precheck_put, q8_put_model, q8_delete_model;

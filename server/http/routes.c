@@ -38,6 +38,7 @@ static const q8_route routes[] = {
     {"GET", "/v2/health/live", Q8_ACCESS_OPEN, q8_get_live, Q8_BODY_NONE, NULL},
     {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL},
     {"GET", "/metrics", Q8_ACCESS_USE, q8_get_metrics, Q8_BODY_NONE, NULL},
+    {"GET", "/openapi.json", Q8_ACCESS_USE, q8_get_openapi, Q8_BODY_NONE, NULL},
     {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL},
 };
 // clang-format on

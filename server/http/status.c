@@ -1,4 +1,7 @@
 /* Routes that tell about the server, and never wait in the queue. */
+#include <string.h>
+
+#include "proto/openapi.h"
 #include "server/http/handlers.h"
 
 q8_output *q8_json_reply(q8_request *request)
@@ -13,7 +16,8 @@ q8_status q8_get_root(q8_request *request, q8_error *err)
     q8_output_printf(q8_json_reply(request),
                      "{\"name\": \"q8d\", \"version\": \"%s\", \"isa\": \"%s\", \"links\": "
                      "{\"models\": \"/v1/models\", \"ops\": \"/v1/ops\", "
-                     "\"health\": \"/v2/health/ready\", \"metrics\": \"/metrics\"}}\n",
+                     "\"health\": \"/v2/health/ready\", \"metrics\": \"/metrics\", "
+                     "\"openapi\": \"/openapi.json\"}}\n",
                      Q8_VERSION, request->http->runtime->engine.isa->name);
     return Q8_OK;
 }
@@ -46,5 +50,12 @@ q8_status q8_get_ops(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_refuse_query(request, err));
     q8_describe_ops(q8_json_reply(request));
+    return Q8_OK;
+}
+
+q8_status q8_get_openapi(q8_request *request, q8_error *err)
+{
+    (void)err;
+    q8_output_borrow(q8_json_reply(request), q8_openapi, strlen(q8_openapi));
     return Q8_OK;
 }
