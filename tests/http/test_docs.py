@@ -16,7 +16,7 @@ def shell_examples(page):
             yield from re.findall(r"(?m)^([^#\s].*(?:\n +.*)*)\n(?:# (.*)\n)?", block)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/open-inference.md"])
 def test_shell_examples(start_server, tmp_path, page):
     server = start_server("--models", ROOT / "examples/models")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
