@@ -49,7 +49,9 @@ static bool has_hung_up(const q8_connection *connection)
 /* libmicrohttpd misses a client that leaves while its request is suspended or half sent. */
 static void sweep_connection(q8_connection *connection, uint64_t now)
 {
-    const q8_request *request = &connection->request;
+    q8_request *request = &connection->request;
+    if (request->state == Q8_HELD && (now >= request->held_until_ms || connection->is_closing))
+        q8_request_end_hold(request);
     const bool is_waiting = request->state == Q8_RECEIVING || request->state == Q8_WORKING;
     if (now >= connection->deadline_ms ||
         (is_waiting && now - connection->last_active_ms >= QUIET_MS && has_hung_up(connection)))
@@ -72,6 +74,7 @@ static void sweep(uv_timer_t *timer)
     const uint64_t now = uv_now(http->loop);
     for (q8_link *link = http->connections.first; link; link = link->next)
         sweep_connection(connection_of(link), now);
+    http->recent_refusals = 0;
     q8_linger_end(http, now);
     if (now - http->last_busy_ms >= TRIM_AFTER_MS && http->request_count == 0) {
         trim_memory(http, now);

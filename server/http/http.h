@@ -32,7 +32,8 @@ typedef struct {
     q8_list connections;  /* the one that has been quiet for longest first */
     size_t closing_count; /* of those, how many are already shut down */
     q8_list lingerers;
-    size_t request_count; /* under way */
+    size_t request_count;   /* under way */
+    size_t recent_refusals; /* for a full queue, since the sweeper last ran */
     uint64_t last_busy_ms, last_trim_ms;
 
     time_t start_time;

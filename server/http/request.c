@@ -10,6 +10,8 @@ enum {
     /* libmicrohttpd cannot answer in the middle of a body, so this much is read to get to its end.
      */
     MAX_DISCARD_BYTES = 1 << 30,
+    PROMPT_REFUSALS_PER_SWEEP = 25,
+    HOLD_MS = 500,
 };
 
 struct q8_listed_model {
@@ -55,9 +57,31 @@ static void after_job(q8_job *job)
     take_step(request, request->next);
 }
 
+/*
+ * A refusal costs about half as much as a small call, so clients that retry at once would take the
+ * CPU from those being served. Past a few hundred a second, refusals therefore wait.
+ */
+static q8_status pace_refusal(q8_request *request, const q8_error *refusal)
+{
+    q8_http *http = request->http;
+    if (http->recent_refusals++ < PROMPT_REFUSALS_PER_SWEEP)
+        return refusal->status;
+    q8_drop(request->job.work.arena, request->body);
+    request->error = *refusal;
+    request->state = Q8_HELD;
+    request->held_until_ms = uv_now(http->loop) + HOLD_MS;
+    return Q8_OK;
+}
+
+void q8_request_end_hold(q8_request *request)
+{
+    take_step(request, NULL);
+}
+
 q8_status q8_request_compute(q8_request *request, q8_handler *next, q8_error *err)
 {
-    Q8_TRY(q8_sched_check_room(request->http->sched, err));
+    if (q8_sched_check_room(request->http->sched, err) != Q8_OK)
+        return pace_refusal(request, err);
     request->state = Q8_WORKING;
     request->next = next;
     request->job.done = after_job;
@@ -178,7 +202,7 @@ enum MHD_Result q8_on_request(void *context, struct MHD_Connection *mhd, const c
     }
     if (request->state == Q8_RECEIVING)
         take_step(request, handle);
-    if (request->state != Q8_WORKING)
+    if (request->state != Q8_WORKING && request->state != Q8_HELD)
         return q8_response_send(request);
     request->is_suspended = true;
     MHD_suspend_connection(mhd);

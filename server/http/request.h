@@ -8,6 +8,7 @@ typedef enum {
     Q8_NO_REQUEST,
     Q8_READING_HEADERS,
     Q8_RECEIVING,
+    Q8_HELD,    /* it is refused, but its connection is suspended until `held_until_ms` */
     Q8_WORKING, /* the pool or the store has it, and its connection is suspended */
     Q8_ANSWERED,
     Q8_SENDING,
@@ -48,6 +49,7 @@ struct q8_request {
     struct MHD_Connection *mhd;
     q8_request_state state;
     bool is_suspended;
+    uint64_t held_until_ms;
     q8_arena arena;        /* request memory */
     q8_arena upload_arena; /* model memory */
 
@@ -84,6 +86,9 @@ const char *q8_request_header(const q8_request *request, const char *name);
 
 /** Has the pool do the job's work, then calls `next` unless that is NULL. */
 q8_status q8_request_compute(q8_request *request, q8_handler *next, q8_error *err);
+
+/** Lets a request that is Q8_HELD have its refusal. */
+void q8_request_end_hold(q8_request *request);
 
 /** Has the store make `request->change`, then calls `next` unless that is NULL. */
 q8_status q8_request_change(q8_request *request, q8_handler *next);

@@ -152,6 +152,20 @@ def test_a_full_queue_refuses_work_but_not_health(start):
     assert_healthy(server)
 
 
+def test_every_request_of_a_storm_gets_its_refusal(start):
+    server = start("--threads", 1, "--max-queue", 0)
+    begin_endless_call(server)
+    clients = [server.connect() for _ in range(300)]
+    for client in clients:
+        client.send("POST", "/v1/models/small/infer", SMALL)
+    for client in clients[-20:]:
+        client.close()
+    assert_healthy(server)
+    for client in clients[:-20]:
+        assert_full(client.receive(), "--max-queue")
+    assert_full(clients[-21].post("/v1/models/small/infer", SMALL), "--max-queue")
+
+
 def test_full_request_memory_refuses_work_but_not_health(start_server):
     server = start_server("--max-request-memory", "8M")
     body = npy_body(np.zeros(5 << 18, np.float32))

@@ -177,21 +177,17 @@ def fairness(bench: Bench) -> None:
 
 
 def overload(bench: Bench) -> None:
-    """One row on 4096x4096, offered five times as often as it can be served; --max-queue 128"""
-    layer = Layer(4096, 4096)
-    queue, connections = 128, 1000
+    """768x768, five times as many clients as --max-queue 128 admits, which retry at once"""
+    layer, queue = Layer(768, 768), 128
     with servers.q8d(bench.server_cpu, [layer], f"--max-queue={queue}") as q8d:
         request = servers.q8d_binary(q8d, layer)
         (peak,) = bench.race({"as many clients as fit": request}, queue).values()
-        # The connections that are not in the queue bring the four parts that are refused.
-        pause_ms = int(1000 * (connections - queue) / (4 * peak.rate) * 0.85)
         memory = []
         with ThreadPoolExecutor() as pool:
             running = pool.submit(
                 wrk.run,
-                *(request, connections, bench.overload_seconds),
+                *(request, 5 * queue, bench.overload_seconds),
                 cpu=bench.client_cpu,
-                pause_ms=pause_ms,
                 expects_refusals=True,
             )
             while not running.done():
@@ -204,8 +200,6 @@ def overload(bench: Bench) -> None:
         f"  {result.rate:,.0f} served and {result.refused / result.seconds:,.0f} refused a second"
     )
     print(f"  {early / MB:.1f} MB resident in the second quarter, {late / MB:.1f} MB in the last")
-    offered = (result.succeeded + result.refused) / result.seconds
-    bench.judge("offered, in times the peak", offered / peak.rate, 5)
     bench.judge("outcomes other than 200 and 429", result.failed, most=0)
     bench.judge("of peak goodput", result.rate / peak.rate, 0.8)
     bench.judge("late memory over early", late / early, most=1.05)

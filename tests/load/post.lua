@@ -9,13 +9,6 @@ for name, value in os.getenv("LOAD_HEADERS"):gmatch("([^:\n]+): ([^\n]*)") do
   wrk.headers[name] = value
 end
 
-local pause_ms = tonumber(os.getenv("LOAD_PAUSE_MS"))
-if pause_ms > 0 then
-  function delay()
-    return math.random(0, 2 * pause_ms) -- so that the connections do not move in step
-  end
-end
-
 -- Looking at each reply slows wrk down, so it is done only on request.
 refused = 0
 if os.getenv("LOAD_EXPECTS_REFUSALS") == "1" then

@@ -67,17 +67,15 @@ def run(
     *,
     threads: int = 1,
     cpu: int | None = None,
-    pause_ms: int = 0,
     expects_refusals: bool = False,
 ) -> Result:
-    """Each connection sends the request, reads the reply, pauses for about `pause_ms`, repeats."""
+    """Each connection sends the request, reads the reply, and sends it again at once."""
     with tempfile.NamedTemporaryFile(prefix="q8d-load-") as body:
         body.write(request.body or b"")
         body.flush()
         settings = {
             "LOAD_BODY_FILE": body.name,
             "LOAD_HEADERS": "".join(f"{k}: {v}\n" for k, v in request.headers.items()),
-            "LOAD_PAUSE_MS": str(pause_ms),
             "LOAD_EXPECTS_REFUSALS": str(int(expects_refusals)),
         }
         command = [
