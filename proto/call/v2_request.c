@@ -103,7 +103,8 @@ q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q
 {
     static const q8_value none = {.kind = Q8_VALUE_OBJECT};
     Q8_TRY(check_kind(owner, Q8_VALUE_OBJECT, err));
-    *parameters = given(owner, "parameters") ? given(owner, "parameters") : &none;
+    const q8_value *member = given(owner, "parameters");
+    *parameters = member ? member : &none;
     if (check_kind(*parameters, Q8_VALUE_OBJECT, err) != Q8_OK)
         return q8_fail_in(err, "parameters");
     return Q8_OK;

@@ -170,6 +170,15 @@ def test_classification_of_a_second_output_has_no_labels(client, model_name):
     assert outputs(reply)["total"].tolist() == [["5.000000:1", "3.500000:2"]]
 
 
+def test_classification_of_quantized_scores_gives_real_values(client, model_name):
+    client.put(f"/v1/models/{model_name}", {"steps": [{"op": "sum", "inputs": ["x"]}]}).ok(201)
+    parameters = {"out_type": "uint8", "out_scale": 0.5, "out_zero_point": 100}
+    x = {"x": np.float32([[-1.1, 2.4]])}
+    reply = infer(client, model_name, x, parameters=parameters, outputs=classification(2))
+    result = {name: tensor.tolist() for name, tensor in outputs(reply).items()}
+    assert result == {"output": [["2.500000:1", "-1.000000:0"]]}
+
+
 def test_a_json_length_of_zero_sends_a_bare_tensor(client, model, rng):
     x = floats(rng, 2, 8)
     reply = client.post(f"/v2/models/{model}/infer", x.tobytes(), headers={HEADER: "0"})
@@ -180,6 +189,16 @@ def test_a_json_length_of_zero_sends_a_bare_tensor(client, model, rng):
 def test_the_json_length_may_be_the_whole_body(client, model, rng):
     body, _ = encode({"input": floats(rng, 1, 8)})
     client.post(f"/v2/models/{model}/infer", body, headers={HEADER: str(len(body))}).ok()
+
+
+def test_bfloat16(client, model, rng):
+    x = rng.integers(-100, 100, (2, 8)).astype(np.float32)
+    upper_halves = x.view(np.float16)[:, 1::2]
+    body, headers = encode({"input": upper_halves}, ["input"])
+    reply = client.post(
+        f"/v2/models/{model}/infer", body.replace(b"FP16", b"BF16"), headers=headers
+    )
+    assert_all_same(outputs(reply), on_v1(client, model, {"input": x}))
 
 
 @either_format
