@@ -70,7 +70,8 @@ static bool step(q8_job *job, q8_slice *slice)
     q8_error err;
     if (run_claim(job, slice, &err) != Q8_OK && !atomic_exchange(&job->has_failed, true))
         job->error = err;
-    return uv_hrtime() < slice->deadline_ns;
+    const unsigned overtime_ns = slice->overtime_ns ? atomic_load(slice->overtime_ns) : 0;
+    return uv_hrtime() < slice->deadline_ns + overtime_ns;
 }
 
 void q8_job_run_shared(q8_job *job, q8_slice *slice)

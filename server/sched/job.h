@@ -32,6 +32,7 @@ typedef struct {
     void *scratch;
     size_t scratch_bytes;
     uint64_t deadline_ns;
+    const atomic_uint *overtime_ns; /* or NULL: how far past the deadline it may go just now */
     bool has_colleagues;
 } q8_slice;
 

@@ -6,7 +6,12 @@
 
 #include "server/sched/batch.h"
 
-enum { MAX_JOBS_PER_ITEM = 64, BATCH_BODY_BYTES = 4 << 20 };
+enum {
+    MAX_JOBS_PER_ITEM = 64,
+    BATCH_BODY_BYTES = 4 << 20,
+    RIVALS_OVERTIME_NS = 7 * Q8_SLICE_NS,
+    LONE_OVERTIME_NS = 50 * Q8_SLICE_NS,
+};
 
 /* One of the `threads` work items that may be under way. */
 struct q8_worker {
@@ -30,6 +35,7 @@ static void run_item(uv_work_t *item)
     q8_worker *worker = Q8_OWNER(item, q8_worker, item);
     q8_slice *slice = &worker->slice;
     slice->deadline_ns = uv_hrtime() + Q8_SLICE_NS;
+    slice->overtime_ns = worker->long_job ? &worker->sched->overtime_ns : NULL;
     if (worker->long_job && worker->long_job->is_shared)
         q8_job_run_shared(worker->long_job, slice);
     else if (worker->long_job)
@@ -127,9 +133,10 @@ static const q8_model *mergeable_model(const q8_sched *sched, const q8_job *job)
 }
 
 /* While a model's batch is streaming its weights, its next calls gather for one more batch. */
-static bool has_long_batch(const q8_sched *sched, const q8_model *model)
+static bool is_gathering(const q8_sched *sched, const q8_job *job)
 {
-    for (q8_link *link = sched->long_jobs.first; link; link = link->next) {
+    const q8_model *model = mergeable_model(sched, job);
+    for (q8_link *link = sched->long_jobs.first; model && link; link = link->next) {
         if (job_of(link)->merged_model == model)
             return true;
     }
@@ -169,12 +176,12 @@ static bool take_new_jobs(q8_sched *sched, q8_worker *worker)
     size_t share = q8_ceil_div(sched->new_jobs.count, sched->idle_workers.count);
     q8_link *link = sched->new_jobs.first;
     while (link && share && worker->new_jobs.count < MAX_JOBS_PER_ITEM) {
-        const q8_model *model = mergeable_model(sched, job_of(link));
-        if (model && has_long_batch(sched, model)) {
+        if (is_gathering(sched, job_of(link))) {
             link = link->next;
             continue;
         }
-        q8_batch *batch = model ? gather_batch(sched, link, share) : NULL;
+        q8_batch *batch =
+            mergeable_model(sched, job_of(link)) ? gather_batch(sched, link, share) : NULL;
         q8_link *taken = batch ? &batch->job.link : link;
         share -= batch ? batch->count : 1;
         link = taken->next;
@@ -184,17 +191,33 @@ static bool take_new_jobs(q8_sched *sched, q8_worker *worker)
     return worker->new_jobs.count > 0;
 }
 
+/*
+ * Workers that sleep after every slice are often woken on the CPU of a colleague, while another
+ * stands idle. So slices grow longer for as long as no new job could use a worker.
+ */
+static unsigned allowed_overtime_ns(const q8_sched *sched)
+{
+    if (sched->threads == 1)
+        return 0;
+    for (q8_link *link = sched->new_jobs.first; link; link = link->next) {
+        if (!is_gathering(sched, job_of(link)))
+            return 0;
+    }
+    return sched->long_jobs.count > 1 ? RIVALS_OVERTIME_NS : LONE_OVERTIME_NS;
+}
+
 static void dispatch(q8_sched *sched)
 {
     while (sched->idle_workers.first) {
         q8_worker *worker = Q8_OWNER(sched->idle_workers.first, q8_worker, link);
         if (!(sched->is_turn_of_long && take_long_job(sched, worker)) &&
             !take_new_jobs(sched, worker) && !take_long_job(sched, worker))
-            return;
+            break;
         sched->is_turn_of_long = !worker->long_job;
         q8_list_remove(&sched->idle_workers, &worker->link);
         uv_queue_work(sched->loop, &worker->item, run_item, after_item);
     }
+    atomic_store(&sched->overtime_ns, allowed_overtime_ns(sched));
 }
 
 /* Dispatching only now lets the requests that arrived together leave together. */

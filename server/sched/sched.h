@@ -28,6 +28,7 @@ typedef struct {
     size_t job_count; /* submitted and not done */
     q8_list new_jobs, long_jobs;
     bool is_turn_of_long;
+    atomic_uint overtime_ns; /* for the slices of long jobs */
     q8_arena arena;
     q8_worker *workers;
     q8_list idle_workers;
