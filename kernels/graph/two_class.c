@@ -1,6 +1,7 @@
 /* Turns a logistic regression's one score into one for each class. */
 #include <string.h>
 
+#include "kernels/gemm/gemm.h"
 #include "kernels/graph/prepare.h"
 
 /* Binds the operand to a copy of its constant that has a row of real zeros in front. */
@@ -19,7 +20,11 @@ static q8_status prepend_zeros(q8_graph *graph, q8_operand *operand, q8_shape sh
     } else {
         memset(data, zero, bytes);
     }
-    memcpy(data + bytes, doubled->data, bytes);
+    if (doubled->packed)
+        q8_unpack_rows(doubled->packed, 0, 1, data + bytes);
+    else
+        memcpy(data + bytes, doubled->data, bytes);
+    doubled->packed = NULL;
     doubled->data = data;
     doubled->shape = shape;
     return q8_graph_bind_constant(graph, operand, slot.name, slot.naming, doubled, err);

@@ -173,3 +173,12 @@ def test_run_has_no_inputs(client):
     client.post("/v1/run", {"steps": [{"op": "relu"}]}).error(400, "invalid_argument", "'input'")
     document = {"tensors": {"input": [1]}, "steps": [{"op": "relu"}], "outputs": ["y"]}
     client.post("/v1/run", document).error(400, "invalid_argument", "outputs", "'y'")
+
+
+def test_two_labels_on_a_stored_weight_with_one_output(client, model_name, rng):
+    w, x = floats(rng, 1, 5), floats(rng, 3, 5)
+    client.put(f"/v1/models/{model_name}", w).ok(201)
+    steps = [{"op": "linear", "weight": f"{model_name}/weight"}]
+    result = client.run(steps, {"input": x}, labels=["no", "yes"])["output"]
+    assert_same(result[:, 1:], reference.linear(x, w))
+    assert not result[:, 0].any()
