@@ -234,7 +234,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_arena *are
         const q8_slot *slot = &graph->slots[i];
         const q8_tensor row = {.dtype = Q8_FLOAT32, .shape = {2, {1, 1}}};
         const q8_tensor list = {.dtype = Q8_INT32, .shape = {1, {1}}};
-        forms[i] = (q8_stand_in){slot->takes_integers ? list : row, 0};
+        forms[i] = (q8_stand_in){slot->is_list ? list : row, 0};
         c.guesses[i] = (guess){.form = &forms[i], .tensor = forms[i].tensor};
         c.values[i] = slot->tensor ? slot->tensor : &c.guesses[i].tensor;
     }

@@ -22,6 +22,7 @@ typedef struct {
     q8_naming naming;
     const q8_tensor *tensor; /* of a constant */
     bool takes_integers;     /* some step takes nothing else here */
+    bool is_list;            /* and takes them as indices, zero points or sizes */
 } q8_slot;
 
 /** An argument of a step: a word, or slots (one, unless the argument is a list). */
@@ -58,7 +59,7 @@ size_t q8_op_output_count(const q8_op_def *op);
 
 static inline bool q8_arg_takes_integers(const q8_arg_def *arg)
 {
-    return arg->kind == Q8_ARG_INTEGERS || arg->kind == Q8_ARG_SIZES;
+    return arg->kind == Q8_ARG_INTEGERS || arg->kind == Q8_ARG_SIZES || arg->flags & Q8_ARG_CODES;
 }
 
 /** True for linear and fully_connected. */

@@ -29,6 +29,7 @@ enum {
     Q8_ARG_FINITE = 1 << 3,
     Q8_ARG_POSITIVE = 1 << 4,
     Q8_ARG_NOT_NEGATIVE = 1 << 5,
+    Q8_ARG_CODES = 1 << 6, /* whole numbers only, so JSON without a type is read as int32 */
 };
 
 extern const q8_word q8_flag_words[]; /* "false" and "true" */

@@ -131,7 +131,8 @@ static q8_status plan_dequantize(q8_op_call *call, q8_error *err)
 }
 
 static const q8_arg_def dequantize_args[] = {
-    Q8_INPUT_ARG(Q8_ARG_TENSOR, "Integer codes of any shape."),
+    {"input", Q8_ARG_TENSOR, Q8_ARG_REQUIRED | Q8_ARG_DATA | Q8_ARG_CODES,
+     .help = "Integer codes of any shape."},
     {"scale", Q8_ARG_FLOATS, SCALES,
      .help = "One value, or one per index of axis, in place of the input's own."},
     {"zero_point", Q8_ARG_INTEGERS, .help = "Likewise."},

@@ -96,10 +96,8 @@ static q8_status resolve(q8_step_reader *reader, const q8_arg_def *arg, const ch
                          size_t *slot, q8_error *err)
 {
     *slot = q8_names_get(&reader->bindings, name);
-    if (*slot != Q8_NONE) {
-        reader->graph->slots[*slot].takes_integers |= q8_arg_takes_integers(arg);
+    if (*slot != Q8_NONE)
         return Q8_OK;
-    }
     const size_t index = q8_names_get(&reader->tensor_names, name);
     if (index != Q8_NONE)
         return tensor_slot(reader, index, arg, slot, err);
@@ -156,7 +154,12 @@ static q8_status read_item(q8_step_reader *reader, position at, const q8_value *
         return read_literal(reader, at, value, slot, err);
     if (resolve(reader, at.arg, value->string, slot, err) != Q8_OK)
         return fail_at(at, err);
-    if (at.arg->kind == Q8_ARG_SIZES && reader->graph->slots[*slot].kind == Q8_SLOT_RESULT) {
+    q8_slot *named = &reader->graph->slots[*slot];
+    if (q8_arg_takes_integers(at.arg)) {
+        named->takes_integers = true;
+        named->is_list |= !(at.arg->flags & Q8_ARG_DATA);
+    }
+    if (at.arg->kind == Q8_ARG_SIZES && named->kind == Q8_SLOT_RESULT) {
         q8_error_set(err, Q8_EINVAL, "decides a shape, so it cannot be '%s', a step's result",
                      value->string);
         return fail_at(at, err);

@@ -182,3 +182,11 @@ def test_two_labels_on_a_stored_weight_with_one_output(client, model_name, rng):
     result = client.run(steps, {"input": x}, labels=["no", "yes"])["output"]
     assert_same(result[:, 1:], reference.linear(x, w))
     assert not result[:, 0].any()
+
+
+def test_bare_codes_reach_dequantize_exactly(run_both_ways, client):
+    parameters = {"scale": 1, "zero_point": 2**24}
+    assert client.op("dequantize", input=[2**24 + 1], **parameters).tolist() == [1]
+    results = run_both_ways({"steps": [{"op": "dequantize", **parameters}]}, input=[[2**24 + 3]])
+    assert results["output"].tolist() == [[3]]
+    client.try_op("dequantize", input=[1.5], scale=1).error(400, "type_mismatch", "whole")
