@@ -27,9 +27,16 @@ static uint32_t last_axis_bit(const q8_shape *shape)
     return shape->rank ? 1U << (shape->rank - 1) : 0;
 }
 
+/* The certain axes, and the width that flattened data has at its usual rank. */
+static uint32_t known_axes(const q8_stand_in *form)
+{
+    const bool shows_product = form->is_flattened && form->tensor.shape.rank == 2;
+    return form->certain | (uint32_t)shows_product << 1;
+}
+
 static bool has_width(const q8_stand_in *form)
 {
-    return form->certain & last_axis_bit(&form->tensor.shape);
+    return known_axes(form) & last_axis_bit(&form->tensor.shape);
 }
 
 static size_t width_of(const q8_stand_in *form)
@@ -101,10 +108,12 @@ static q8_status fit_data(checker *c, const q8_step *step, const varying_data *d
         for (size_t i = 0; i < data->count; i++)
             c->values[data->slots[i]] = NULL;
         Q8_TRY(q8_step_arguments(step, c->values, &call, err));
-        const uint32_t was_certain = form.certain;
+        const q8_stand_in before = form;
         step->op->fit(&call, &form);
-        if (!data->rest_constant)
-            form.certain &= was_certain;
+        if (!data->rest_constant) {
+            form.certain &= before.certain;
+            form.is_flattened &= before.is_flattened;
+        }
     }
     for (size_t i = 0; i < data->count; i++) {
         guess *slot = &c->guesses[data->slots[i]];
@@ -214,7 +223,7 @@ static q8_outline outline_of(const checker *c, size_t slot)
     const guess *known = &c->guesses[slot];
     q8_outline outline = {known->tensor.dtype, known->form->tensor.shape};
     for (int axis = 0; axis < outline.shape.rank; axis++) {
-        if (!(known->form->certain >> axis & 1))
+        if (!(known_axes(known->form) >> axis & 1))
             outline.shape.dims[axis] = Q8_ANY_LENGTH;
     }
     return outline;
@@ -234,7 +243,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_arena *are
         const q8_slot *slot = &graph->slots[i];
         const q8_tensor row = {.dtype = Q8_FLOAT32, .shape = {2, {1, 1}}};
         const q8_tensor list = {.dtype = Q8_INT32, .shape = {1, {1}}};
-        forms[i] = (q8_stand_in){slot->is_list ? list : row, 0};
+        forms[i] = (q8_stand_in){.tensor = slot->is_list ? list : row};
         c.guesses[i] = (guess){.form = &forms[i], .tensor = forms[i].tensor};
         c.values[i] = slot->tensor ? slot->tensor : &c.guesses[i].tensor;
     }

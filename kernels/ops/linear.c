@@ -171,8 +171,11 @@ static void fit_flattened(q8_stand_in *data, size_t k)
     const int last = shape->rank - 1;
     const size_t width = shape->dims[last];
     if (!q8_is_certain(data, last)) {
+        if (data->is_flattened && shape->rank == 2)
+            return;
         *shape = (q8_shape){2, {shape->dims[0], k}};
-        data->certain = (data->certain & 1U) | 1U << 1;
+        data->certain &= 1U;
+        data->is_flattened = true;
     } else if (width && k % width == 0 && q8_shape_product(shape, 1, shape->rank) != k) {
         *shape = (q8_shape){3, {shape->dims[0], k / width, width}};
         data->certain = (data->certain & 1U) | 1U << 2;

@@ -94,8 +94,9 @@ typedef struct {
 /** A guess at a tensor that only a request will supply, for checking a model as it is stored. */
 typedef struct {
     q8_tensor tensor;
-    uint32_t certain; /* bit i: every request that works has this dims[i]; for the last axis, at
-                         any rank */
+    uint32_t certain;  /* bit i: every request that works has this dims[i]; for the last axis, at
+                          any rank */
+    bool is_flattened; /* a layer fixed the product of the axes after the first, shown as one */
 } q8_stand_in;
 
 /** How the last axis of an operator's outputs comes about. */

@@ -190,3 +190,21 @@ def test_bare_codes_reach_dequantize_exactly(run_both_ways, client):
     results = run_both_ways({"steps": [{"op": "dequantize", **parameters}]}, input=[[2**24 + 3]])
     assert results["output"].tolist() == [[3]]
     client.try_op("dequantize", input=[1.5], scale=1).error(400, "type_mismatch", "whole")
+
+
+def test_an_input_may_be_flattened_by_one_step_and_not_by_the_next(run_both_ways, rng):
+    whole, last, x = floats(rng, 4, 6), floats(rng, 5, 3), floats(rng, 7, 2, 3)
+    steps = [
+        {"op": "fully_connected", "input": "x", "weight": whole, "output": "a"},
+        {"op": "linear", "input": "x", "weight": last, "output": "b"},
+    ]
+    results = run_both_ways({"steps": steps, "outputs": ["a", "b"]}, x=x)
+    assert_same(results["a"], reference.fully_connected(x, whole))
+    assert_same(results["b"], reference.linear(x, last))
+
+
+def test_flattening_layers_must_agree_on_their_input(client, model_name, rng):
+    path = f"/v1/models/{model_name}"
+    steps = [{"op": "fully_connected", "input": "x", "weight": floats(rng, 2, k)} for k in (6, 4)]
+    client.put(path, {"steps": steps}).error(400, "shape_mismatch", "step 2")
+    assert client.put(path, {"steps": steps[:1]}).ok(201).json()["inputs"][0]["shape"] == [-1, 6]

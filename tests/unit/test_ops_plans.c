@@ -162,7 +162,7 @@ END_TEST
 static void check_fit(const request *what, q8_shape before, uint32_t certain_before, q8_shape after,
                       uint32_t certain_after)
 {
-    q8_stand_in data = {{.shape = before}, certain_before};
+    q8_stand_in data = {.tensor.shape = before, .certain = certain_before};
     what->op->fit(bind_call(what, 0), &data);
     ck_assert_str_eq(q8_shape_print(&data.tensor.shape).text, q8_shape_print(&after).text);
     ck_assert_uint_eq(data.certain, certain_after);
@@ -174,7 +174,7 @@ START_TEST(layers_fit_their_input)
     check_fit(&REQUEST("linear", weight), SHAPE(1, 1), 0, SHAPE(1, 12), 2);
     check_fit(&REQUEST("linear", weight), SHAPE(1, 4), 2, SHAPE(1, 4), 2);
     const request flattened = REQUEST("fully_connected", weight);
-    check_fit(&flattened, SHAPE(1, 3, 2, 2), 0, SHAPE(1, 12), 2);
+    check_fit(&flattened, SHAPE(1, 3, 2, 2), 0, SHAPE(1, 12), 0);
     check_fit(&flattened, SHAPE(1, 4), 2, SHAPE(1, 3, 4), 4);
     check_fit(&flattened, SHAPE(1, 5), 2, SHAPE(1, 5), 2);
     check_fit(&REQUEST("fully_connected", weight, WORD("flatten", "false")), SHAPE(1, 4), 2,
