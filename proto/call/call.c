@@ -162,16 +162,12 @@ static q8_status run_stage(void *context, q8_error *err)
 static q8_status restore_indices(void *context, size_t begin, size_t end, void *scratch,
                                  q8_error *err)
 {
-    (void)scratch;
+    (void)scratch, (void)err;
     const q8_call *call = context;
     int32_t *ranked = q8_call_output(call, call->ranking)->data;
     const int32_t *shortlist = call->options.indices->data;
-    const size_t length = q8_tensor_count(call->options.indices);
-    for (size_t i = begin; i < end; i++) {
-        if ((size_t)ranked[i] >= length)
-            return q8_fail(err, Q8_EINVAL, "indices: what top_k ranks is not the shortlist");
+    for (size_t i = begin; i < end; i++)
         ranked[i] = shortlist[ranked[i]];
-    }
     return Q8_OK;
 }
 

@@ -137,6 +137,33 @@ static q8_status apply_top_k(q8_graph *graph, const q8_tensor *k, q8_error *err)
     return Q8_OK;
 }
 
+/* Positions are turned back into the layer's own, so a final top_k must rank that layer's columns.
+ */
+static q8_status check_ranks_shortlist(const q8_graph *graph, q8_error *err)
+{
+    const q8_step *last = &graph->steps[graph->step_count - 1];
+    if (last->op != &q8_op_top_k)
+        return Q8_OK;
+    bool *has_columns = q8_alloc_zeroed(graph->arena, graph->slot_count, sizeof(bool), err);
+    if (!has_columns)
+        return q8_failure(err);
+    const q8_step *layer = q8_graph_last_layer(graph);
+    has_columns[layer->results[0]] = true;
+    for (const q8_step *step = layer + 1; step < last; step++) {
+        for (int i = 0; step->op->width == Q8_WIDTH_KEPT && step->op->args[i].name; i++) {
+            const q8_operand *operand = &step->operands[i];
+            const bool is_data = step->op->args[i].flags & Q8_ARG_DATA;
+            for (size_t item = 0; is_data && item < operand->count; item++)
+                has_columns[step->results[0]] |= has_columns[operand->slots[item]];
+        }
+    }
+    const size_t ranked = q8_step_slot(last, "input");
+    if (!has_columns[ranked])
+        return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but top_k ranks '%s' instead",
+                       layer->place, graph->slots[ranked].name);
+    return Q8_OK;
+}
+
 static q8_status apply_options(q8_call *call, q8_error *err)
 {
     const q8_infer_options *options = &call->options;
@@ -150,7 +177,9 @@ static q8_status apply_options(q8_call *call, q8_error *err)
         Q8_TRY(apply_out_type(&call->graph, options, err));
     if (options->indices)
         Q8_TRY(apply_shortlist(&call->graph, options->indices, err));
-    return options->top_k ? apply_top_k(&call->graph, options->top_k, err) : Q8_OK;
+    if (options->top_k)
+        Q8_TRY(apply_top_k(&call->graph, options->top_k, err));
+    return options->indices ? check_ranks_shortlist(&call->graph, err) : Q8_OK;
 }
 
 q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error *err)

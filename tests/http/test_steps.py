@@ -208,3 +208,11 @@ def test_flattening_layers_must_agree_on_their_input(client, model_name, rng):
     steps = [{"op": "fully_connected", "input": "x", "weight": floats(rng, 2, k)} for k in (6, 4)]
     client.put(path, {"steps": steps}).error(400, "shape_mismatch", "step 2")
     assert client.put(path, {"steps": steps[:1]}).ok(201).json()["inputs"][0]["shape"] == [-1, 6]
+
+
+def test_a_shortlist_does_not_renumber_another_head(client, model_name):
+    path = f"/v1/models/{model_name}"
+    steps = [LINEAR | {"input": "x", "output": name} for name in ("first", "second")]
+    client.put(path, {"steps": steps, "outputs": ["first", "second"]}).ok(201)
+    reply = client.post(f"{path}/infer", {"x": [[1, 1]]}, indices=[2, 1, 0], top_k=1)
+    reply.error(400, "invalid_argument", "indices", "step 2", "'first'")
