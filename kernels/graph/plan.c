@@ -28,6 +28,13 @@ static size_t padded(const q8_buffer *buffer)
     return q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT);
 }
 
+/* A fused step reports under its layer's name, so a `k` that may be at fault stays with top_k. */
+static bool is_valid_k(const q8_tensor *k)
+{
+    return k && k->dtype == Q8_INT32 && q8_tensor_is_plain_integer(k) && q8_tensor_count(k) == 1 &&
+           k->data && *(const int32_t *)k->data >= 0;
+}
+
 /* A layer whose scores only the next step, a top_k, reads need not keep them. */
 static bool feeds_only_top_k(const q8_plan *plan, size_t index)
 {
@@ -38,7 +45,8 @@ static bool feeds_only_top_k(const q8_plan *plan, size_t index)
     const q8_operand *out_type = q8_step_operand(step, "out_type");
     return (!out_type->is_given || out_type->word == Q8_FLOAT32) &&
            q8_step_slot(&step[1], "input") == step->results[0] &&
-           plan->last_uses[step->results[0]] == index + 1;
+           plan->last_uses[step->results[0]] == index + 1 &&
+           is_valid_k(plan->values[q8_step_slot(&step[1], "k")]);
 }
 
 static q8_status fuse_top_k(const q8_step *layer, const q8_step *top_k, q8_step *fused,

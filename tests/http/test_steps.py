@@ -216,3 +216,9 @@ def test_a_shortlist_does_not_renumber_another_head(client, model_name):
     client.put(path, {"steps": steps, "outputs": ["first", "second"]}).ok(201)
     reply = client.post(f"{path}/infer", {"x": [[1, 1]]}, indices=[2, 1, 0], top_k=1)
     reply.error(400, "invalid_argument", "indices", "step 2", "'first'")
+
+
+@pytest.mark.parametrize("k", [-1, [1, 2]])
+def test_a_bad_k_is_not_blamed_on_the_layer_before(client, k):
+    document = {"tensors": {"input": [[1, 1]]}, "steps": [LINEAR, {"op": "top_k", "k": k}]}
+    client.post("/v1/run", document).error(400, "invalid_argument", "step 2 (top_k): k")
