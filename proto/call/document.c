@@ -47,6 +47,16 @@ static q8_status unknown_field(const q8_value *member, q8_error *err)
                    member->key, known.text);
 }
 
+/* An array with a stray item counts, for its own message; misspelt steps or labels do not. */
+static bool is_meant_as_tensor(const q8_value *member)
+{
+    if (strcmp(member->key, "weight") == 0)
+        return true;
+    if (member->kind != Q8_VALUE_LIST || member->count == 0)
+        return q8_value_is_tensor(member);
+    return member->items[0].kind != Q8_VALUE_STRING && member->items[0].kind != Q8_VALUE_OBJECT;
+}
+
 /* The members of a body and a query, sorted by what they are. */
 typedef struct {
     q8_value settings, loose_tensors, listed_tensors;
@@ -64,9 +74,7 @@ static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_e
             return q8_fail(err, Q8_EINVAL, "tensors: is %s; expected an object of named tensors",
                            q8_value_describe(member));
         fields->listed_tensors = *member;
-    } else if (member->query_text ? is_query_tensor(member->key)
-                                  : q8_value_is_tensor(member) || member->kind == Q8_VALUE_LIST ||
-                                        strcmp(member->key, "weight") == 0) {
+    } else if (member->query_text ? is_query_tensor(member->key) : is_meant_as_tensor(member)) {
         q8_fields_put(&fields->loose_tensors, member->key, member);
     } else {
         return unknown_field(member, err);

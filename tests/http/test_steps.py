@@ -222,3 +222,9 @@ def test_a_shortlist_does_not_renumber_another_head(client, model_name):
 def test_a_bad_k_is_not_blamed_on_the_layer_before(client, k):
     document = {"tensors": {"input": [[1, 1]]}, "steps": [LINEAR, {"op": "top_k", "k": k}]}
     client.post("/v1/run", document).error(400, "invalid_argument", "step 2 (top_k): k")
+
+
+@pytest.mark.parametrize("typo", [{"step": [{"op": "relu"}]}, {"label": ["cat"]}])
+def test_a_misspelt_setting_is_not_dropped_as_an_unused_tensor(client, model_name, typo):
+    reply = client.put(f"/v1/models/{model_name}", {"w": [[1, 2]]} | typo, drop_unused=True)
+    reply.error(400, "unknown_argument", *typo, "steps", "labels")
