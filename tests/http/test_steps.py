@@ -228,3 +228,8 @@ def test_a_bad_k_is_not_blamed_on_the_layer_before(client, k):
 def test_a_misspelt_setting_is_not_dropped_as_an_unused_tensor(client, model_name, typo):
     reply = client.put(f"/v1/models/{model_name}", {"w": [[1, 2]]} | typo, drop_unused=True)
     reply.error(400, "unknown_argument", *typo, "steps", "labels")
+
+
+def test_a_npy_body_is_the_input_of_a_run(client, rng):
+    x = floats(rng, 2, 3)
+    assert_same(client.post("/v1/run", x, layers="relu").output(), reference.activate(x, "relu"))
