@@ -3,32 +3,13 @@
 #include "kernels/ops/packing.h"
 
 /* The numbers that serve as defaults, ready-made, since a default must cost next to nothing. */
-#define FLOAT_DEFAULT(number)            \
-    {                                    \
-#number,                         \
-        {                                \
-            Q8_FLOAT32, .data = &(float) \
-            {                            \
-                number                   \
-            }                            \
-        }                                \
-    }
-#define INT_DEFAULT(number)              \
-    {                                    \
-#number,                         \
-        {                                \
-            Q8_INT32, .data = &(int32_t) \
-            {                            \
-                number                   \
-            }                            \
-        }                                \
-    }
 static const struct {
     const char *text;
     q8_tensor tensor;
 } numeric_defaults[] = {
-    FLOAT_DEFAULT(1), INT_DEFAULT(0),  FLOAT_DEFAULT(0),
-    INT_DEFAULT(1),   INT_DEFAULT(-1), FLOAT_DEFAULT(1e-5),
+    {"1", {Q8_FLOAT32, .data = &(float){1}}},   {"0", {Q8_INT32, .data = &(int32_t){0}}},
+    {"0", {Q8_FLOAT32, .data = &(float){0}}},   {"1", {Q8_INT32, .data = &(int32_t){1}}},
+    {"-1", {Q8_INT32, .data = &(int32_t){-1}}}, {"1e-5", {Q8_FLOAT32, .data = &(float){1e-5F}}},
 };
 
 static q8_status apply_default(const q8_arg_def *def, q8_arg *arg, q8_error *err)

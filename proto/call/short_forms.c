@@ -2,17 +2,12 @@
 #include <string.h>
 
 #include "proto/call/document.h"
-
-static bool ends_with(const char *text, const char *suffix)
-{
-    const size_t length = strlen(text);
-    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
-}
+#include "proto/formats/bytes.h"
 
 static bool is_bias_name(const char *name)
 {
     return strcmp(name, "b") == 0 || strcmp(name, "intercept") == 0 ||
-           strcmp(name, "intercept_") == 0 || ends_with(name, "bias");
+           strcmp(name, "intercept_") == 0 || q8_ends_with(name, strlen(name), "bias");
 }
 
 bool q8_value_is_matrix(const q8_value *tensor)
