@@ -39,9 +39,19 @@ static q8_status list_numbers(q8_arena *arena, const q8_numbers *numbers, q8_val
     return q8_numbers_split(arena, numbers, items, err);
 }
 
+static bool has_several(const q8_value *parameter)
+{
+    q8_shape shape;
+    return parameter && q8_value_tensor_shape(parameter, &shape) && q8_shape_count(&shape) > 1;
+}
+
 static q8_status list_slices(q8_arena *arena, const q8_value *tensor, q8_value *list, q8_error *err)
 {
     Q8_TRY(q8_binary_check_type(tensor->binary, err));
+    if (has_several(tensor->scale) || has_several(tensor->zero_point))
+        return q8_fail(err, Q8_ESHAPE,
+                       "the slices of one tensor share one scale and one zero point; to give each "
+                       "its own, send separate tensors");
     q8_binary *slices = q8_alloc_zeroed(arena, list->count, sizeof *slices, err);
     if (!slices)
         return q8_failure(err);

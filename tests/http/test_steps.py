@@ -233,3 +233,10 @@ def test_a_misspelt_setting_is_not_dropped_as_an_unused_tensor(client, model_nam
 def test_a_npy_body_is_the_input_of_a_run(client, rng):
     x = floats(rng, 2, 3)
     assert_same(client.post("/v1/run", x, layers="relu").output(), reference.activate(x, "relu"))
+
+
+def test_the_slices_of_a_sum_share_one_scale(client):
+    stacked = np.ones((2, 2), np.int8)
+    assert client.post("/v1/ops/sum", stacked, inputs_scale=3).output().tolist() == [6, 6]
+    reply = client.post("/v1/ops/sum", stacked, inputs_scale=[1, 2])
+    reply.error(400, "shape_mismatch", "inputs", "separate tensors")
