@@ -152,7 +152,12 @@ static q8_status use_prefix(q8_arena *arena, const q8_value *tensors, const q8_o
         else if (strcmp(arg->name, "weight") == 0 && q8_value_member(tensors, prefix))
             name_argument(step, arg->name, prefix);
     }
-    return step->count > 1 ? Q8_OK : no_such_layer(tensors, prefix, err);
+    if (step->count > 1)
+        return Q8_OK;
+    if (op == &q8_op_linear)
+        return no_such_layer(tensors, prefix, err);
+    return q8_fail(err, Q8_EINVAL, "no tensor is named '%.80s.ARGUMENT' for an argument of %s",
+                   prefix, op->name);
 }
 
 static q8_status expand_layer(q8_arena *arena, q8_value *tensors, const char *word, q8_value *step,

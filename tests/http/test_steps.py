@@ -240,3 +240,8 @@ def test_the_slices_of_a_sum_share_one_scale(client):
     assert client.post("/v1/ops/sum", stacked, inputs_scale=3).output().tolist() == [6, 6]
     reply = client.post("/v1/ops/sum", stacked, inputs_scale=[1, 2])
     reply.error(400, "shape_mismatch", "inputs", "separate tensors")
+
+
+def test_an_operator_that_finds_no_tensors_is_not_called_unknown(client, model_name):
+    reply = client.put(f"/v1/models/{model_name}", {"w": [[1]]}, layers="standardize:scaler,w")
+    reply.error(400, "invalid_argument", "'scaler.ARGUMENT'", "of standardize")
