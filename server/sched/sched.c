@@ -1,6 +1,5 @@
 #include "server/sched/sched.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -279,21 +278,8 @@ void q8_sched_submit_disk(q8_sched *sched, q8_disk_task *task)
 
 /* ---- Start and stop ---- */
 
-/*
- * On a single CPU, a thread that libuv wakes would preempt its waker only to wait for a lock that
- * the waker holds. Under this policy, which the workers inherit, each finishes its turn first.
- */
-static void take_turns_if_on_one_cpu(void)
-{
-    cpu_set_t cpus;
-    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1 &&
-        sched_getscheduler(0) == SCHED_OTHER)
-        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
-}
-
 q8_status q8_sched_start(q8_sched *sched, q8_error *err)
 {
-    take_turns_if_on_one_cpu();
     char pool_size[24];
     snprintf(pool_size, sizeof pool_size, "%zu", sched->threads + 1);
     setenv("UV_THREADPOOL_SIZE", pool_size, 1);
