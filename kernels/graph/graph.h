@@ -38,6 +38,7 @@ typedef struct {
     const char *place; /* for messages: "step 2 (linear)" */
     q8_operand operands[Q8_MAX_ARGS];
     size_t results[Q8_MAX_OUTPUTS];
+    bool is_conversion; /* of a constant; preparation added it */
 } q8_step;
 
 typedef struct {

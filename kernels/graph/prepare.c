@@ -21,7 +21,7 @@ static q8_status add_conversion(q8_graph *graph, conversion kind, q8_scaling sca
                                 const char *place, size_t *slot, q8_error *err)
 {
     const q8_slot source = graph->slots[*slot];
-    q8_step step = {.op = converters[kind], .place = place};
+    q8_step step = {.op = converters[kind], .place = place, .is_conversion = true};
     Q8_TRY(q8_graph_bind(graph, &step.operands[0], *slot, err));
     if (kind == PACK_WEIGHT || kind == PACK_FILTER)
         step.operands[1] = (q8_operand){.is_given = true, .word = (int)scaling};
@@ -145,7 +145,7 @@ typedef struct {
     q8_work *work;
     const q8_engine *engine;
     q8_graph *graph;
-    q8_scaling scaling;
+    q8_prepare_options options;
     q8_arena *arena;
     q8_graph *prepared;
     q8_graph constant_part;
@@ -175,9 +175,7 @@ static bool can_fold(const q8_graph *graph, const q8_step *step, const bool *is_
     }
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         const size_t slot = step->results[i];
-        const bool is_conversion =
-            graph->slots[slot].naming != Q8_NAME_DERIVED || step->op == &q8_op_copy;
-        if (last_uses[slot] == graph->step_count && !is_conversion &&
+        if (last_uses[slot] == graph->step_count &&
             (q8_step_gives_int32(step) || is_name_shared(graph, is_constant, slot)))
             return false;
     }
@@ -185,7 +183,8 @@ static bool can_fold(const q8_graph *graph, const q8_step *step, const bool *is_
 }
 
 /* Moves the constant steps to `part`, whose outputs become the results that the rest needs. */
-static q8_status split_constant_part(q8_graph *graph, q8_graph *part, q8_error *err)
+static q8_status split_constant_part(q8_graph *graph, bool keeps_steps, q8_graph *part,
+                                     q8_error *err)
 {
     Q8_TRY(q8_graph_copy(graph, graph->arena, part, err));
     bool *is_constant = q8_alloc(graph->arena, graph->slot_count, err);
@@ -201,7 +200,8 @@ static q8_status split_constant_part(q8_graph *graph, q8_graph *part, q8_error *
     part->step_count = 0;
     for (size_t i = 0; i < graph->step_count; i++) {
         const q8_step step = graph->steps[i];
-        const bool folds = can_fold(graph, &step, is_constant, last_uses);
+        const bool folds =
+            step.is_conversion || (!keeps_steps && can_fold(graph, &step, is_constant, last_uses));
         for (size_t r = 0; r < q8_op_output_count(step.op); r++)
             is_constant[step.results[r]] = folds;
         *(folds ? &part->steps[part->step_count++] : &graph->steps[kept++]) = step;
@@ -223,7 +223,7 @@ static q8_status split_constant_part(q8_graph *graph, q8_graph *part, q8_error *
 static q8_status fold(preparation *p, const q8_engine *limits, q8_output_arenas arenas,
                       q8_error *err)
 {
-    Q8_TRY(split_constant_part(p->graph, &p->constant_part, err));
+    Q8_TRY(split_constant_part(p->graph, p->options.keeps_steps, &p->constant_part, err));
     Q8_TRY(q8_plan_make(p->work->arena, p->engine, &p->constant_part, NULL, &p->plan, err));
     Q8_TRY(q8_plan_check_limits(&p->plan, limits, 0, err));
     Q8_TRY(q8_plan_start(&p->plan, p->work, arenas, err));
@@ -240,7 +240,7 @@ static q8_status fold_steps(void *context, q8_error *err)
     preparation *p = context;
     /* Packed weights answer to the budget of their arena, not to the limit of one call. */
     const q8_engine limits = {.max_work = p->engine->max_work};
-    Q8_TRY(q8_graph_pack_weights(p->graph, p->scaling, err));
+    Q8_TRY(q8_graph_pack_weights(p->graph, p->options.scaling, err));
     return fold(p, &limits, (q8_output_arenas){p->work->arena, p->arena}, err);
 }
 
@@ -248,7 +248,7 @@ static q8_status fold_steps(void *context, q8_error *err)
 static q8_status settle_constants(void *context, q8_error *err)
 {
     preparation *p = context;
-    Q8_TRY(q8_graph_pack_weights(p->graph, p->scaling, err));
+    Q8_TRY(q8_graph_pack_weights(p->graph, p->options.scaling, err));
     Q8_TRY(copy_constants(p->graph, err));
     return fold(p, &(q8_engine){0}, (q8_output_arenas){p->arena, p->arena}, err);
 }
@@ -260,7 +260,8 @@ static q8_status compact(void *context, q8_error *err)
 }
 
 q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *graph,
-                           q8_scaling scaling, q8_arena *arena, q8_graph *prepared, q8_error *err)
+                           q8_prepare_options options, q8_arena *arena, q8_graph *prepared,
+                           q8_error *err)
 {
     preparation *p = q8_alloc(work->arena, sizeof *p, err);
     if (!p)
@@ -268,7 +269,7 @@ q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *gra
     *p = (preparation){.work = work,
                        .engine = engine,
                        .graph = graph,
-                       .scaling = scaling,
+                       .options = options,
                        .arena = arena,
                        .prepared = prepared};
     Q8_TRY(q8_work_then(work, fold_steps, p, err));

@@ -138,7 +138,9 @@ static q8_status prepare_graph(void *context, q8_error *err)
     loader *l = context;
     if (l->document.labels.count == 2)
         Q8_TRY(q8_graph_add_negative_class(&l->graph, err));
-    return q8_graph_prepare(l->work, l->engine, &l->graph, l->document.scaling, &l->model->arena,
+    const q8_prepare_options options = {l->document.scaling,
+                                        q8_is_model_file(l->body) && l->query->count == 0};
+    return q8_graph_prepare(l->work, l->engine, &l->graph, options, &l->model->arena,
                             &l->model->graph, err);
 }
 

@@ -85,6 +85,14 @@ def test_a_model_of_constants_alone(run_both_ways, rng):
     assert_same(run_both_ways(document)["output"], expected)
 
 
+def test_a_constant_output_whose_name_was_taken(run_both_ways):
+    steps = [
+        {"op": "relu", "input": "c", "output": "d"},
+        {"op": "sum", "inputs": ["d", "d"], "output": "c"},
+    ]
+    assert run_both_ways({"tensors": {"c": [-1, 2]}, "steps": steps})["c"].tolist() == [0, 4]
+
+
 def test_names_that_would_clash_in_a_file(run_both_ways, rng):
     w, x = floats(rng, 4, 4), floats(rng, 4, 4)
     steps = [
