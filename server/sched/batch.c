@@ -40,7 +40,7 @@ void q8_batch_cancel_if_abandoned(q8_batch *batch)
 static void advance_member(q8_batch *batch, q8_job *member, const q8_pass *stop)
 {
     batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;
-    q8_job_run_alone(member, &batch->slice, stop, true);
+    q8_job_run_alone(member, &batch->slice, stop, Q8_SLICE_NS);
 }
 
 static q8_status plan_members(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
