@@ -1,7 +1,6 @@
 """Requests that wait together run together, and no reply shows it."""
 
 import os
-import re
 import signal
 from contextlib import closing
 
@@ -11,6 +10,7 @@ import pytest
 import open_inference
 from client import json_body, npy_body, raw_body, safetensors_body
 from daemon import Server
+from metrics import scrape
 from reference import Quantized
 from samples import EDGES, codes, floats
 
@@ -66,11 +66,9 @@ def infer(model, body, **query):
     return f"/v1/models/{model}/infer", body, query
 
 
-def runs_and_rows(server):
-    """How many runs of models there have been, and how many rows they held."""
-    text = server.client.get("/metrics").ok().body.decode()
-    values = (re.findall(rf"(?m)^q8d_batch_rows_{k}\S* (\S+)", text) for k in ("count", "sum"))
-    return np.array([sum(map(float, found)) for found in values])
+def runs_so_far(server):
+    series = scrape(server.client).items()
+    return sum(count for name, count in series if name.startswith("q8d_batch_rows_count"))
 
 
 def send_together(server, requests):
@@ -100,10 +98,10 @@ def lasting_parts(reply):
 def compare(server, requests):
     """Asserts that each reply is what it is alone. Returns their statuses, and the runs made."""
     alone = [server.client.post(path, body, **options) for path, body, options in requests]
-    before = runs_and_rows(server)
+    before = runs_so_far(server)
     together = send_together(server, requests)
     assert [*map(lasting_parts, together)] == [*map(lasting_parts, alone)]
-    return [reply.status for reply in together], (runs_and_rows(server) - before)[0]
+    return [reply.status for reply in together], runs_so_far(server) - before
 
 
 def runs_for(server, requests):

@@ -4,6 +4,7 @@ import os
 import subprocess
 
 from daemon import PATIENCE, ROOT
+from metrics import scrape
 from samples import floats
 
 
@@ -44,6 +45,4 @@ def test_refusals_are_not_counted_as_throughput(start_server, rng):
     result = run_load(server, "m", "-c16", "--format=binary")
     ((_, _, rate, _, _, errors),) = table(result)
     assert result.returncode == 1 and f"{errors} requests failed" in result.stderr
-    metrics = server.client.get("/metrics").body.decode().splitlines()
-    (served,) = (line for line in metrics if '/tensor",status="200"' in line)
-    assert 0 < int(rate) <= int(served.split()[-1])
+    assert 0 < int(rate) <= scrape(server.client)['q8d_call_duration_seconds_count{model="m"}']

@@ -37,20 +37,20 @@ def wait_for_work(server, threads=1):
     )
 
 
-@pytest.fixture(scope="module")
-def endless_model():
-    """A billion multiply-adds for each value of its input: more than any test waits for."""
+def endless_model(**constants):
+    """A billion multiply-adds for each value of `x`: more than any test waits for."""
     rng = np.random.default_rng(0)
     tensors = {"widen": floats(rng, 2048, 1), "square": codes(rng, "int8", 2048, 2048)}
-    steps = [{"op": "linear", "weight": "widen"}] + [{"op": "linear", "weight": "square"}] * 250
-    return safetensors_body(tensors, steps=steps)
+    steps = [{"op": "linear", "input": "x", "weight": "widen"}]
+    steps += [{"op": "linear", "weight": "square"}] * 250
+    return safetensors_body(tensors | constants, steps=steps)
 
 
 @pytest.fixture
-def start(start_server, endless_model):
+def start(start_server):
     def start(*flags):
         server = start_server("--isa", "scalar", "--max-call-work", "1e15", *flags)
-        server.client.put("/v1/models/endless", endless_model).ok(201)
+        server.client.put("/v1/models/endless", endless_model()).ok(201)
         server.client.put("/v1/models/small", np.ones((2, 8), np.float32)).ok(201)
         return server
 
@@ -129,6 +129,20 @@ def test_work_is_dropped_when_its_time_is_up(start, rows):
     with pytest.raises(ConnectionError):
         client.post("/v1/models/endless/infer", np.ones((rows, 32, 1), np.int8))
     wait_until(lambda: call_small(server).status == 200)
+
+
+def test_preparing_an_upload_is_a_long_call_like_any_other(start):
+    server = start("--threads", 1, "--max-queue", 1)
+    uploader = server.connect()
+    uploader.send("PUT", "/v1/models/folded", endless_model(x=np.ones((2048, 1), np.float32)))
+    wait_for_work(server)
+    call_small(server).ok()
+    assert not has_reply(uploader)
+    begin_endless_call(server)
+    assert_full(call_small(server), "--max-queue")
+    uploader.close()
+    wait_until(lambda: call_small(server).status == 200)
+    server.client.get("/v1/models/folded").error(404, "not_found")
 
 
 def test_a_call_that_waits_for_a_batch_is_dropped_too(start):
