@@ -5,9 +5,9 @@
 
 /* Cycles on Zen 3 for one quad of a row and one panel. */
 static const float flip_cycles = 2.35F, spill_cycles = 2.8F;
-static const float deep_cycles[Q8_LEVELS] = {1.65F, 1.48F, 1.40F};
+static const float deep_cycles[Q8_LEVELS] = {1.60F, 1.48F, 1.40F};
 /* Cycles that a row pays once: to prove a quad, and to take a spill out. */
-static const float proof_cycles = 1.0F, removal_cycles = 40.0F;
+static const float proof_cycles = 1.0F, removal_cycles = 70.0F;
 
 enum { ROWS_PER_SAMPLE = 8, MAX_SAMPLES = 8 };
 

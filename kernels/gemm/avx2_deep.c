@@ -5,7 +5,7 @@
 #include "kernels/gemm/avx2.h"
 
 /* A pass has 8 vectors of 16-bit sums, which leaves registers for only a few of their totals. */
-enum { PASS_VECTORS = 8, TOTALS_IN_REGISTERS = 3 };
+enum { PASS_VECTORS = 8, TOTALS_IN_REGISTERS = 3, MAX_CHUNK_STEPS = 1 << (Q8_LEVELS - 1) };
 
 /** One walk along the depth, for some rows and panels. */
 typedef struct {
@@ -53,8 +53,9 @@ Q8_TEMPLATE void add_chunk(pass *at, size_t steps, size_t panels, size_t rows)
 {
     __m256i halves[PASS_VECTORS];
     add_step(at, halves, true, panels, rows);
-    for (size_t step = 1; step < steps; step++)
-        add_step(at, halves, false, panels, rows);
+    Q8_UNROLLED (step, MAX_CHUNK_STEPS - 1)
+        if (step + 1 < steps)
+            add_step(at, halves, false, panels, rows);
     Q8_UNROLLED (v, 2 * panels * rows)
         if (v < TOTALS_IN_REGISTERS)
             add_to_32(&at->totals[v], widen(halves[v]));
