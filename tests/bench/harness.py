@@ -19,6 +19,9 @@ Loop = Callable[[int], object]
 Row = dict[str, str | int | float]
 
 TURN_SECONDS = 0.002
+WARM_UP_CALLS = 3
+LONG_CALL_SECONDS = 0.004
+"""A call that takes longer is not warmed up: it spends little of its time on a cold start."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ def best_seconds(loops: Mapping[str, Loop], options: Options) -> dict[str, float
     best = dict.fromkeys(loops, float("inf"))
     for _ in range(options.rounds):
         for name, loop in loops.items():
-            if calls[name] > 1:
-                loop(1)  # Brings its data back into the caches.
+            # The others have evicted its data, and one call does not bring all of it back.
+            loop(WARM_UP_CALLS if best[name] < LONG_CALL_SECONDS else 0)
             best[name] = min(best[name], _seconds_per_call(loop, calls[name]))
     return best
 
