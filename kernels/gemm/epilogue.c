@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/base/memory.h"
 #include "kernels/gemm/real_value.h"
 
 /* The largest |input - zero point| * |weight - zero point|. */
@@ -49,6 +50,11 @@ void q8_epilogue_select(q8_strip_epilogue *epilogue, const q8_packed *weight, si
     epilogue->weight_scales =
         qparams->scale_count > 1 ? qparams->scale + first : epilogue->own_scales;
     epilogue->bias = spec->bias ? spec->bias + first : epilogue->own_bias;
+    /* A large weight pushes these out of the caches; they arrive while the sums are computed. */
+    for (size_t i = 0; i < count; i += Q8_ALIGNMENT / sizeof(float)) {
+        __builtin_prefetch(epilogue->weight_scales + i);
+        __builtin_prefetch(epilogue->bias + i);
+    }
     if (qparams->zero_point_count > 1)
         for (size_t i = 0; i < count; i++)
             epilogue->own_zeros[i] =
