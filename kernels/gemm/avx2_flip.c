@@ -32,6 +32,18 @@ void q8_flip_encode(const q8_rows *rows)
     }
 }
 
+/**
+ * One row waits for memory, and a short panel is nearly over before the CPU sees that it is read in
+ * order. Touching the heads of the next ones gets their streams going during the epilogue.
+ */
+Q8_TEMPLATE void prefetch_heads(const uint8_t *weights, size_t panels, size_t panel_bytes)
+{
+    enum { HEAD_QUADS = 4 };
+    Q8_UNROLLED (q, HEAD_QUADS)
+        Q8_UNROLLED (p, panels)
+            __builtin_prefetch(weights + p * panel_bytes + q * Q8_QUAD_BYTES);
+}
+
 Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panels, size_t rows)
 {
     const size_t pitch = tile->rows.pitch;
@@ -61,6 +73,8 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
         masks += Q8_STEP;
     }
 
+    if (rows == 1)
+        prefetch_heads(tile->weights + (first + panels) * panel_bytes, panels, panel_bytes);
     q8_strip_sums *out = tile->sums;
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, 2 * panels)
