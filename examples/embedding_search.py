@@ -5,6 +5,7 @@ pip install numpy requests
 
 import io
 import os
+from typing import Any
 
 import numpy as np
 import requests
@@ -12,7 +13,7 @@ import requests
 MODEL = os.environ.get("Q8D_URL", "http://localhost:8000") + "/v1/models/example-search"
 
 
-def search(title: str, **arguments: object) -> None:
+def search(title: str, **arguments: Any) -> None:
     reply = requests.post(f"{MODEL}/infer", json=arguments)
     assert reply.ok, reply.text
     found = reply.json()
@@ -33,7 +34,7 @@ def main() -> None:
 
     query = 3 * table[1234] + 2 * table[99] + table[7]
     search("Nearest", input=[query.tolist()], top_k=3)
-    # A filter gives its candidates as `indices`, and only those rows are read.
+    # A filter gives its candidates as `indices`, and only those rows are scored.
     search("Nearest of the first 100", input=[query.tolist()], top_k=2, indices=list(range(100)))
 
 

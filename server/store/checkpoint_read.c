@@ -29,7 +29,7 @@ static q8_status read_file(q8_checkpoint *c, const char *path, q8_bytes *bytes, 
 
 static q8_status read_json(q8_checkpoint *c, const char *path, q8_value *value, q8_error *err)
 {
-    q8_bytes bytes;
+    q8_bytes bytes = {0};
     q8_body body;
     q8_work work = {.arena = c->arena};
     Q8_TRY(read_file(c, path, &bytes, err));
