@@ -144,15 +144,15 @@ def fbgemm(case: Case) -> Contender:
     )
 
 
-def xnnpack(case: Case) -> Contender:
-    """PyTorch's qnnpack engine hands signed input to XNNPACK, which has only int8 output."""
+def qnnpack(case: Case) -> Contender:
+    """PyTorch's engine on Arm, which has only 8-bit output."""
     torch.backends.quantized.engine = "qnnpack"
     packed = torch.ops.quantized.linear_prepack(_torch_codes(case.weight, 0), None)
-    source = _torch_codes(case.input, 0)
+    source = _torch_codes(_unsigned(case.input), 128)
     scale = float(np.abs(case.input.astype(np.float32) @ case.weight.T).max()) / 126
 
     def run() -> torch.Tensor:
-        return torch.ops.quantized.linear(source, packed, scale, 0)
+        return torch.ops.quantized.linear(source, packed, scale, 128)
 
     return Contender(repeated(run), lambda: np.asarray(run().dequantize()), resolution=scale)
 
@@ -182,7 +182,7 @@ def integer_peers(case: Case) -> dict[str, Contender]:
         "oneDNN matmul": onednn(case, is_convolution=False),
         "ORT u8s8": onnx_integer(case, unsigned_weights=False),
         "ORT u8u8": onnx_integer(case, unsigned_weights=True),
-        **({"XNNPACK": xnnpack(case)} if IS_ARM else {"FBGEMM": fbgemm(case)}),
+        **({"QNNPACK": qnnpack(case)} if IS_ARM else {"FBGEMM": fbgemm(case)}),
     }
 
 
