@@ -130,7 +130,8 @@ def test_schemathesis_finds_no_fault(start, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(SCHEMATHESIS_SETTINGS)
     server = start("--models", tmp_path / "kept.json")
     command = [sys.executable, "-m", "schemathesis.cli", "run", FILE, f"--url={server.url}"]
-    command.append(f"--checks={','.join(CHECKS)}")
+    # too_slow is about the time that making requests takes, which depends on the machine's load.
+    command += [f"--checks={','.join(CHECKS)}", "--suppress-health-check=too_slow"]
     if examples := os.environ.get("Q8D_SCHEMATHESIS_EXAMPLES"):
         command.append(f"--max-examples={examples}")
     else:
