@@ -11,6 +11,7 @@ typedef struct {
 typedef struct {
     const q8_graph *graph;
     const q8_isa *isa;
+    q8_work *work;
     q8_arena *arena;
     guess *guesses;
     const q8_tensor **values;
@@ -169,6 +170,18 @@ static void compare_types(checker *c, const q8_step *step, const q8_op_call *cal
     }
 }
 
+/* A plan only schedules the checks of large constants, and a trial's other passes never run. */
+static q8_status keep_value_checks(checker *c, const q8_step *step, const q8_work *checks,
+                                   q8_error *err)
+{
+    for (const q8_pass *pass = checks->current; pass; pass = pass->next) {
+        q8_pass placed = *pass;
+        placed.place = step->place;
+        Q8_TRY(q8_work_add(c->work, &placed, err));
+    }
+    return Q8_OK;
+}
+
 /* Plans the step with each type in turn. It fails, as the first did, only if they all do. */
 static q8_status try_types(checker *c, const q8_step *step, const varying_data *data, q8_error *err)
 {
@@ -176,7 +189,8 @@ static q8_status try_types(checker *c, const q8_step *step, const varying_data *
     q8_error later_error;
     for (size_t type = 0; type < Q8_LENGTH(trial_types); type++) {
         q8_error *trial_error = type == 0 ? err : &later_error;
-        q8_op_call call = {.isa = c->isa, .arena = c->arena};
+        q8_work checks = {.arena = c->arena};
+        q8_op_call call = {.isa = c->isa, .arena = c->arena, .value_checks = &checks};
         set_open_types(c, data, type);
         Q8_TRY(q8_step_arguments(step, c->values, &call, err));
         if (q8_op_plan(&call, trial_error) != Q8_OK) {
@@ -187,6 +201,7 @@ static q8_status try_types(checker *c, const q8_step *step, const varying_data *
         } else if (first_good == Q8_NONE) {
             first_good = type;
             record_results(c, step, &call, data);
+            Q8_TRY(keep_value_checks(c, step, &checks, err));
         } else {
             compare_types(c, step, &call);
         }
@@ -229,11 +244,16 @@ static q8_outline outline_of(const checker *c, size_t slot)
     return outline;
 }
 
-q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_arena *arena,
+q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_work *work,
                          q8_outline **outlines, q8_error *err)
 {
+    q8_arena *arena = work->arena;
     const size_t count = graph->slot_count;
-    checker c = {graph, isa, arena, q8_alloc_zeroed(arena, count, sizeof(guess), err),
+    checker c = {graph,
+                 isa,
+                 work,
+                 arena,
+                 q8_alloc_zeroed(arena, count, sizeof(guess), err),
                  q8_alloc(arena, count * sizeof(void *), err)};
     q8_stand_in *forms = q8_alloc(arena, count * sizeof *forms, err);
     *outlines = q8_alloc(arena, count * sizeof **outlines, err);

@@ -15,9 +15,9 @@ typedef struct {
 
 /**
  * Fails for what no request could get past. Otherwise `*outlines` has an entry for each slot.
- * Everything is allocated in `arena`.
+ * That is complete at once; the values of large constants are checked by passes.
  */
-q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_arena *arena,
+q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_work *work,
                          q8_outline **outlines, q8_error *err);
 
 #endif

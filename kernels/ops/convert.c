@@ -166,6 +166,17 @@ q8_status q8_plan_integers(q8_op_call *call, const char *name, const q8_tensor *
     return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);
 }
 
+/* `pass` has a tile for each of `values`, which are NULL if an earlier step produces them. */
+static q8_status plan_check(q8_op_call *call, const void *values, q8_pass pass,
+                            size_t context_bytes, q8_error *err)
+{
+    const bool now = is_at_hand(values, pass.tiles);
+    if (now || !values || !call->value_checks)
+        return run_or_plan(call, now, &pass, context_bytes, err);
+    pass.context = q8_copy(call->arena, pass.context, context_bytes, err);
+    return pass.context ? q8_work_add(call->value_checks, &pass, err) : q8_failure(err);
+}
+
 typedef struct {
     const q8_isa *isa;
     const char *name;
@@ -205,7 +216,7 @@ q8_status q8_check_values(q8_op_call *call, const char *name, const q8_tensor *t
     const size_t count = q8_tensor_count(tensor);
     value_check check = {call->isa, name, tensor, flags};
     const q8_pass pass = {.run = check_values, .context = &check, .tiles = count, .cost_ns = count};
-    return run_or_plan(call, is_at_hand(tensor->data, count), &pass, sizeof check, err);
+    return plan_check(call, tensor->data, pass, sizeof check, err);
 }
 
 typedef struct {
@@ -230,7 +241,7 @@ static q8_status check_range(void *context, size_t begin, size_t end, void *scra
 static q8_status plan_range_check(q8_op_call *call, range_check *check, size_t count, q8_error *err)
 {
     const q8_pass pass = {.run = check_range, .context = check, .tiles = count, .cost_ns = count};
-    return run_or_plan(call, is_at_hand(q8_fetch(check->values), count), &pass, sizeof *check, err);
+    return plan_check(call, q8_fetch(check->values), pass, sizeof *check, err);
 }
 
 q8_status q8_check_zero_points(q8_op_call *call, const char *name, const q8_tensor *tensor,

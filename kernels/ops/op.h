@@ -78,6 +78,7 @@ typedef struct {
     q8_arena *arena;               /* for the plan's own small records */
     q8_arg args[Q8_MAX_ARGS];      /* in the order of op->args */
     atomic_size_t *nonfinite_rows; /* or NULL: counts float rows that gave NaN */
+    q8_work *value_checks; /* or NULL: takes, from `passes`, the checks of values that are there */
 
     q8_tensor *outputs[Q8_MAX_OUTPUTS]; /* in the order of op->outputs */
     /* What a reply needs beside output 0 to give it meaning: the scales of an int32 product. */

@@ -123,7 +123,7 @@ static q8_status finish_model(void *context, q8_error *err)
         model->graph.outputs.count = 0;
     } else {
         q8_outline *outlines;
-        Q8_TRY(q8_graph_check(&model->graph, l->engine->isa, l->work->arena, &outlines, err));
+        Q8_TRY(q8_graph_check(&model->graph, l->engine->isa, l->work, &outlines, err));
         Q8_TRY(q8_check_labels(&model->graph, outlines, l->document.labels, err));
         Q8_TRY(list_ports(model, outlines, err));
         Q8_TRY(q8_labels_copy(&model->arena, l->document.labels, &model->labels, err));

@@ -119,8 +119,7 @@ static q8_status apply_settings(void *context, q8_error *err)
         Q8_TRY(q8_graph_add_negative_class(&call->graph, err));
     if (document->labels.count) {
         q8_outline *outlines;
-        Q8_TRY(q8_graph_check(&call->graph, call->runtime->engine.isa, call->work->arena, &outlines,
-                              err));
+        Q8_TRY(q8_graph_check(&call->graph, call->runtime->engine.isa, call->work, &outlines, err));
         Q8_TRY(q8_check_labels(&call->graph, outlines, document->labels, err));
     }
     return q8_graph_pack_weights(&call->graph, document->scaling, err);
