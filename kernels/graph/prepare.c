@@ -219,13 +219,42 @@ static q8_status split_constant_part(q8_graph *graph, bool keeps_steps, q8_graph
     return Q8_OK;
 }
 
+/* A weight without values can claim any number of rows, at no cost to its sender. */
+static bool packs_sent_values(const q8_graph *graph, const q8_step *step)
+{
+    if (step->op != &q8_op_pack_weight && step->op != &q8_op_pack_filter)
+        return false;
+    const q8_tensor *weight = constant_operand(graph, step, "weight");
+    return weight && q8_tensor_count(weight) > 0;
+}
+
+/* Packing what was sent answers to the model's budget, and the rest to the limits of a call. */
+static q8_status check_limits(const q8_plan *plan, const q8_engine *engine, q8_error *err)
+{
+    q8_plan rest = *plan;
+    size_t packing_memory = 0;
+    size_t packing_work = 0;
+    for (size_t i = 0; i < plan->graph->step_count; i++) {
+        const q8_step *step = &plan->graph->steps[i];
+        if (!packs_sent_values(plan->graph, step))
+            continue;
+        const q8_op_call *call = q8_plan_producer(plan, step->results[0]);
+        packing_work = q8_add(packing_work, call->work);
+        for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next)
+            packing_memory = q8_add(packing_memory, buffer->bytes);
+    }
+    rest.work -= q8_min(rest.work, packing_work);
+    rest.memory -= q8_min(rest.memory, packing_memory);
+    return q8_plan_check_limits(&rest, engine, 0, err);
+}
+
 /* Runs the constant steps. Their results are constants at once, and complete after the passes. */
 static q8_status fold(preparation *p, const q8_engine *limits, q8_output_arenas arenas,
                       q8_error *err)
 {
     Q8_TRY(split_constant_part(p->graph, p->options.keeps_steps, &p->constant_part, err));
     Q8_TRY(q8_plan_make(p->work->arena, p->engine, &p->constant_part, NULL, &p->plan, err));
-    Q8_TRY(q8_plan_check_limits(&p->plan, limits, 0, err));
+    Q8_TRY(check_limits(&p->plan, limits, err));
     Q8_TRY(q8_plan_start(&p->plan, p->work, arenas, err));
     for (size_t i = 0; i < p->constant_part.outputs.count; i++) {
         const size_t slot = p->constant_part.outputs.slots[i];
@@ -238,10 +267,8 @@ static q8_status fold(preparation *p, const q8_engine *limits, q8_output_arenas 
 static q8_status fold_steps(void *context, q8_error *err)
 {
     preparation *p = context;
-    /* Packed weights answer to the budget of their arena, not to the limit of one call. */
-    const q8_engine limits = {.max_work = p->engine->max_work};
     Q8_TRY(q8_graph_pack_weights(p->graph, p->options.scaling, err));
-    return fold(p, &limits, (q8_output_arenas){p->work->arena, p->arena}, err);
+    return fold(p, p->engine, (q8_output_arenas){p->work->arena, p->arena}, err);
 }
 
 /* Folding may have made new weights. All else that is constant is copied to its final home. */
