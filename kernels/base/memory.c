@@ -27,6 +27,7 @@ enum {
     MAPPED_FROM = 128 << 10,
     MAPPING_STEP = 64 << 10, /* a multiple of every page size */
     HUGE_PAGE_BYTES = 2 << 20,
+    MAX_COPIED_BYTES = 4 << 20, /* to resize more, its pages are moved */
 };
 
 /* The header of a block, directly before its aligned payload. */
@@ -308,22 +309,53 @@ char *q8_sprintf(q8_arena *arena, q8_error *err, const char *format, ...)
     return text;
 }
 
+/* The link to the block that holds just this allocation, or NULL. */
+static q8_block **find_own_block(q8_arena *arena, const void *allocation)
+{
+    for (q8_block **link = &arena->blocks; allocation && *link; link = &(*link)->next) {
+        if (*link + 1 == allocation && !(*link)->is_shared)
+            return link;
+    }
+    return NULL;
+}
+
 void q8_drop(q8_arena *arena, const void *allocation)
 {
-    if (!allocation)
+    q8_block **link = find_own_block(arena, allocation);
+    if (!link)
         return;
-    for (q8_block **link = &arena->blocks; *link; link = &(*link)->next) {
-        q8_block *block = *link;
-        if (block + 1 == allocation && !block->is_shared) {
-            *link = block->next;
-            free_block(arena, block);
-            return;
-        }
+    q8_block *block = *link;
+    *link = block->next;
+    free_block(arena, block);
+}
+
+/* Unlike a copy, this is quick, and needs room only for the difference. */
+static void *remap_block(q8_arena *arena, q8_block **link, size_t size, q8_error *err)
+{
+    const size_t old_bytes = (*link)->bytes;
+    const size_t bytes = q8_round_up(q8_add(size, sizeof(q8_block)), MAPPING_STEP);
+    const size_t growth = bytes - q8_min(bytes, old_bytes);
+    if (charge(arena, growth, err) != Q8_OK)
+        return NULL;
+    if (arena->budget)
+        limit_spares(arena->budget, room_for_spares(arena->budget));
+    q8_block *block =
+        is_made_to_fail() ? MAP_FAILED : mremap(*link, old_bytes, bytes, MREMAP_MAYMOVE);
+    if (block == MAP_FAILED) {
+        refund(arena, growth);
+        return out_of_memory(size, err);
     }
+    refund(arena, old_bytes + growth - bytes);
+    block->bytes = bytes;
+    *link = block;
+    return block + 1;
 }
 
 void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_error *err)
 {
+    q8_block **link = kept > MAX_COPIED_BYTES ? find_own_block(arena, allocation) : NULL;
+    if (link && !(*link)->heap)
+        return remap_block(arena, link, size, err);
     void *resized = q8_alloc(arena, size, err);
     if (resized && allocation) {
         memcpy(resized, allocation, kept);

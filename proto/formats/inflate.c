@@ -7,6 +7,12 @@ enum { DETECT_WRAPPING = 32, SMALLEST_GZIP = 18, USUAL_RATIO = 3 };
 
 static const char gzip_magic[] = "\x1F\x8B";
 
+size_t q8_plausible_inflation(size_t packed_size)
+{
+    enum { ALWAYS_INFLATED_BYTES = 32 << 20, MAX_RATIO = 64 };
+    return q8_max(ALWAYS_INFLATED_BYTES, q8_mul(packed_size, MAX_RATIO));
+}
+
 static void *zlib_alloc(void *context, unsigned count, unsigned size)
 {
     q8_inflater *inflater = context;

@@ -20,6 +20,7 @@ typedef struct {
     q8_zip_entry *entries;
     q8_value *out;
     size_t listed, inflated_bytes; /* of the entries found in the directory so far */
+    size_t plausible_bytes;
 
     size_t index; /* of the entry being read */
     enum { STARTING, INFLATING, CHECKING } phase;
@@ -43,6 +44,11 @@ static q8_status check_directory(const npz_reading *reading, q8_error *err)
     if (arena->limit && q8_add(arena->used, reading->inflated_bytes) > arena->limit)
         return q8_fail(err, Q8_ETOOLARGE, "the .npz file inflates to %zu bytes; %s is %zu",
                        reading->inflated_bytes, arena->limit_name, arena->limit);
+    if (reading->inflated_bytes > reading->plausible_bytes)
+        return q8_fail(err, Q8_ETOOLARGE,
+                       "the .npz file inflates to %zu bytes, and one of its size may to %zu; "
+                       "write it with numpy.savez, uncompressed",
+                       reading->inflated_bytes, reading->plausible_bytes);
     return Q8_OK;
 }
 
@@ -137,7 +143,10 @@ q8_status q8_read_npz(q8_work *work, q8_bytes file, q8_value *out, q8_error *err
     npz_reading *reading = q8_alloc(arena, sizeof *reading, err);
     if (!reading)
         return q8_failure(err);
-    *reading = (npz_reading){.arena = arena, .out = out, .inflater.arena = arena};
+    *reading = (npz_reading){.arena = arena,
+                             .out = out,
+                             .plausible_bytes = q8_plausible_inflation(file.size),
+                             .inflater.arena = arena};
     Q8_TRY(q8_zip_open(file, &reading->zip, err));
     Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, reading->zip.count, out, err));
     reading->entries = q8_alloc_zeroed(arena, out->count, sizeof *reading->entries, err);

@@ -72,6 +72,9 @@ typedef struct {
     size_t size;
 } q8_bytes;
 
+/** The most that data of this size may inflate to: a bomb takes too long to reach other limits. */
+size_t q8_plausible_inflation(size_t packed_size);
+
 /** Inflates a gzip or zlib stream. A result of more than `limit` bytes is Q8_ETOOLARGE. */
 q8_status q8_inflate(q8_work *work, q8_bytes packed, size_t limit, q8_bytes *out, q8_error *err);
 

@@ -7,11 +7,12 @@
 #include "server/http/request.h"
 
 enum {
-    /* A client gets the memory that it announces only after it has sent this much. */
-    FIRST_PART_BYTES = 32 << 10,
-    /* Inflating a bomb up to the body limit would take too long, so the ratio is bounded too. */
-    ALWAYS_INFLATED_BYTES = 32 << 20,
-    MAX_INFLATION = 64,
+    FIRST_PART_BYTES = 32 << 10, /* enough to show the format */
+    /* A client gets no more memory than this many times what it has sent, whatever it announces. */
+    MAX_GROWTH = 16,
+    /* A small chunked body doubles its room, and a large one takes little that it may not need. */
+    CHUNKED_STEP_BYTES = 4 << 20,
+    CHUNKED_STEP_DIVISOR = 64,
 };
 
 typedef struct {
@@ -102,13 +103,22 @@ static q8_status read_encoding(q8_request *request, q8_error *err)
                    encoding);
 }
 
+/* An upload's budget depends on its format, which is not known yet. */
+static q8_status check_could_fit(const q8_request *request, q8_error *err)
+{
+    const q8_budget *budget = request->http->request_budget;
+    if (request->route->body == Q8_BODY_UPLOAD)
+        return Q8_OK;
+    return check_size(request->declared_size, (body_limit){budget->limit, budget->limit_name}, err);
+}
+
 q8_status q8_body_expect(q8_request *request, q8_error *err)
 {
     Q8_TRY(read_encoding(request, err));
     if (request->declared_size == Q8_NONE)
         return Q8_OK;
     if (check_size(request->declared_size, widest_limit(request), err) == Q8_OK)
-        return Q8_OK;
+        return check_could_fit(request, err);
     return q8_fail(err, Q8_ETOOLARGE, "the body has %zu bytes; %s is %zu, and %s is %zu",
                    request->declared_size, limit_for(request, false).flag,
                    limit_for(request, false).bytes, "--max-json", request->http->config->max_json);
@@ -130,6 +140,19 @@ static q8_status settle_format(q8_request *request, size_t size, size_t whole_si
         size, request->is_compressed ? widest_limit(request) : limit_for(request, *is_text), err);
 }
 
+/* The sizes are counted back from the announced one, so that little is ever copied. */
+static size_t next_capacity(const q8_request *request, size_t whole_size)
+{
+    const size_t size = request->body_size;
+    const size_t step = q8_max(q8_min(size, CHUNKED_STEP_BYTES), size / CHUNKED_STEP_DIVISOR);
+    if (request->declared_size == Q8_NONE)
+        return q8_min(whole_size, size + step);
+    size_t capacity = whole_size;
+    while (capacity > q8_mul(size, MAX_GROWTH))
+        capacity = q8_ceil_div(capacity, MAX_GROWTH);
+    return capacity;
+}
+
 static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
 {
     const bool is_chunked = request->declared_size == Q8_NONE;
@@ -140,17 +163,19 @@ static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
         const size_t whole_size = is_chunked ? widest_limit(request).bytes : request->declared_size;
         bool is_text;
         Q8_TRY(settle_format(request, is_chunked ? needed : whole_size, whole_size, &is_text, err));
-        capacity =
-            is_chunked ? q8_min(q8_max(needed, 2 * request->body_size), whole_size) : whole_size;
+        capacity = next_capacity(request, whole_size);
         if (!is_text && request->route->body == Q8_BODY_UPLOAD)
             arena = &request->upload_arena;
     }
-    char *body = q8_alloc(arena, capacity, err);
+    char *body = arena == old_arena
+                     ? q8_resize(arena, request->body, request->body_size, capacity, err)
+                     : q8_alloc(arena, capacity, err);
     if (!body)
         return q8_failure(err);
-    if (request->body)
+    if (arena != old_arena) {
         memcpy(body, request->body, request->body_size);
-    q8_drop(old_arena, request->body);
+        q8_drop(old_arena, request->body);
+    }
     request->job.work.arena = arena;
     request->body = body;
     request->body_capacity = capacity;
@@ -173,10 +198,16 @@ q8_status q8_body_append(q8_request *request, const char *data, size_t size, q8_
 
 q8_status q8_body_finish(q8_request *request, q8_error *err)
 {
+    const size_t size = request->body_size;
+    if (!request->body)
+        return Q8_OK;
     bool is_text;
-    return request->body
-               ? settle_format(request, request->body_size, request->body_size, &is_text, err)
-               : Q8_OK;
+    Q8_TRY(settle_format(request, size, size, &is_text, err));
+    if (size > CHUNKED_STEP_BYTES && size < request->body_capacity) {
+        request->body = q8_resize(request->job.work.arena, request->body, size, size, err);
+        request->body_capacity = size;
+    }
+    return request->body ? Q8_OK : q8_failure(err);
 }
 
 /* The pool may not ask libmicrohttpd for headers, so both possible limits are worked out first. */
@@ -199,7 +230,7 @@ static q8_status check_inflated(void *context, q8_error *err)
 static q8_status inflate_body(void *context, q8_error *err)
 {
     inflation *job = context;
-    const size_t plausible = q8_max(ALWAYS_INFLATED_BYTES, q8_mul(job->packed.size, MAX_INFLATION));
+    const size_t plausible = q8_plausible_inflation(job->packed.size);
     const size_t limit = q8_min(plausible, q8_max(job->json.bytes, job->binary.bytes));
     Q8_TRY(q8_inflate(job->work, job->packed, limit, job->body, err));
     return q8_work_then(job->work, check_inflated, job, err);
