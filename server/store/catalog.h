@@ -13,6 +13,7 @@ typedef struct {
     size_t version;
     char checksum[Q8_CHECKSUM_DIGITS + 1];
     bool is_read_only;    /* it comes from --models */
+    bool is_from_json;    /* of a file that a scan would skip if it were no model */
     uint64_t fingerprint; /* of the files it was loaded from, or 0 */
     q8_usage *usage;      /* of all its versions, or NULL */
 } q8_entry;

@@ -60,6 +60,7 @@ static q8_status serve(scan *s, const q8_source *source, q8_error *err)
                source->path);
     }
     entry->is_read_only = !source->is_stored;
+    entry->is_from_json = source->is_optional;
     entry->fingerprint = source->fingerprint;
     return Q8_OK;
 }
@@ -78,8 +79,12 @@ static void report_failure(scan *s, const q8_source *source, q8_error *err)
 static void after_preparing(q8_job *job)
 {
     scan *s = Q8_OWNER(job, scan, job);
-    const q8_source *source = &s->sources.items[s->next++];
-    const bool is_skipped = s->content.is_no_model && !q8_status_is_shortage(job->error.status);
+    q8_source *source = &s->sources.items[s->next++];
+    const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
+    /* JSON that was a model before is now a broken one. */
+    const bool is_skipped = s->content.is_no_model && !q8_status_is_shortage(job->error.status) &&
+                            !(entry && entry->is_from_json);
+    source->was_skipped = is_skipped;
     if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK))
         report_failure(s, source, &job->error);
     if (!is_skipped)
@@ -134,7 +139,7 @@ static bool needs_loading(const scan *s, const q8_source *source)
 static bool has_source(const scan *s, const char *name)
 {
     for (size_t i = 0; i < s->sources.count; i++) {
-        if (strcmp(s->sources.items[i].name, name) == 0)
+        if (!s->sources.items[i].was_skipped && strcmp(s->sources.items[i].name, name) == 0)
             return true;
     }
     return false;
@@ -178,6 +183,9 @@ static void load_next(scan *s)
     }
     if (s->change->kind == Q8_CHANGE_LOAD)
         check_was_loaded(s);
+    /* Only now is it known which JSON files were no models. */
+    if (s->change->kind == Q8_CHANGE_RESCAN && s->change->error.status == Q8_OK)
+        remove_vanished(s);
     end_scan(s);
 }
 

@@ -39,10 +39,14 @@ static q8_status make_directories(const char *path, q8_error *err)
     return Q8_OK;
 }
 
-static void remove_temporaries(int fd)
+static q8_status remove_temporaries(int fd, q8_error *err)
 {
-    unlinkat(fd, new_file, 0);
-    unlinkat(fd, old_file, 0);
+    const char *const names[] = {new_file, old_file};
+    for (size_t i = 0; i < Q8_LENGTH(names); i++) {
+        if (unlinkat(fd, names[i], 0) != 0 && errno != ENOENT)
+            return q8_file_error(err, "remove", names[i]);
+    }
+    return Q8_OK;
 }
 
 q8_status q8_state_dir_open(const char *path, int *fd, q8_error *err)
@@ -57,29 +61,47 @@ q8_status q8_state_dir_open(const char *path, int *fd, q8_error *err)
                    : q8_file_error(err, "lock", path);
     if (access(path, W_OK) != 0)
         return q8_file_error(err, "write to", path);
-    remove_temporaries(*fd);
+    return remove_temporaries(*fd, err);
+}
+
+/* Where there are no hard links, a change goes ahead without a way back. */
+static q8_status keep_old_file(int fd, const char *name, q8_error *err)
+{
+    if (linkat(fd, name, fd, old_file, 0) == 0 || errno == EPERM || errno == ENOTSUP ||
+        errno == ENOSYS)
+        return Q8_OK;
+    return q8_file_error(err, "link", name);
+}
+
+/* Afterwards any old file has the name `old_file`, so that it can be put back. */
+static q8_status swap_in(int fd, const char *name, const q8_chunk *chunks, bool is_new,
+                         q8_error *err)
+{
+    /* An earlier failure may have left them, and a rename onto a file's own link does nothing. */
+    Q8_TRY(remove_temporaries(fd, err));
+    if (chunks)
+        Q8_TRY(q8_file_write(fd, new_file, chunks, err));
+    if (chunks && !is_new)
+        Q8_TRY(keep_old_file(fd, name, err));
+    if (renameat(fd, chunks ? new_file : name, fd, chunks ? name : old_file) != 0)
+        return q8_file_error(err, "rename", name);
     return Q8_OK;
 }
 
-/* The old file keeps a second name until the directory is synced, so that it can be put back. */
 static q8_status replace(int fd, const char *name, const q8_chunk *chunks, q8_error *err)
 {
-    if (chunks)
-        Q8_TRY(q8_file_write(fd, new_file, chunks, err));
     const bool is_new = faccessat(fd, name, F_OK, 0) != 0 && errno == ENOENT;
     if (is_new && !chunks)
         return Q8_OK;
-    const bool has_backup = chunks ? linkat(fd, name, fd, old_file, 0) == 0 : true;
-    if (renameat(fd, chunks ? new_file : name, fd, chunks ? name : old_file) != 0)
-        return q8_file_error(err, "rename", name);
-    if (fsync(fd) == 0)
-        return Q8_OK;
-    const q8_status status = q8_file_error(err, "sync the directory of", name);
-    if (has_backup)
-        renameat(fd, old_file, fd, name);
-    else if (is_new)
-        unlinkat(fd, name, 0);
-    return status;
+    if (swap_in(fd, name, chunks, is_new, err) == Q8_OK) {
+        if (fsync(fd) == 0)
+            return Q8_OK;
+        q8_file_error(err, "sync the directory of", name);
+        if ((is_new ? unlinkat(fd, name, 0) : renameat(fd, old_file, fd, name)) != 0)
+            return q8_fail_in(err, "the change is not in force, but may be after a restart");
+        fsync(fd);
+    }
+    return q8_fail_in(err, "the state directory is unchanged");
 }
 
 q8_status q8_state_dir_change(int fd, const char *model, const q8_chunk *chunks, q8_error *err)
@@ -87,6 +109,6 @@ q8_status q8_state_dir_change(int fd, const char *model, const q8_chunk *chunks,
     char name[NAME_MAX + 1];
     snprintf(name, sizeof name, "%s.safetensors", model);
     const q8_status status = replace(fd, name, chunks, err);
-    remove_temporaries(fd);
-    return status == Q8_OK ? Q8_OK : q8_fail_in(err, "the state directory is unchanged");
+    remove_temporaries(fd, &(q8_error){0});
+    return status;
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/log.h"
+#include "server/store/folder.h"
 #include "server/store/state_dir.h"
 
 q8_status q8_store_open(q8_store *store, q8_error *err)
@@ -11,6 +12,13 @@ q8_status q8_store_open(q8_store *store, q8_error *err)
     q8_catalog_init(&store->catalog);
     store->state_fd = -1;
     const char *path = store->config->state_dir;
+    for (size_t i = 0; path && i < store->config->models.count; i++) {
+        if (q8_is_same_file(path, store->config->models.items[i]))
+            return q8_fail(err, Q8_ECONFLICT,
+                           "--state-dir: '%s' is given to --models too, which is never written; "
+                           "use one flag or the other",
+                           path);
+    }
     if (path && q8_state_dir_open(path, &store->state_fd, err) != Q8_OK)
         return q8_fail_in(err, "--state-dir");
     return Q8_OK;
