@@ -2,6 +2,7 @@
 #include "server/server.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "server/heap.h"
 #include "server/http/http.h"
@@ -13,6 +14,7 @@ enum {
     DRAIN_MS = 20000,
     DRAIN_POLL_MS = 5,
     MAX_SPARE_BYTES = 256 << 20,
+    SHORTEST_SAFE_KEY = 16,
 };
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
@@ -161,6 +163,24 @@ static void stop(server *s)
 
 /* ---- Starting ---- */
 
+static bool has_short_key(q8_strings keys)
+{
+    for (size_t i = 0; i < keys.count; i++) {
+        if (strlen(keys.items[i]) < SHORTEST_SAFE_KEY)
+            return true;
+    }
+    return false;
+}
+
+static bool shares_a_key(const q8_keys *keys)
+{
+    for (size_t i = 0; i < keys->admin.count; i++) {
+        if (q8_keys_include(keys->api, keys->admin.items[i]))
+            return true;
+    }
+    return false;
+}
+
 static void warn_of_unsafe_settings(const server *s)
 {
     const q8_config *config = s->config;
@@ -178,6 +198,10 @@ static void warn_of_unsafe_settings(const server *s)
          "--open-writes has no effect beside --admin-key-file"},
         {is_remote && has_keys && !config->tls_cert,
          "keys cross the network in clear text; use --tls-cert, or a proxy that ends TLS"},
+        {is_remote && (has_short_key(s->keys.api) || has_short_key(s->keys.admin)),
+         "a key is short enough to be guessed; make one with 'openssl rand -hex 32'"},
+        {shares_a_key(&s->keys), "a key of --api-key-file is in --admin-key-file too, so its "
+                                 "holders can replace and delete models"},
         {q8_add(config->max_request_memory, config->max_model_memory) > q8_allowed_memory(),
          "--max-request-memory and --max-model-memory add up to more than the memory allowed"},
     };

@@ -20,7 +20,7 @@ static q8_status split_keys(q8_arena *arena, q8_bytes file, q8_strings *keys, q8
         size_t length = strlen(line);
         while (length && strchr(" \t", line[length - 1]))
             line[--length] = '\0';
-        if (length)
+        if (length && *line != '#')
             keys->items[keys->count++] = line;
     }
     return keys->count ? Q8_OK : q8_fail(err, Q8_EINVAL, "is empty; it must hold a key");
