@@ -9,6 +9,9 @@
 enum {
     MAX_THREADS = 1023, /* libuv's pool holds one more */
     OTHER_FILES = 256,  /* descriptors that are not connections within the limit */
+    USUAL_CONNECTIONS = 4096,
+    /* A connection takes up to 64 KiB outside the budgets, and all may have an eighth of memory. */
+    MEMORY_PER_CONNECTION = 8 * (64 << 10),
     DAY_MS = 86400000,
 };
 
@@ -40,8 +43,9 @@ static const q8_flag flags[] = {
      "All models and binary uploads; auto is half of the memory allowed", .min = 1},
     {"max-queue", Q8_FLAG_COUNT, FIELD(max_queue), "N", "1024",
      .help = "Requests that may wait for a thread"},
-    {"max-connections", Q8_FLAG_COUNT, FIELD(max_connections), "N", "4096",
-     "Past this, the longest-idle connection is closed", .min = 1, .max = 1 << 20},
+    {"max-connections", Q8_FLAG_COUNT, FIELD(max_connections), "N", "auto",
+     "Past this, the longest-idle is closed; auto is 4096, or fewer under 2G of memory", .min = 1,
+     .max = 1 << 20},
     {"header-timeout", Q8_FLAG_SECONDS, FIELD(header_timeout_ms), "TIME", "10s",
      "For a request's headers", .min = 1, .max = DAY_MS},
     {"idle-timeout", Q8_FLAG_SECONDS, FIELD(idle_timeout_ms), "TIME", "75s",
@@ -94,6 +98,9 @@ static q8_status run_serve(void *settings, q8_strings operands, q8_error *err)
         config->max_request_memory = memory / 4;
     if (config->max_model_memory == Q8_AUTO)
         config->max_model_memory = memory / 2;
+    if (config->max_connections == Q8_AUTO)
+        config->max_connections =
+            q8_min(USUAL_CONNECTIONS, q8_ceil_div(memory, MEMORY_PER_CONNECTION));
     fit_descriptor_limit(config);
     return q8_serve(config, err);
 }

@@ -8,6 +8,7 @@
 enum {
     SWEEP_MS = 50,
     QUIET_MS = 100, /* only after this long is a connection polled for a hang-up */
+    SLOW_READ_MS = 1000,
     TRIM_AFTER_MS = 2000,
 };
 
@@ -89,15 +90,36 @@ void q8_http_abort_requests(q8_http *http)
         close_connection(connection_of(link));
 }
 
-/* Closes the longest-idle connections. One that is being answered is not idle. */
-static void enforce_limit(q8_http *http)
+/* Closes the longest-idle connections, up to the newcomer, that `may_close` allows. */
+static void close_surplus(q8_http *http, bool (*may_close)(const q8_connection *))
 {
     for (q8_link *link = http->connections.first;
-         link && http->connections.count - http->closing_count > http->config->max_connections;
+         link->next &&
+         http->connections.count - http->closing_count > http->config->max_connections;
          link = link->next) {
-        if (connection_of(link)->request.state < Q8_WORKING)
+        if (may_close(connection_of(link)))
             close_connection(connection_of(link));
     }
+}
+
+static bool awaits_its_client(const q8_connection *connection)
+{
+    return connection->request.state < Q8_WORKING;
+}
+
+static bool is_slow_to_read(const q8_connection *connection)
+{
+    return connection->request.state == Q8_SENDING &&
+           uv_now(connection->request.http->loop) - connection->last_active_ms >= SLOW_READ_MS;
+}
+
+/* A connection whose request is being worked on is not idle. If all are so, the newcomer goes. */
+static void enforce_limit(q8_http *http, q8_connection *newcomer)
+{
+    close_surplus(http, awaits_its_client);
+    close_surplus(http, is_slow_to_read);
+    if (http->connections.count - http->closing_count > http->config->max_connections)
+        close_connection(newcomer);
 }
 
 static q8_connection *open_connection(q8_http *http, struct MHD_Connection *mhd)
@@ -113,7 +135,7 @@ static q8_connection *open_connection(q8_http *http, struct MHD_Connection *mhd)
     *connection = (q8_connection){.arena = arena, .socket = socket, .request.http = http};
     q8_list_append(&http->connections, &connection->link);
     q8_connection_allow(connection, http->config->header_timeout_ms);
-    enforce_limit(http);
+    enforce_limit(http, connection);
     if (!uv_is_active((uv_handle_t *)&http->sweeper))
         uv_timer_start(&http->sweeper, sweep, SWEEP_MS, SWEEP_MS);
     return connection;

@@ -139,6 +139,7 @@ static struct MHD_Response *error_response(q8_request *request)
 enum MHD_Result q8_response_send(q8_request *request)
 {
     request->state = Q8_SENDING;
+    q8_connection_touch(q8_connection_of(request));
     struct MHD_Response *response = NULL;
     if (request->error.status == Q8_OK)
         response = success_response(request, &request->error);
