@@ -1,5 +1,7 @@
 fuzz_sources = files(
   'formats.c',
+  'steps.c',
+  'stored.c',
   'targets.c',
   'v2.c',
 )

@@ -12,6 +12,7 @@ const fuzz_target fuzz_targets[] = {
     {"numbers", fuzz_numbers},
     {"query", fuzz_query},
     {"safetensors", fuzz_safetensors},
+    {"steps", fuzz_steps},
     {"v2", fuzz_v2},
     {0},
 };

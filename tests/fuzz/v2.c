@@ -9,33 +9,8 @@
 #include <string.h>
 
 #include "proto/formats/bytes.h"
+#include "stored.h"
 #include "targets.h"
-
-static const char document[] =
-    "{\"tensors\": {\"w\": [[1, 2], [3, -4], [0.5, 0]], \"b\": [1, 0, -1]},"
-    " \"steps\": [{\"op\": \"linear\", \"weight\": \"w\", \"bias\": \"b\"}],"
-    " \"labels\": [\"a\", \"b:\\\"\", \"\"]}";
-
-static q8_runtime runtime = {.engine = {.max_work = 1 << 20, .max_memory = 8 << 20}};
-
-static const q8_model *shared_model(void)
-{
-    static const q8_value no_query = {.kind = Q8_VALUE_OBJECT};
-    static q8_model *model;
-    if (model)
-        return model;
-    runtime.engine.isa = q8_isa_usable(0);
-    q8_arena arena = {0};
-    q8_work work = {.arena = &arena};
-    q8_body body;
-    q8_error err;
-    if (q8_read_body(&work, document, strlen(document), &body, &err) != Q8_OK ||
-        q8_model_load(&work, &runtime.engine, NULL, &body, &no_query, &model, &err) != Q8_OK ||
-        q8_work_finish(&work, &err) != Q8_OK)
-        fuzz_fail("the model does not load: %s", err.message);
-    q8_arena_release(&arena);
-    return model;
-}
 
 /* Takes the first line off `input` if it is a number. */
 static size_t take_json_size(q8_bytes *input)
@@ -89,14 +64,14 @@ q8_status fuzz_v2(q8_work *work, q8_bytes input, q8_error *err)
         return q8_failure(err);
     q8_reply reply = {.body.arena = work->arena};
     q8_call call = {
-        .runtime = &runtime,
+        .runtime = fuzz_runtime(),
         .codec = &q8_codec_v2,
         .work = work,
         .message = {.body = {memcpy(body, input.data, input.size), input.size},
                     .query = "",
                     .json_size = json_size},
         .reply = &reply,
-        .model = shared_model(),
+        .model = fuzz_stored_model(),
     };
     Q8_TRY(q8_call_begin(&call, err));
     Q8_TRY(q8_work_finish(work, err));

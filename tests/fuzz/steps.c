@@ -1,0 +1,137 @@
+/*
+ * The target for steps. An input is a line "ROUTE?QUERY" and a body, where ROUTE is "run", "put" or
+ * an operator. After the body of a put may come a line "infer?QUERY" and a second body.
+ *
+ * A model that loads must load again from its own file, with the same checksum and the same reply.
+ */
+#include <string.h>
+
+#include "proto/call/call.h"
+#include "proto/call/model_file.h"
+#include "proto/call/steps.h"
+#include "stored.h"
+#include "targets.h"
+
+typedef struct {
+    const char *route, *query;
+    q8_bytes body;
+} request;
+
+static q8_status read_request(q8_arena *arena, q8_bytes input, request *out, q8_error *err)
+{
+    const char *text = input.data;
+    const char *line_end = memchr(text, '\n', input.size);
+    if (!line_end)
+        return q8_fail(err, Q8_EMALFORMED, "there is no first line");
+    char *line = q8_copy(arena, text, (size_t)(line_end - text), err);
+    if (!line)
+        return q8_failure(err);
+    out->route = strsep(&line, "?");
+    out->query = line ? line : "";
+    out->body = (q8_bytes){line_end + 1, input.size - (size_t)(line_end + 1 - text)};
+    return Q8_OK;
+}
+
+/* Runs `call` to its end, and gives the body of its reply. */
+static q8_status answer(q8_arena *arena, q8_call call, request asked, q8_bytes *out, q8_error *err)
+{
+    q8_work work = {.arena = arena};
+    q8_reply reply = {.body.arena = arena};
+    /* The call frees a body that it is done with, so that must be the arena's. */
+    void *body = q8_alloc(arena, asked.body.size, err);
+    if (!body)
+        return q8_failure(err);
+    call.runtime = fuzz_runtime();
+    call.work = &work;
+    call.reply = &reply;
+    call.message = (q8_message){
+        .body = {memcpy(body, asked.body.data, asked.body.size), asked.body.size},
+        .query = asked.query,
+    };
+    const bool is_done = q8_call_begin(&call, err) == Q8_OK && q8_work_finish(&work, err) == Q8_OK;
+    *out =
+        (q8_bytes){is_done ? q8_output_join(&reply.body, err) : NULL, q8_output_size(&reply.body)};
+    q8_call_release(&call);
+    return out->data ? Q8_OK : q8_failure(err);
+}
+
+static bool is_out_of_room(const q8_error *err)
+{
+    return q8_status_is_shortage(err->status) || err->status == Q8_ETOOLARGE;
+}
+
+static q8_status reload(q8_arena *arena, const q8_model *model, q8_model **copy, q8_error *err)
+{
+    q8_work work = {.arena = arena};
+    q8_output file = {.arena = arena};
+    Q8_TRY(q8_model_file_write(&work, model, &file, err));
+    Q8_TRY(q8_work_finish(&work, err));
+    const q8_bytes bytes = {q8_output_join(&file, err), q8_output_size(&file)};
+    if (!bytes.data)
+        return q8_failure(err);
+    if (fuzz_load_model(arena, bytes, "", copy, err) != Q8_OK) {
+        if (!is_out_of_room(err))
+            fuzz_fail("the file of %s does not load: %s", model->texts[Q8_TEXT_STEPS],
+                      err->message);
+        return q8_failure(err);
+    }
+    if (strcmp(model->checksum, (*copy)->checksum) != 0)
+        fuzz_fail("%s with %s came back as %s with %s", model->texts[Q8_TEXT_STEPS], model->summary,
+                  (*copy)->texts[Q8_TEXT_STEPS], (*copy)->summary);
+    return Q8_OK;
+}
+
+static q8_status infer_with_both(q8_arena *arena, q8_model *const *models, q8_bytes input,
+                                 q8_error *err)
+{
+    request asked;
+    q8_bytes replies[2];
+    Q8_TRY(read_request(arena, input, &asked, err));
+    Q8_TRY(q8_model_check_runnable(models[0], err));
+    for (size_t i = 0; i < Q8_LENGTH(replies); i++) {
+        const q8_call call = {.codec = &q8_codec_infer, .model = models[i]};
+        if (answer(arena, call, asked, &replies[i], err) == Q8_OK)
+            continue;
+        if (i > 0 && !is_out_of_room(err))
+            fuzz_fail("only the reloaded model fails: %s", err->message);
+        return q8_failure(err);
+    }
+    if (replies[0].size != replies[1].size ||
+        memcmp(replies[0].data, replies[1].data, replies[0].size) != 0)
+        fuzz_fail("the reply %.300s became %.300s", (const char *)replies[0].data,
+                  (const char *)replies[1].data);
+    return Q8_OK;
+}
+
+static q8_status put_and_infer(q8_arena *arena, request put, q8_model **models, q8_error *err)
+{
+    static const char marker[] = "\ninfer?";
+    const char *start = put.body.data;
+    const char *infer = memmem(start, put.body.size, marker, strlen(marker));
+    const q8_bytes document = {start, infer ? (size_t)(infer - start) : put.body.size};
+    Q8_TRY(fuzz_load_model(arena, document, put.query, &models[0], err));
+    Q8_TRY(reload(arena, models[0], &models[1], err));
+    if (!infer)
+        return Q8_OK;
+    return infer_with_both(arena, models, (q8_bytes){infer + 1, put.body.size - document.size - 1},
+                           err);
+}
+
+q8_status fuzz_steps(q8_work *work, q8_bytes input, q8_error *err)
+{
+    request asked;
+    Q8_TRY(read_request(work->arena, input, &asked, err));
+    if (strcmp(asked.route, "put") == 0) {
+        q8_model *models[2] = {0};
+        const q8_status status = put_and_infer(work->arena, asked, models, err);
+        q8_model_release(models[0]);
+        q8_model_release(models[1]);
+        return status;
+    }
+    q8_call call = {.codec = &q8_codec_run};
+    if (strcmp(asked.route, "run") != 0) {
+        call.codec = &q8_codec_op;
+        Q8_TRY(q8_op_lookup(asked.route, Q8_ENOTFOUND, &call.op, err));
+    }
+    return answer(work->arena, call, asked, &(q8_bytes){0}, err);
+}
