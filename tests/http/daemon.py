@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -38,6 +39,13 @@ def run_q8d(*arguments, env=None) -> subprocess.CompletedProcess:
     return result
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 def usable_isas() -> list[str]:
     return json.loads(run_q8d("info", "--json").stdout)["isas"]
 
@@ -53,13 +61,13 @@ def tls_settings(folder) -> dict[str, str]:
 class Server:
     """`q8d serve --port 0 FLAGS`, ready once constructed. With port=None there is no --port."""
 
-    def __init__(self, *flags, env=None, port=0):
+    def __init__(self, *flags, env=None, port=0, program=(BINARY,)):
         self._log = tempfile.NamedTemporaryFile(prefix="q8d-", suffix=".log")  # noqa: SIM115
         self._clients = []
         self._final_stderr = None
         port_flag = () if port is None else ("--port", port)
         self.process = subprocess.Popen(
-            [BINARY, "serve", *map(str, port_flag + flags)],
+            [*program, "serve", *map(str, port_flag + flags)],
             env=_environment(env),
             stderr=self._log,
         )
@@ -94,8 +102,22 @@ class Server:
 
     def connect(self, headers=None) -> Client:
         """A further connection, which sends `headers` with each request."""
-        self._clients.append(Client(self.host, self.port, headers))
-        return self._clients[-1]
+        client = Client(self.host, self.port, headers)
+        self._clients.append(client)
+        return client
+
+    def dial(self, first_bytes=b"") -> socket.socket:
+        """A bare connection, which is closed with the server."""
+        connection = socket.create_connection((self.host, self.port), PATIENCE)
+        self._clients.append(connection)
+        connection.sendall(first_bytes)
+        return connection
+
+    def rescan(self):
+        """Sends SIGHUP, and waits until it has been dealt with."""
+        before = self.stderr.count("rescan finished")
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: self.stderr.count("rescan finished") > before)
 
     def stop(self):
         """Sends SIGTERM and asserts a clean exit. Does nothing after stop() or kill()."""

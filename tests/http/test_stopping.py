@@ -1,0 +1,75 @@
+"""The drain after SIGTERM. test_cli.py has a request that finishes during it."""
+
+import signal
+import time
+
+import pytest
+
+from daemon import PATIENCE, wait_until
+
+STALLED = b"POST /v1/ops/sum HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 22\r\n\r\n"
+
+
+def begin_stopping(server, number=signal.SIGTERM):
+    server.process.send_signal(number)
+    server.wait_for_log("shutting down")
+
+
+def is_refusing(server):
+    try:
+        server.dial().close()
+    except ConnectionError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("flags", [("--shutdown-delay", 100), ("--host", "0.0.0.0")])
+def test_requests_are_served_during_the_delay(start_server, flags):
+    server = start_server(*flags)
+    assert server.client.get("/v2/health/ready").ok().headers["Connection"] != "close"
+    begin_stopping(server)
+    time.sleep(0.05)
+    for client in (server.client, server.connect()):
+        reply = client.post("/v1/ops/relu", {"input": 1}).ok()
+        assert reply.headers["Connection"] == "close"
+        client.get("/v2/health/ready").error(503, "not_ready")
+        client.get("/v2/health/live").ok()
+
+
+def test_the_delay_ends_by_itself(start_server):
+    server = start_server("--shutdown-delay", "300ms")
+    server.client.get("/").ok()  # an idle connection holds nothing up
+    start = time.monotonic()
+    begin_stopping(server)
+    assert server.process.wait(15) == 0
+    assert time.monotonic() - start > 0.25
+
+
+def test_sigint_skips_the_delay(start_server):
+    server = start_server("--shutdown-delay", 100)
+    begin_stopping(server, signal.SIGINT)
+    assert server.process.wait(PATIENCE) == 0
+
+
+def test_a_second_signal_drops_what_is_under_way(start_server):
+    server = start_server()
+    assert server.dial(STALLED).recv(12) == b"HTTP/1.1 100"
+    begin_stopping(server)
+    wait_until(lambda: is_refusing(server))
+    assert server.process.poll() is None
+    server.process.send_signal(signal.SIGTERM)
+    assert server.process.wait(15) == 0
+
+
+def test_an_upload_that_finishes_in_the_drain_is_kept(start_server, tmp_path):
+    server = start_server("--state-dir", tmp_path)
+    body = b'{"weight": [[1, 2, 3]]}'
+    head = b"PUT /v1/models/m HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+    connection = server.dial(head % len(body))
+    assert connection.recv(100).startswith(b"HTTP/1.1 100")
+    begin_stopping(server)
+    wait_until(lambda: is_refusing(server))
+    connection.sendall(body)
+    assert connection.recv(12) == b"HTTP/1.1 201"
+    assert server.process.wait(PATIENCE) == 0
+    start_server("--state-dir", tmp_path).client.get("/v1/models/m").ok()

@@ -1,0 +1,164 @@
+"""The state directory and rescans. tests/stress has the crashes and the damaged files."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from client import npy_body
+from daemon import Server, run_q8d
+
+
+def model(number):
+    return npy_body(np.int8([[number]]))
+
+
+def served(client):
+    """The number and the version of each model."""
+    models = client.get("/v1/models").json()["models"]
+    infer = "/v1/models/{name}/infer"
+    return {
+        m["name"]: (client.post(infer.format(**m), np.int8([[1]])).output().item(), m["version"])
+        for m in models
+    }
+
+
+def test_uploads_outlast_the_process(start_server, tmp_path):
+    folder = tmp_path / "made/on/demand"
+    with Server("--state-dir", folder) as server:
+        for name, number in [("a", 1), ("a", 2), ("b.npy", 3), ("c", 4)]:
+            server.client.put(f"/v1/models/{name}", model(number))
+        server.client.delete("/v1/models/c").ok(204)
+        exported = server.client.get("/v1/models/a", format="safetensors").body
+    assert sorted(os.listdir(folder)) == ["a.safetensors", "b.npy.safetensors"]
+    assert (folder / "a.safetensors").read_bytes() == exported
+    assert served(start_server("--state-dir", folder).client) == {"a": (2, 1), "b.npy": (3, 1)}
+
+
+def test_a_refused_upload_leaves_no_trace(start_server, tmp_path):
+    client = start_server("--state-dir", tmp_path / "state").client
+    client.put("/v1/models/m", model(1)).ok(201)
+    client.put("/v1/models/m", model(2)[:-1]).error(400, "malformed")
+    client.put("/v1/models/m", model(2), headers={"If-Match": '"0"'}).error(
+        412, "precondition_failed"
+    )
+    for name in ["..%2Fescaped", "a%2Fb", ".q8d-new", "..", "x" * 129]:
+        client.put(f"/v1/models/{name}", model(2)).error(400, "invalid_argument")
+        client.delete(f"/v1/models/{name}").error(404, "not_found")
+    assert served(client) == {"m": (1, 1)}
+    assert [path.name for path in tmp_path.rglob("*")] == ["state", "m.safetensors"]
+
+
+def test_of_rivals_with_one_etag_only_one_wins(start_server, tmp_path):
+    server = start_server("--state-dir", tmp_path)
+    etag = server.client.put("/v1/models/m", model(0)).headers["ETag"]
+    rivals = [server.connect({"If-Match": etag}) for _ in range(8)]
+    for number, rival in enumerate(rivals, 1):
+        rival.send("PUT", "/v1/models/m", model(number))
+    statuses = [rival.receive().status for rival in rivals]
+    assert sorted(statuses) == [200] + [412] * 7
+    server.stop()
+    winner = statuses.index(200) + 1
+    assert served(start_server("--state-dir", tmp_path).client) == {"m": (winner, 1)}
+
+
+def test_one_process_locks_the_directory(start_server, tmp_path):
+    first = start_server("--state-dir", tmp_path)
+    (tmp_path / ".q8d-new").write_text("the first one's, half written")
+    result = run_q8d("serve", "--port", 0, "--state-dir", tmp_path)
+    assert result.returncode == 1
+    assert f"'{tmp_path}' is locked" in result.stderr
+    assert os.listdir(tmp_path) == [".q8d-new"]
+    first.kill()
+    (tmp_path / "notes.txt").write_text("not q8d's")
+    start_server("--state-dir", tmp_path)
+    assert os.listdir(tmp_path) == ["notes.txt"]
+
+
+def test_a_state_directory_that_cannot_be_one(tmp_path):
+    (tmp_path / "file").touch()
+    for flags in [(tmp_path / "file",), (tmp_path, "--models", f"{tmp_path}/.")]:
+        result = run_q8d("serve", "--port", 0, "--state-dir", *flags)
+        assert result.returncode == 1
+        assert "--state-dir" in result.stderr
+
+
+@pytest.fixture
+def scanned(start_server, tmp_path):
+    """A server, and its --models directory, which holds a.npy and b.json."""
+    folder = tmp_path / "models"
+    folder.mkdir()
+    (folder / "a.npy").write_bytes(model(1))
+    (folder / "b.json").write_text(json.dumps({"weight": {"dtype": "int8", "data": [[2]]}}))
+    return start_server("--models", folder, "--state-dir", tmp_path / "state"), folder
+
+
+def test_a_rescan_follows_the_files(scanned):
+    server, folder = scanned
+    server.client.put("/v1/models/upload", model(9)).ok(201)
+    (folder / "a.npy").write_bytes(model(3))
+    (folder / "b.json").unlink()
+    (folder / "c.npy").write_bytes(model(4))
+    assert served(server.client) == {"a": (1, 1), "b": (2, 1), "upload": (9, 1)}
+    server.rescan()
+    assert served(server.client) == {"a": (3, 2), "c": (4, 1), "upload": (9, 1)}
+    (folder / "a.npy").write_bytes(model(3))
+    server.rescan()
+    assert served(server.client)["a"] == (3, 2)
+    assert sorted(os.listdir(folder)) == ["a.npy", "c.npy"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.npy", model(5)[:-1]), ("b.json", b'{"weight": [['), ("b.json", b"")]
+)
+def test_a_bad_file_keeps_its_old_version_serving(scanned, name, content):
+    server, folder = scanned
+    (folder / name).write_bytes(content)
+    (folder / "c.npy").write_bytes(model(4))
+    server.rescan()
+    assert served(server.client) == {"a": (1, 1), "b": (2, 1), "c": (4, 1)}
+    server.wait_for_log(f"error: .*{name}.*the old version keeps serving")
+
+
+def test_a_model_goes_with_its_file_though_a_config_has_its_name(scanned):
+    server, folder = scanned
+    (folder / "a.json").write_text('{"hidden_size": 1}')
+    server.rescan()
+    assert "error" not in server.stderr
+    (folder / "a.npy").unlink()
+    server.rescan()
+    assert served(server.client) == {"b": (2, 1)}
+
+
+def test_a_directory_that_is_gone_removes_nothing(scanned):
+    server, folder = scanned
+    shutil.rmtree(folder)
+    server.rescan()
+    assert served(server.client) == {"a": (1, 1), "b": (2, 1)}
+    assert "the models are unchanged" in server.stderr
+
+
+def test_a_new_file_takes_no_name_that_is_in_use(scanned):
+    server, folder = scanned
+    server.client.put("/v1/models/upload", model(9)).ok(201)
+    for name in ("upload.npy", "b.npy"):
+        (folder / name).write_bytes(model(5))
+    server.rescan()
+    assert served(server.client) == {"a": (1, 1), "b": (2, 1), "upload": (9, 1)}
+    assert server.stderr.count("error: ") == 2
+
+
+def test_a_link_that_is_pointed_elsewhere_is_followed(start_server, tmp_path):
+    """Kubernetes updates a mounted volume in this way."""
+    for number in (1, 2):
+        (tmp_path / f"..{number}").mkdir()
+        (tmp_path / f"..{number}/m.npy").write_bytes(model(number))
+    (tmp_path / "..data").symlink_to("..1")
+    (tmp_path / "m.npy").symlink_to("..data/m.npy")
+    server = start_server("--models", tmp_path)
+    (tmp_path / "..data").unlink()
+    (tmp_path / "..data").symlink_to("..2")
+    server.rescan()
+    assert served(server.client) == {"m": (2, 2)}
