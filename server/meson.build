@@ -53,7 +53,8 @@ server_library = static_library('q8server',
 )
 server_dep = declare_dependency(link_with: server_library, dependencies: server_deps)
 
-q8d = executable('q8d', 'cli/main.c', dependencies: server_dep, install: true)
+q8d_main = files('cli/main.c')
+q8d = executable('q8d', q8d_main, dependencies: server_dep, install: true)
 
 install_man(configure_file(input: 'q8d.1.in', output: 'q8d.1', configuration: {
   'version': meson.project_version(),
