@@ -64,7 +64,7 @@ def documented_refusal(method, path, key, is_local, keys, has_open_writes):
 )
 def test_every_route_with_every_key(start_server, tmp_path, keys, has_open_writes, host):
     flags = [*key_flags(tmp_path, **keys), f"--open-writes={has_open_writes}".lower()]
-    server = start_server("--host", host, "--access-log", *flags)
+    server = start_server("--host", host, "--shutdown-delay", 0, "--access-log", *flags)
     for (method, path), key, forwarding in itertools.product(
         routes(), [None, WRONG, API, ADMIN], [{}, FORWARDED]
     ):
@@ -238,7 +238,8 @@ def test_bad_tls_files_stop_start_up(certificates, files):
 )
 def test_unsafe_settings_are_named_once(tmp_path, certificates, flags, keys, has_tls, warnings):
     tls = tls_flags(certificates) if has_tls else []
-    with Server("--max-connections", 100, *flags, *key_flags(tmp_path, **keys), *tls) as server:
+    usual = ["--max-connections", 100, "--shutdown-delay", 0]
+    with Server(*usual, *flags, *key_flags(tmp_path, **keys), *tls) as server:
         server.rescan()
     logged = re.findall(r"(?m)^warning: (.*)", server.stderr)
     assert len(logged) == len(warnings), logged

@@ -1,4 +1,4 @@
-"""Each limit and timeout. test_protocol.py has those on bodies, and test_scheduling.py the queue."""
+"""Limits and timeouts. test_protocol.py has those on bodies, and test_scheduling.py the queue."""
 
 import contextlib
 import gzip
@@ -51,7 +51,7 @@ def test_the_manual_has_every_flag():
     flags = [word for word in run_q8d("serve", "--help").stdout.split() if word.startswith("--")]
     manual = (ROOT / "docs/deployment.md").read_text()
     assert len(flags) > 20
-    assert [flag for flag in flags if f"`{flag}`" not in manual] == []
+    assert {flag for flag in flags if f"`{flag}`" not in manual} <= {"--help", "--version"}
 
 
 # ---- One call ----

@@ -2,26 +2,18 @@
 
 import select
 import socket
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from client import npy_body, safetensors_body
-from daemon import PATIENCE
+from daemon import wait_until
 from samples import codes, floats
 
 SMALL = np.ones((1, 8), np.float32)
 # Up to --max-batch-rows a call runs as part of a batch, and past it as a job of its own.
 ENDLESS_ROWS = pytest.mark.parametrize("rows", [64, 65])
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def busy_ticks(server):

@@ -141,10 +141,16 @@ def test_each_allocation_of_a_request(faulty, rng, name):
 
 
 def test_no_memory_for_a_connection(faulty):
-    with faulty.faults.allocation.at(1, persistent=True):
-        with pytest.raises((OSError, http.client.HTTPException)):
-            faulty.connect().get("/v2/health/live")
+    closed = pytest.raises((OSError, http.client.HTTPException))
+    with faulty.faults.allocation.at(1, persistent=True), closed:
+        faulty.connect().get("/v2/health/live")
     faulty.connect().get("/v2/health/live").ok()
+
+
+def rescan_whatever_is_logged(server):
+    start = len(server.stderr)
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: re.search("rescan finished|while logging", server.stderr[start:]))
 
 
 def test_each_allocation_of_a_rescan(tmp_path, rng):
@@ -156,14 +162,8 @@ def test_each_allocation_of_a_rescan(tmp_path, rng):
         for number in turns(rng):
             before = etag(client)
             file.write_bytes(npy_body(W + number))
-            lines = server.stderr.count("\n")
             with fault.at(number):
-                server.process.send_signal(signal.SIGHUP)
-                wait_until(
-                    lambda: re.search(
-                        "rescan finished|while logging", "".join(server.stderr.splitlines()[lines:])
-                    )
-                )
+                rescan_whatever_is_logged(server)
                 has_struck = fault.has_struck
             client.post("/v1/models/m/infer", X).ok()
             server.rescan()

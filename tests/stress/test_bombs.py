@@ -24,7 +24,7 @@ def empty(*shape):
 
 
 def deflated(head, megabytes):
-    """Bare deflate data for `head` and that many MiB of zeros, made without compressing them all."""
+    """Bare deflate data for `head` and that many MiB of zeros, of which one is compressed."""
     packer = zlib.compressobj(9, wbits=-15)
     start = packer.compress(head) + packer.flush(zlib.Z_FULL_FLUSH)
     block = packer.compress(bytes(MIB)) + packer.flush(zlib.Z_FULL_FLUSH)

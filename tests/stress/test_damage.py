@@ -1,4 +1,4 @@
-"""A stored file that is cut short or has a flipped bit is named, never served, and never deleted."""
+"""A stored file that is cut short or has a flipped bit is named, and never served or deleted."""
 
 import numpy as np
 import pytest
