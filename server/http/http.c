@@ -187,6 +187,10 @@ q8_status q8_http_start(q8_http *http, q8_error *err)
 
 void q8_http_stop_accepting(q8_http *http)
 {
+    /* libmicrohttpd would give the descriptor again, and by then it may be another file's. */
+    if (http->has_stopped_accepting)
+        return;
+    http->has_stopped_accepting = true;
     const int listener = MHD_quiesce_daemon(http->daemon);
     if (listener >= 0)
         close(listener);

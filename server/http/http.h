@@ -27,7 +27,7 @@ typedef struct {
     uv_check_t check;
     uv_idle_t idle;
     uv_timer_t timer, sweeper;
-    bool needs_run;
+    bool needs_run, has_stopped_accepting;
 
     q8_list connections;  /* the one that has been quiet for longest first */
     size_t closing_count; /* of those, how many are already shut down */

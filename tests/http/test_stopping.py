@@ -3,8 +3,10 @@
 import signal
 import time
 
+import numpy as np
 import pytest
 
+from client import npy_body
 from daemon import PATIENCE, wait_until
 
 STALLED = b"POST /v1/ops/sum HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 22\r\n\r\n"
@@ -63,7 +65,7 @@ def test_a_second_signal_drops_what_is_under_way(start_server):
 
 def test_an_upload_that_finishes_in_the_drain_is_kept(start_server, tmp_path):
     server = start_server("--state-dir", tmp_path)
-    body = b'{"weight": [[1, 2, 3]]}'
+    body = npy_body(np.ones((2000, 2000), np.int8))  # its file is open for a while
     head = b"PUT /v1/models/m HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
     connection = server.dial(head % len(body))
     assert connection.recv(100).startswith(b"HTTP/1.1 100")
