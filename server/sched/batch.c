@@ -37,18 +37,16 @@ void q8_batch_cancel_if_abandoned(q8_batch *batch)
     atomic_store(&batch->job.is_cancelled, true);
 }
 
-static void advance_member(q8_batch *batch, q8_job *member, const q8_pass *stop)
-{
-    batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;
-    q8_job_run_alone(member, &batch->slice, stop, Q8_SLICE_NS);
-}
-
+/* Small bodies bound the time that this takes, so no member misses the run for lack of it. */
 static q8_status plan_members(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
     q8_batch *batch = context;
-    for (size_t i = begin; i < end; i++)
-        advance_member(batch, batch->members[i], batch->members[i]->call->run_stage);
+    batch->slice.deadline_ns = UINT64_MAX;
+    for (size_t i = begin; i < end; i++) {
+        q8_job *member = batch->members[i];
+        q8_job_run_alone(member, &batch->slice, member->call->run_stage, Q8_SLICE_NS);
+    }
     return Q8_OK;
 }
 
@@ -57,8 +55,10 @@ static q8_status finish_members(void *context, size_t begin, size_t end, void *s
 {
     (void)scratch, (void)err;
     q8_batch *batch = context;
-    for (size_t i = begin; i < end; i++)
-        advance_member(batch, batch->members[i], NULL);
+    for (size_t i = begin; i < end; i++) {
+        batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;
+        q8_job_run_alone(batch->members[i], &batch->slice, NULL, Q8_SLICE_NS);
+    }
     return Q8_OK;
 }
 

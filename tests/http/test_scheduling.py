@@ -38,15 +38,18 @@ def endless_model(**constants):
     return safetensors_body(tensors | constants, steps=steps)
 
 
-@pytest.fixture
-def start(start_server):
-    def start(*flags):
-        server = start_server("--isa", "scalar", "--max-call-work", "1e15", *flags)
-        server.client.put("/v1/models/endless", endless_model()).ok(201)
-        server.client.put("/v1/models/small", np.ones((2, 8), np.float32)).ok(201)
-        return server
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    (folder / "endless.safetensors").write_bytes(endless_model())
+    np.save(folder / "small.npy", np.ones((2, 8), np.float32))
+    return folder
 
-    return start
+
+@pytest.fixture
+def start(start_server, models):
+    common = ("--models", models, "--isa", "scalar", "--max-call-work", "1e15")
+    return lambda *flags: start_server(*common, *flags)
 
 
 def begin_endless_call(server, rows=65):
