@@ -9,7 +9,7 @@ SUBTITLE = (
     "One row through a 768 \u00d7 768 int8 layer, 32 connections. The others run ONNX Runtime."
 )
 
-WIDTH, BAR_LEFT, LONGEST_BAR = 720, 215, 435
+WIDTH, MARGIN, BAR_LEFT, LONGEST_BAR = 720, 2, 215, 435
 HEADER_HEIGHT, ROW_HEIGHT, BAR_HEIGHT, PANEL_GAP = 62, 28, 20, 16
 TEXT, ACCENT, MUTED = "#737b85", "#2b7de9", "#8c959f"
 
@@ -27,7 +27,7 @@ def _text(x: float, y: float, words: str, **attributes: str | int) -> str:
 
 def _panel(panel: Panel, top: int, scale: float) -> Iterator[str]:
     baseline = BAR_HEIGHT - 5
-    yield _text(0, top + baseline, panel.title, font_weight="bold")
+    yield _text(MARGIN, top + baseline, panel.title, font_weight="bold")
     for row, (name, rate) in enumerate(sorted(panel.rates.items(), key=lambda item: -item[1])):
         y, length = top + row * ROW_HEIGHT, rate * scale
         style = {"fill": ACCENT, "font_weight": "bold"} if name == "q8d" else {}
@@ -43,8 +43,8 @@ def draw(panels: Sequence[Panel]) -> str:
     scale = LONGEST_BAR / max(rate for panel in panels for rate in panel.rates.values())
     parts = [
         f"<title>{TITLE}</title>",
-        _text(0, 18, TITLE, font_size=18, font_weight="bold"),
-        _text(0, 40, SUBTITLE, font_size=13),
+        _text(MARGIN, 18, TITLE, font_size=18, font_weight="bold"),
+        _text(MARGIN, 40, SUBTITLE, font_size=13),
     ]
     top = HEADER_HEIGHT
     for panel in panels:
