@@ -69,6 +69,9 @@ bool q8_step_is_layer(const q8_step *step);
 /** The last such step, or NULL. */
 q8_step *q8_graph_last_layer(const q8_graph *graph);
 
+/** For each slot, whether its columns are those of that step, which must exist. NULL on failure. */
+bool *q8_graph_last_layer_columns(const q8_graph *graph, q8_arena *arena, q8_error *err);
+
 /** The slot of the output named "output", or else of the first. There is at least one. */
 size_t q8_graph_main_output(const q8_graph *graph);
 

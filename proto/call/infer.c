@@ -144,23 +144,13 @@ static q8_status check_ranks_shortlist(const q8_graph *graph, q8_error *err)
     const q8_step *last = &graph->steps[graph->step_count - 1];
     if (last->op != &q8_op_top_k)
         return Q8_OK;
-    bool *has_columns = q8_alloc_zeroed(graph->arena, graph->slot_count, sizeof(bool), err);
+    const bool *has_columns = q8_graph_last_layer_columns(graph, graph->arena, err);
     if (!has_columns)
         return q8_failure(err);
-    const q8_step *layer = q8_graph_last_layer(graph);
-    has_columns[layer->results[0]] = true;
-    for (const q8_step *step = layer + 1; step < last; step++) {
-        for (int i = 0; step->op->width == Q8_WIDTH_KEPT && step->op->args[i].name; i++) {
-            const q8_operand *operand = &step->operands[i];
-            const bool is_data = step->op->args[i].flags & Q8_ARG_DATA;
-            for (size_t item = 0; is_data && item < operand->count; item++)
-                has_columns[step->results[0]] |= has_columns[operand->slots[item]];
-        }
-    }
     const size_t ranked = q8_step_slot(last, "input");
     if (!has_columns[ranked])
         return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but top_k ranks '%s' instead",
-                       layer->place, graph->slots[ranked].name);
+                       q8_graph_last_layer(graph)->place, graph->slots[ranked].name);
     return Q8_OK;
 }
 

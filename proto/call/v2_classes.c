@@ -50,6 +50,23 @@ static q8_status build_ranking(q8_graph *graph, size_t count, q8_error *err)
     return Q8_OK;
 }
 
+/* Only outputs that have the last layer's columns were narrowed by `indices`. */
+static q8_status follow_shortlist(const q8_call *call, const q8_tensor *scores,
+                                  q8_v2_classes *classes, q8_error *err)
+{
+    const q8_slot_list *outputs = &call->graph.outputs;
+    const bool *has_columns = q8_graph_last_layer_columns(&call->graph, call->work->arena, err);
+    if (!has_columns)
+        return q8_failure(err);
+    for (size_t i = 0; i < outputs->count; i++) {
+        if (q8_call_output(call, i) == scores && has_columns[outputs->slots[i]])
+            classes->shortlist = call->options.indices;
+    }
+    if (classes->labels.count && !classes->shortlist)
+        return q8_fail(err, Q8_EINVAL, "the columns of this output are not those of `indices`");
+    return Q8_OK;
+}
+
 q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_t count,
                              q8_v2_classes *classes, q8_error *err)
 {
@@ -60,14 +77,9 @@ q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_
     Q8_TRY(q8_plan_make(graph->arena, &call->runtime->engine, graph, &scores, &classes->plan, err));
     classes->values = classes->plan.values[graph->outputs.slots[0]];
     classes->indices = classes->plan.values[graph->outputs.slots[1]];
-    if (scores != call->plan.values[q8_graph_main_output(&call->graph)])
-        return Q8_OK;
-    classes->labels = call->labels;
-    classes->shortlist = call->options.indices;
-    if (classes->shortlist &&
-        q8_tensor_count(classes->shortlist) != scores->shape.dims[scores->shape.rank - 1])
-        return q8_fail(err, Q8_EINVAL, "the columns of this output are not those of `indices`");
-    return Q8_OK;
+    if (scores == call->plan.values[q8_graph_main_output(&call->graph)])
+        classes->labels = call->labels;
+    return call->options.indices ? follow_shortlist(call, scores, classes, err) : Q8_OK;
 }
 
 size_t q8_v2_classes_bound(const q8_v2_classes *classes)

@@ -170,6 +170,23 @@ def test_classification_of_a_second_output_has_no_labels(client, model_name):
     assert outputs(reply)["total"].tolist() == [["5.000000:1", "3.500000:2"]]
 
 
+def test_classification_follows_a_shortlist_only_where_it_narrows(client, model_name):
+    steps = [
+        {"op": "linear", "weight": [[1], [2]], "output": "hidden"},
+        {"op": "linear", "weight": [[1, 1], [2, 2], [3, 3]], "output": "logits"},
+        {"op": "softmax", "output": "scores"},
+    ]
+    names = ["hidden", "logits", "scores"]
+    client.put(f"/v1/models/{model_name}", {"steps": steps, "outputs": names}).ok(201)
+    x = {"input": np.float32([[1]]), "indices": np.int32([2, 0])}
+    wanted = [wish for name in names for wish in classification(2, name)]
+    ranked = {
+        name: [int(text.split(":")[1]) for text in classes.flat]
+        for name, classes in outputs(infer(client, model_name, x, outputs=wanted)).items()
+    }
+    assert ranked == {"hidden": [1, 0], "logits": [2, 0], "scores": [2, 0]}
+
+
 def test_classification_of_quantized_scores_gives_real_values(client, model_name):
     client.put(f"/v1/models/{model_name}", {"steps": [{"op": "sum", "inputs": ["x"]}]}).ok(201)
     parameters = {"out_type": "uint8", "out_scale": 0.5, "out_zero_point": 100}
