@@ -137,6 +137,15 @@ static q8_status no_such_layer(const q8_value *tensors, const char *prefix, q8_e
                    prefix, names.length ? names.text : "none");
 }
 
+/* Naming a layer by its weight must not leave out its bias. */
+static const char *prefix_of(q8_arena *arena, const q8_value *tensors, const char *word,
+                             q8_error *err)
+{
+    const size_t length = strlen(word);
+    const bool is_weight = q8_ends_with(word, length, ".weight") && q8_value_member(tensors, word);
+    return is_weight ? q8_copy(arena, word, length - strlen(".weight"), err) : word;
+}
+
 /* Takes the operator's tensor arguments from PREFIX.weight, PREFIX.bias and so on. */
 static q8_status use_prefix(q8_arena *arena, const q8_value *tensors, const q8_op_def *op,
                             const char *prefix, q8_value *step, q8_error *err)
@@ -176,7 +185,8 @@ static q8_status expand_layer(q8_arena *arena, q8_value *tensors, const char *wo
         Q8_TRY(name ? q8_op_lookup(name, Q8_EINVAL, &op, err) : q8_failure(err));
     }
     Q8_TRY(start_step(arena, op->name, step, err));
-    return use_prefix(arena, tensors, op, colon ? colon + 1 : word, step, err);
+    const char *prefix = prefix_of(arena, tensors, colon ? colon + 1 : word, err);
+    return prefix ? use_prefix(arena, tensors, op, prefix, step, err) : q8_failure(err);
 }
 
 q8_status q8_document_expand_layers(q8_arena *arena, q8_document *document, q8_strings layers,

@@ -124,6 +124,14 @@ def test_layers(client, path, rng, mlp):
     assert_close(client.post(f"{path}/infer", x).output(), reference.softmax(scores))
 
 
+def test_a_layer_named_by_its_weight_keeps_its_bias(client, path, mlp):
+    body = safetensors_body(mlp)
+    by_prefix = client.put(path, body, layers="fc1", drop_unused=True).ok(201).json()
+    by_weight = client.put(path, body, layers="fc1.weight", drop_unused=True).ok().json()
+    assert by_weight["steps"][0]["bias"] == "fc1.bias"
+    assert by_weight["checksum"] == by_prefix["checksum"]
+
+
 def test_a_forgotten_layer_is_named(client, path, mlp):
     body = safetensors_body(mlp)
     client.put(path, body, layers="fc1,fc2").error(400, "unknown_argument", "ln.weight", "ln.bias")
