@@ -137,13 +137,32 @@ static q8_status no_such_layer(const q8_value *tensors, const char *prefix, q8_e
                    prefix, names.length ? names.text : "none");
 }
 
+/* How a layer's weight is named: by PyTorch, and by Keras and Flax. */
+static const char *const weight_endings[] = {".weight", ".kernel"};
+
 /* Naming a layer by its weight must not leave out its bias. */
 static const char *prefix_of(q8_arena *arena, const q8_value *tensors, const char *word,
                              q8_error *err)
 {
     const size_t length = strlen(word);
-    const bool is_weight = q8_ends_with(word, length, ".weight") && q8_value_member(tensors, word);
-    return is_weight ? q8_copy(arena, word, length - strlen(".weight"), err) : word;
+    for (size_t i = 0; i < Q8_LENGTH(weight_endings); i++) {
+        if (q8_ends_with(word, length, weight_endings[i]) && q8_value_member(tensors, word))
+            return q8_copy(arena, word, length - strlen(weight_endings[i]), err);
+    }
+    return word;
+}
+
+/* In place of PREFIX.weight, there may be PREFIX.kernel or just PREFIX. */
+static q8_status use_other_weight(q8_arena *arena, const q8_value *tensors, const char *prefix,
+                                  q8_value *step, q8_error *err)
+{
+    const char *kernel = q8_sprintf(arena, err, "%s.kernel", prefix);
+    if (!kernel)
+        return q8_failure(err);
+    const char *name = q8_value_member(tensors, kernel) ? kernel : prefix;
+    if (q8_value_member(tensors, name))
+        name_argument(step, "weight", name);
+    return Q8_OK;
 }
 
 /* Takes the operator's tensor arguments from PREFIX.weight, PREFIX.bias and so on. */
@@ -158,8 +177,8 @@ static q8_status use_prefix(q8_arena *arena, const q8_value *tensors, const q8_o
             return q8_failure(err);
         if (q8_value_member(tensors, name))
             name_argument(step, arg->name, name);
-        else if (strcmp(arg->name, "weight") == 0 && q8_value_member(tensors, prefix))
-            name_argument(step, arg->name, prefix);
+        else if (strcmp(arg->name, "weight") == 0)
+            Q8_TRY(use_other_weight(arena, tensors, prefix, step, err));
     }
     if (step->count > 1)
         return Q8_OK;

@@ -132,6 +132,16 @@ def test_a_layer_named_by_its_weight_keeps_its_bias(client, path, mlp):
     assert by_weight["checksum"] == by_prefix["checksum"]
 
 
+@pytest.mark.parametrize("layers", ["a,relu,b", "a.kernel,relu,b.kernel"])
+def test_layers_as_keras_names_them(client, path, rng, layers):
+    first, bias, second = floats(rng, 5, 7), floats(rng, 5), floats(rng, 3, 5)
+    tensors = {"a.kernel": first.T.copy(), "a.bias": bias, "b.kernel": second.T.copy()}
+    client.put(path, safetensors_body(tensors), layers=layers, weight_layout="in_out").ok(201)
+    x = floats(rng, 4, 7)
+    hidden = reference.activate(reference.linear(x, first, bias), "relu")
+    assert_same(client.post(f"{path}/infer", x).output(), reference.linear(hidden, second))
+
+
 def test_a_forgotten_layer_is_named(client, path, mlp):
     body = safetensors_body(mlp)
     client.put(path, body, layers="fc1,fc2").error(400, "unknown_argument", "ln.weight", "ln.bias")
