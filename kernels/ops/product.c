@@ -51,14 +51,22 @@ static q8_status plan_gathered_bias(q8_op_call *call, const q8_tensor **bias,
     return q8_plan_pick(call, &all->data, q8_pick_indices(indices), &some->data, Q8_TEMPORARY, err);
 }
 
+static q8_status refuse_bias(const q8_tensor *bias, const q8_shape *weight, q8_error *err)
+{
+    const bool fits_transpose = weight->rank == 2 && q8_shape_is_vector(&bias->shape) &&
+                                q8_tensor_count(bias) == weight->dims[1];
+    return q8_fail(err, Q8_ESHAPE, "bias: has shape %s; expected [%zu], one per row of weight%s",
+                   q8_shape_print(&bias->shape).text, weight->dims[0],
+                   fits_transpose ? "; store an [in, out] weight with weight_layout=in_out" : "");
+}
+
 static q8_status plan_bias(q8_op_call *call, q8_product *product, const q8_tensor *bias,
                            q8_error *err)
 {
     const q8_arg *weight = &call->args[Q8_PRODUCT_WEIGHT];
     const size_t outputs = weight->tensor->shape.dims[0];
     if (!q8_shape_is_vector(&bias->shape) || q8_tensor_count(bias) != outputs)
-        return q8_fail(err, Q8_ESHAPE, "bias: has shape %s; expected [%zu], one per row of weight",
-                       q8_shape_print(&bias->shape).text, outputs);
+        return refuse_bias(bias, &weight->tensor->shape, err);
 
     const bool is_real = weight->was_float || !q8_tensor_is_plain_integer(bias);
     if (is_real)

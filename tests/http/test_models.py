@@ -98,6 +98,11 @@ def test_layout_and_scaling_of_weights(client, path, rng):
     assert_same(client.post(f"{path}/infer", x).output(), expected)
 
 
+def test_a_bias_that_fits_the_transpose_points_to_the_layout(client, path, rng):
+    body = safetensors_body({"kernel": floats(rng, 9, 5), "bias": floats(rng, 5)})
+    client.put(path, body).error(400, "shape_mismatch", "weight_layout=in_out")
+
+
 def test_integer_weights_are_taken_as_they_are(client, path, rng):
     weight, x = codes(rng, "int8", 4, 6), floats(rng, 2, 6)
     client.put(path, weight, weight_scale=[1, 2, 3, 0.5], bias=[1, 2, 3, 4]).ok(201)
