@@ -16,6 +16,9 @@ void q8_v2_write_config(const q8_model *model, q8_output *out);
 /** The `parameters` of a request or a tensor: an OBJECT, perhaps an empty one. */
 q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q8_error *err);
 
+/** Leaves `*flag` alone if the member is absent or null. */
+q8_status q8_v2_read_flag(const q8_value *object, const char *key, bool *flag, q8_error *err);
+
 /* ---- Parts of the codec ---- */
 
 /** The protocol's name of a type, such as "FP32". */

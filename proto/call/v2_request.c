@@ -68,7 +68,7 @@ static q8_status read_string(const q8_value *object, const char *key, const char
 
 /* These two leave their result alone if there is no such member. */
 
-static q8_status read_flag(const q8_value *object, const char *key, bool *flag, q8_error *err)
+q8_status q8_v2_read_flag(const q8_value *object, const char *key, bool *flag, q8_error *err)
 {
     int word = *flag;
     if (given(object, key))
@@ -208,7 +208,7 @@ static q8_status read_wish(const q8_value *output, q8_v2_wish *wish, q8_error *e
     const q8_value *parameters;
     Q8_TRY(q8_v2_parameters(output, &parameters, err));
     Q8_TRY(read_string(output, "name", &wish->name, err));
-    Q8_TRY(read_flag(parameters, "binary_data", &wish->is_binary, err));
+    Q8_TRY(q8_v2_read_flag(parameters, "binary_data", &wish->is_binary, err));
     return read_count(parameters, "classification", &wish->classes, err);
 }
 
@@ -275,7 +275,7 @@ static q8_status decode_json(q8_call *call, q8_v2_exchange *exchange, q8_value *
         return q8_fail_in(err, "the request");
     if (given(root, "id"))
         Q8_TRY(read_string(root, "id", &exchange->id, err));
-    Q8_TRY(read_flag(parameters, "binary_data_output", &exchange->is_binary, err));
+    Q8_TRY(q8_v2_read_flag(parameters, "binary_data_output", &exchange->is_binary, err));
     Q8_TRY(read_wishes(call, exchange, err));
 
     q8_value tensors;

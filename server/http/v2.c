@@ -113,11 +113,11 @@ static q8_status read_body_then(q8_request *request, q8_handler *next, q8_error 
 static q8_status write_index(q8_request *request, q8_error *err)
 {
     const q8_value *root = &request->call.body.root;
-    int only_ready = false;
+    bool only_ready = false;
     if (root->kind != Q8_VALUE_OBJECT)
         return q8_fail(err, Q8_ETYPE, "the body is %s; expected none, or {\"ready\": true}",
                        q8_value_describe(root));
-    Q8_TRY(q8_fields_word(root, "ready", q8_flag_words, &only_ready, err));
+    Q8_TRY(q8_v2_read_flag(root, "ready", &only_ready, err));
     const q8_catalog *catalog = &request->http->store->catalog;
     q8_output *out = q8_json_reply(request);
     q8_output_text(out, "[");

@@ -63,6 +63,12 @@ def test_only_the_current_version_is_served(client, model_name, rng):
             client.get(f"/v2/models/{model}{route}").error(404, "not_found", mention)
 
 
+def test_a_null_filter_of_the_index_is_none(client, model_name):
+    client.put(f"/v1/models/{model_name}", {"weight": [[1]]}).ok(201)
+    listed = client.post("/v2/repository/index", {"ready": None}).ok().json()
+    assert model_name in [entry["name"] for entry in listed]
+
+
 def test_unload_and_load(repository, tmp_path):
     for _ in range(2):
         body = {"parameters": {"unload_dependents": False}}
