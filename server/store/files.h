@@ -1,6 +1,6 @@
 /* Blocking file operations, for start-up, the disk worker and the offline commands. */
-#ifndef Q8_FILES_H
-#define Q8_FILES_H
+#ifndef Q8_STORE_FILES_H
+#define Q8_STORE_FILES_H
 
 #include "proto/formats/output.h"
 #include "proto/formats/read.h"
