@@ -72,7 +72,7 @@ static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8
                           q8_error *err)
 {
     const q8_gemm_blocking blocking = q8_gemm_blocking_for(isa, ROWS, DEPTH);
-    const size_t scratch_bytes = q8_max(blocking.scratch_bytes, q8_pack_scratch_bytes(isa, DEPTH));
+    const size_t scratch_bytes = q8_max(blocking.scratch_bytes, q8_pack_scratch_bytes(DEPTH));
     void *memory = q8_alloc(arena, q8_packed_bytes(isa, COLUMNS, DEPTH), err);
     void *block = memory ? q8_alloc(arena, blocking.block_bytes, err) : NULL;
     void *scratch = block ? q8_alloc(arena, scratch_bytes, err) : NULL;
@@ -93,7 +93,7 @@ static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8
     for (size_t set = 0; set < Q8_LENGTH(input_divisors); set++) {
         const q8_gemm_input input = {.dtype = Q8_INT8, .data = in->inputs[set], .rows = ROWS};
         /* The hint asks for the methods that wide layers get. */
-        q8_gemm_pack_input(weight, &input, SIZE_MAX, block, NULL, scratch);
+        q8_gemm_pack_input(weight, &input, SIZE_MAX, block, NULL);
         q8_gemm_multiply(weight, block, &epilogue, 0, COLUMNS, out->products[set], COLUMNS,
                          scratch);
     }

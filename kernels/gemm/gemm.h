@@ -13,7 +13,7 @@ enum { Q8_PACK_GROUP = 64 };
 size_t q8_packed_bytes(const q8_isa *isa, size_t n, size_t k);
 
 /** Scratch bytes that the functions which fill a group need. */
-size_t q8_pack_scratch_bytes(const q8_isa *isa, size_t k);
+size_t q8_pack_scratch_bytes(size_t k);
 
 /**
  * Starts an int8 or uint8 matrix at `memory`, which is aligned to Q8_ALIGNMENT, and returns that
@@ -51,7 +51,7 @@ void q8_unpack_rows(const q8_packed *packed, size_t first, size_t count, void *o
 typedef struct {
     size_t block_rows;    /* at least 1; a block may have fewer */
     size_t block_bytes;   /* of one packed block; a multiple of Q8_ALIGNMENT, saturating */
-    size_t scratch_bytes; /* for either function below; likewise */
+    size_t scratch_bytes; /* for q8_gemm_multiply(); likewise */
 } q8_gemm_blocking;
 
 q8_gemm_blocking q8_gemm_blocking_for(const q8_isa *isa, size_t m, size_t k);
@@ -71,7 +71,7 @@ typedef struct {
  * Returns how many float rows were not finite: those have codes of 0 and a scale of NaN.
  */
 size_t q8_gemm_pack_input(const q8_packed *weight, const q8_gemm_input *input, size_t columns,
-                          void *block, float *row_scales, void *scratch);
+                          void *block, float *row_scales);
 
 /** What becomes of each sum. Arrays are indexed by the weight's rows. */
 typedef struct {

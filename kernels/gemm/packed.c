@@ -160,9 +160,8 @@ static void read_gathered(const supply *from, size_t column, size_t first, size_
 }
 
 /* Scratch holds one segment of a full panel, and then that segment of one column. */
-size_t q8_pack_scratch_bytes(const q8_isa *isa, size_t k)
+size_t q8_pack_scratch_bytes(size_t k)
 {
-    (void)isa;
     return q8_padded_depth(q8_min(k, Q8_SEGMENT)) * (Q8_PANEL + 1);
 }
 

@@ -77,7 +77,7 @@ static void pack_patches(const convolution *conv, const conv_tile *tile, void *c
                       scratch[OFFSETS], scratch[PATCHES]);
     const size_t nonfinite =
         q8_gemm_pack_input(product->weight->packed, &input, tile->end - tile->begin,
-                           scratch[PACKED_BLOCK], scratch[ROW_SCALES], scratch[GEMM_SCRATCH]);
+                           scratch[PACKED_BLOCK], scratch[ROW_SCALES]);
     if (tile->is_first && nonfinite && conv->call->nonfinite_rows)
         atomic_fetch_add(conv->call->nonfinite_rows, 1);
     if (tile->is_first && product->input_scale)

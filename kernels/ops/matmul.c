@@ -19,7 +19,7 @@ static size_t block_length(const q8_matmul *matmul, size_t block)
 
 /* `is_first` holds for exactly one packing of each block: the one that reports on its rows. */
 static void pack_block(const q8_matmul *matmul, size_t block, size_t columns, bool is_first,
-                       void *packed, void *scratch)
+                       void *packed)
 {
     const q8_product *product = &matmul->product;
     const size_t first_row = block * matmul->blocking.block_rows;
@@ -34,7 +34,7 @@ static void pack_block(const q8_matmul *matmul, size_t block, size_t columns, bo
     float *scales =
         is_first && product->input_scale ? q8_element(product->input_scale, first_row) : NULL;
     const size_t nonfinite =
-        q8_gemm_pack_input(product->weight->packed, &input, columns, packed, scales, scratch);
+        q8_gemm_pack_input(product->weight->packed, &input, columns, packed, scales);
     if (nonfinite && is_first && matmul->nonfinite_rows)
         atomic_fetch_add(matmul->nonfinite_rows, nonfinite);
 }
@@ -46,10 +46,10 @@ static void *packed_block(const q8_matmul *matmul, size_t block)
 
 static q8_status pack_blocks(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
-    (void)err;
+    (void)scratch, (void)err;
     const q8_matmul *matmul = context;
     for (size_t block = begin; block < end; block++)
-        pack_block(matmul, block, matmul->product.n, true, packed_block(matmul, block), scratch);
+        pack_block(matmul, block, matmul->product.n, true, packed_block(matmul, block));
     return Q8_OK;
 }
 
@@ -70,7 +70,7 @@ static q8_status multiply_ranges(const q8_matmul *matmul, size_t block, size_t f
     if (matmul->packed_blocks) {
         part.block = packed_block(matmul, block);
     } else {
-        pack_block(matmul, block, part.end - part.begin, first_range == 0, rest, scratch);
+        pack_block(matmul, block, part.end - part.begin, first_range == 0, rest);
         part.block = rest;
         rest += matmul->blocking.block_bytes;
     }
@@ -116,7 +116,6 @@ static q8_status plan_packing_ahead(q8_op_call *call, q8_matmul *matmul, size_t 
         .context = matmul,
         .tiles = matmul->blocks,
         .cost_ns = cost_ns,
-        .scratch_bytes = matmul->blocking.scratch_bytes,
     };
     return q8_plan_pass(call, &pass, 0, err);
 }

@@ -63,7 +63,7 @@ static q8_status plan_passes(q8_op_call *call, packing *job, int output, q8_erro
          .context = job,
          .tiles = q8_ceil_div(job->n, Q8_PACK_GROUP),
          .cost_ns = bytes / 2,
-         .scratch_bytes = q8_pack_scratch_bytes(call->isa, job->k)},
+         .scratch_bytes = q8_pack_scratch_bytes(job->k)},
         {.run = finish, .context = job, .tiles = 1},
     };
     for (size_t i = 0; i < Q8_LENGTH(passes); i++)

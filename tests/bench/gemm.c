@@ -30,8 +30,7 @@ BENCH_EXPORT(layer *bench_layer_new(const q8_isa *isa, size_t m, size_t k, size_
         return NULL;
     *self =
         (layer){.isa = isa, .m = m, .k = k, .n = n, .blocking = q8_gemm_blocking_for(isa, m, k)};
-    const size_t scratch_bytes =
-        q8_max(self->blocking.scratch_bytes, q8_pack_scratch_bytes(isa, k));
+    const size_t scratch_bytes = q8_max(self->blocking.scratch_bytes, q8_pack_scratch_bytes(k));
     q8_error err;
     self->weight = q8_alloc(&self->arena, q8_packed_bytes(isa, n, k), &err);
     self->block = q8_alloc(&self->arena, self->blocking.block_bytes, &err);
@@ -63,7 +62,7 @@ static void multiply_block(const layer *self, const q8_gemm_input *input,
 {
     const size_t tile_columns = (size_t)Q8_TILE_NS * PRODUCTS_PER_NS / (input->rows * self->k);
     const size_t step = q8_round_up(q8_max(tile_columns, 1), Q8_PACK_GROUP);
-    q8_gemm_pack_input(self->weight, input, self->n, self->block, NULL, self->scratch);
+    q8_gemm_pack_input(self->weight, input, self->n, self->block, NULL);
     for (size_t begin = 0; begin < self->n; begin += step)
         q8_gemm_multiply(self->weight, self->block, epilogue, begin, q8_min(begin + step, self->n),
                          out + begin, self->n, self->scratch);

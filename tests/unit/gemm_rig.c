@@ -100,7 +100,7 @@ float *rig_floats(size_t count, float least, float most)
 q8_packed *rig_pack(const q8_isa *isa, q8_dtype dtype, const void *matrix, size_t n, size_t k)
 {
     q8_packed *packed = q8_packed_start(rig_alloc(q8_packed_bytes(isa, n, k)), isa, dtype, n, k);
-    void *scratch = rig_alloc(q8_pack_scratch_bytes(isa, k));
+    void *scratch = rig_alloc(q8_pack_scratch_bytes(k));
     for (size_t group = q8_ceil_div(n, Q8_PACK_GROUP); group-- > 0;)
         q8_pack_group(packed, group, matrix, scratch);
     q8_packed_finish(packed);
@@ -232,8 +232,8 @@ static outcome real_product(const q8_isa *isa, const product *job)
     void *scratch = rig_alloc(blocking.scratch_bytes);
     for (size_t row = 0; row < job->input.rows; row += blocking.block_rows) {
         const q8_gemm_input input = input_rows(job, row, blocking.block_rows);
-        result.not_finite += q8_gemm_pack_input(weight, &input, job->columns_hint, block,
-                                                result.row_scales + row, scratch);
+        result.not_finite +=
+            q8_gemm_pack_input(weight, &input, job->columns_hint, block, result.row_scales + row);
         result.fits &= q8_gemm_multiply(weight, block, &job->epilogue, job->begin, job->end,
                                         result.values + row * result.pitch, result.stride, scratch);
     }

@@ -21,7 +21,7 @@ static q8_tensor packed_copy(const q8_tensor *matrix)
     copy.data = NULL;
     copy.packed = q8_packed_start(q8_alloc(&arena, q8_packed_bytes(isa, n, k), &err), isa,
                                   matrix->dtype, n, k);
-    void *scratch = q8_alloc(&arena, q8_pack_scratch_bytes(isa, k), &err);
+    void *scratch = q8_alloc(&arena, q8_pack_scratch_bytes(k), &err);
     for (size_t group = 0; group < q8_ceil_div(n, Q8_PACK_GROUP); group++)
         q8_pack_group(copy.packed, group, matrix->data, scratch);
     q8_packed_finish(copy.packed);

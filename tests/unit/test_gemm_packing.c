@@ -53,7 +53,7 @@ static void check_gather(const q8_isa *isa, q8_dtype dtype, size_t n, size_t k, 
     }
     const q8_packed *source = rig_pack(isa, dtype, codes, n, k);
     q8_packed *packed = start(isa, dtype, count, k);
-    void *scratch = rig_alloc(q8_pack_scratch_bytes(isa, k));
+    void *scratch = rig_alloc(q8_pack_scratch_bytes(k));
     for (size_t group = 0; group * Q8_PACK_GROUP < count; group++)
         q8_pack_gathered_group(packed, group, source, indices, scratch);
     finish_and_compare(isa, packed, dtype, gathered);
@@ -74,7 +74,7 @@ static void check_floats(const q8_isa *isa, size_t n, size_t k, const float *max
     const float *values = rig_floats(n * k, -3, 3);
     float *scales = max_abs ? NULL : rig_alloc(n * sizeof *scales);
     q8_packed *packed = start(isa, Q8_INT8, n, k);
-    void *scratch = rig_alloc(q8_pack_scratch_bytes(isa, k));
+    void *scratch = rig_alloc(q8_pack_scratch_bytes(k));
     for (size_t group = 0; group * Q8_PACK_GROUP < n; group++)
         ck_assert(q8_pack_float_group(packed, group, values, max_abs, scales, scratch));
 
@@ -104,7 +104,7 @@ START_TEST(floats_that_are_not_finite_are_refused)
     const q8_isa *isa = tested_isa(_i);
     const float max_abs = 1;
     float *values = rig_floats(20 * 9, -1, 1);
-    void *scratch = rig_alloc(q8_pack_scratch_bytes(isa, 9));
+    void *scratch = rig_alloc(q8_pack_scratch_bytes(9));
     float scales[20];
     values[20 * 9 - 1] = NAN;
     ck_assert(!q8_pack_float_group(start(isa, Q8_INT8, 20, 9), 0, values, NULL, scales, scratch));
@@ -141,7 +141,7 @@ START_TEST(threads_may_pack_groups_together)
     packer packers[THREADS];
     for (size_t i = 0; i < THREADS; i++) {
         packers[i] = (packer){.packed = packed, .codes = codes, .first_group = i};
-        packers[i].scratch = rig_alloc(q8_pack_scratch_bytes(isa, k));
+        packers[i].scratch = rig_alloc(q8_pack_scratch_bytes(k));
         ck_assert_int_eq(pthread_create(&packers[i].thread, NULL, pack_share, &packers[i]), 0);
     }
     for (size_t i = 0; i < THREADS; i++)
@@ -156,7 +156,7 @@ START_TEST(packing_wastes_little)
     ck_assert_uint_le(q8_packed_bytes(isa, 4096, 4096), 4096 * 4096 * 101 / 100);
     ck_assert_uint_le(q8_packed_bytes(isa, 10, 64), 1200);
     ck_assert_uint_le(q8_packed_bytes(isa, 1, 100000000), 101000000);
-    ck_assert_uint_le(q8_pack_scratch_bytes(isa, 100000000), 1 << 16);
+    ck_assert_uint_le(q8_pack_scratch_bytes(100000000), 1 << 16);
     ck_assert_uint_eq(q8_packed_bytes(isa, SIZE_MAX / 2, 5), SIZE_MAX);
     ck_assert_uint_eq(q8_packed_bytes(isa, 5, SIZE_MAX), SIZE_MAX);
 }
