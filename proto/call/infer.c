@@ -21,8 +21,9 @@ q8_status q8_model_check_runnable(const q8_model *model, q8_error *err)
     if (model->outputs.count)
         return Q8_OK;
     return q8_fail(err, Q8_EINVAL,
-                   "model '%s' is a set of weights with no steps; PUT it again with its layers in "
-                   "order, as in ?layers=fc1,relu,fc2, or name its tensors as %s/TENSOR in /v1/ops",
+                   "model '%s' is a set of weights with no steps; name its layers in order, as in "
+                   "PUT ?layers=fc1,relu,fc2 or, for a file under --models, q8d convert --layers; "
+                   "or name its tensors as %s/TENSOR in /v1/ops",
                    model->name, model->name);
 }
 

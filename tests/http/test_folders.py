@@ -48,6 +48,8 @@ def test_shards_of_several_matrices_are_a_set_of_weights(start_server, tmp_path,
     write_shards(tmp_path / "set", tensors)
     client = start_server("--models", tmp_path).client
     assert exported(client, "set") == exported(client, "clean", safetensors_body(tensors))
+    refusal = client.post("/v1/models/set/infer", floats(rng, 1, 9))
+    refusal.error(400, "invalid_argument", "q8d convert --layers")
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/.", f"/{INDEX}"])
