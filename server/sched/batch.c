@@ -45,7 +45,7 @@ static q8_status plan_members(void *context, size_t begin, size_t end, void *scr
     batch->slice.deadline_ns = UINT64_MAX;
     for (size_t i = begin; i < end; i++) {
         q8_job *member = batch->members[i];
-        q8_job_run_alone(member, &batch->slice, member->call->run_stage, Q8_SLICE_NS);
+        q8_job_run_alone(member, &batch->slice, member->call->run_stage, true);
     }
     return Q8_OK;
 }
@@ -57,7 +57,7 @@ static q8_status finish_members(void *context, size_t begin, size_t end, void *s
     q8_batch *batch = context;
     for (size_t i = begin; i < end; i++) {
         batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;
-        q8_job_run_alone(batch->members[i], &batch->slice, NULL, Q8_SLICE_NS);
+        q8_job_run_alone(batch->members[i], &batch->slice, NULL, true);
     }
     return Q8_OK;
 }

@@ -80,7 +80,7 @@ void q8_job_run_shared(q8_job *job, q8_slice *slice)
         continue;
 }
 
-void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, size_t longest_ns)
+void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, bool only_brief)
 {
     if (!job->started_ns)
         job->started_ns = uv_hrtime();
@@ -90,7 +90,7 @@ void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, size_t 
             atomic_store(&job->next_tile, 0);
         } else if (!has_time || job->work.current == stop ||
                    (slice->has_colleagues && q8_job_is_wide(job)) ||
-                   cost_left_ns(job) > (double)longest_ns) {
+                   (only_brief && cost_left_ns(job) > Q8_SLICE_NS)) {
             return;
         } else {
             has_time = step(job, slice);

@@ -49,9 +49,9 @@ bool q8_job_has_tiles(const q8_job *job);
 
 /**
  * Runs a job that no other thread touches, until it is over, time is up, or it comes to the pass
- * `stop`, to a wide one, or to one that would take more than `longest_ns`.
+ * `stop` or to a wide one. If `only_brief`, it also stops before a pass of more than a slice.
  */
-void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, size_t longest_ns);
+void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, bool only_brief);
 
 /** Runs tiles of the current pass beside other workers, until none is left or time is up. */
 void q8_job_run_shared(q8_job *job, q8_slice *slice);

@@ -8,8 +8,6 @@
 enum {
     MAX_JOBS_PER_ITEM = 64,
     BATCH_BODY_BYTES = 4 << 20,
-    HAND_OFF_NS = 50000, /* about what the way to the pool and back takes */
-    ON_THE_SPOT_BODY_BYTES = 16 << 10,
     RIVALS_OVERTIME_NS = 7 * Q8_SLICE_NS,
     LONE_OVERTIME_NS = 50 * Q8_SLICE_NS,
 };
@@ -40,10 +38,9 @@ static void run_item(uv_work_t *item)
     if (worker->long_job && worker->long_job->is_shared)
         q8_job_run_shared(worker->long_job, slice);
     else if (worker->long_job)
-        q8_job_run_alone(worker->long_job, slice, NULL, SIZE_MAX);
-    const size_t longest_ns = worker->new_jobs.count > 1 ? Q8_SLICE_NS : SIZE_MAX;
+        q8_job_run_alone(worker->long_job, slice, NULL, false);
     for (q8_link *link = worker->new_jobs.first; link; link = link->next) {
-        q8_job_run_alone(job_of(link), slice, NULL, longest_ns);
+        q8_job_run_alone(job_of(link), slice, NULL, worker->new_jobs.count > 1);
         if (uv_hrtime() >= slice->deadline_ns)
             break;
     }
@@ -222,33 +219,11 @@ static void dispatch(q8_sched *sched)
     atomic_store(&sched->overtime_ns, allowed_overtime_ns(sched));
 }
 
-/* If a small call is all there is to do, the loop does as much as is quicker than handing it on. */
-static void start_on_the_spot(q8_sched *sched)
-{
-    if (sched->job_count != 1 || sched->idle_workers.count != sched->threads ||
-        !sched->new_jobs.first)
-        return;
-    q8_job *job = job_of(sched->new_jobs.first);
-    if (!job->call || job->call->message.body.size > ON_THE_SPOT_BODY_BYTES)
-        return;
-    q8_slice *slice = &Q8_OWNER(sched->idle_workers.first, q8_worker, link)->slice;
-    slice->deadline_ns = uv_hrtime() + 2 * HAND_OFF_NS;
-    slice->overtime_ns = NULL;
-    q8_job_run_alone(job, slice, NULL, HAND_OFF_NS);
-    q8_slice_end(slice);
-    if (q8_job_is_over(job)) {
-        q8_list_remove(&sched->new_jobs, &job->link);
-        finish_job(sched, job);
-    }
-}
-
 /* Dispatching only now lets the requests that arrived together leave together. */
 static void before_waiting(uv_prepare_t *dispatcher)
 {
-    q8_sched *sched = Q8_OWNER(dispatcher, q8_sched, dispatcher);
     uv_prepare_stop(dispatcher);
-    start_on_the_spot(sched);
-    dispatch(sched);
+    dispatch(Q8_OWNER(dispatcher, q8_sched, dispatcher));
 }
 
 q8_status q8_sched_check_room(const q8_sched *sched, q8_error *err)

@@ -2,8 +2,7 @@
  * The only code that queues work on libuv's pool. Everything here is for the loop thread.
  *
  * New jobs share work items, and those of one model are merged. A job that outlasts its first
- * slice joins the long ones, which take turns with each other and with the new. A lone call that is
- * quicker than the way to the pool never goes there.
+ * slice joins the long ones, which take turns with each other and with the new.
  */
 #ifndef Q8_SCHED_H
 #define Q8_SCHED_H
