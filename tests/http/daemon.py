@@ -50,10 +50,13 @@ def usable_isas() -> list[str]:
     return json.loads(run_q8d("info", "--json").stdout)["isas"]
 
 
-def tls_settings(folder) -> dict[str, str]:
-    """Writes a self-signed certificate and its key, and returns the variables that name them."""
-    cert, key = folder / "cert.pem", folder / "key.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=q8d"
+def tls_settings(folder, name="q8d") -> dict[str, str]:
+    """Writes a self-signed NAME.crt and NAME.key, and returns the variables that name them."""
+    cert, key = folder / f"{name}.crt", folder / f"{name}.key"
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
+        "-subj /CN=q8d -addext subjectAltName=IP:127.0.0.1"
+    )
     subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True)
     return {"Q8D_TLS_CERT": str(cert), "Q8D_TLS_KEY": str(key)}
 

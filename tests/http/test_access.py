@@ -6,11 +6,10 @@ import itertools
 import json
 import re
 import ssl
-import subprocess
 
 import pytest
 
-from daemon import ROOT, Server, run_q8d
+from daemon import ROOT, Server, run_q8d, tls_settings
 
 API, ADMIN, WRONG = "api-0123456789abcdef", "admin-0123456789abcdef", "wrong-0123456789abcdef"
 MODEL = {"weight": [[1]]}
@@ -168,11 +167,7 @@ def certificates(tmp_path_factory):
     """Two pairs of files: a.crt with a.key, and b.crt with b.key."""
     folder = tmp_path_factory.mktemp("tls")
     for name in "ab":
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
-            f"-subj /CN=q8d -addext subjectAltName=IP:127.0.0.1 -out {name}.crt -keyout {name}.key"
-        )
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        tls_settings(folder, name)
     return folder
 
 

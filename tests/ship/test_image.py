@@ -52,8 +52,8 @@ def test_the_health_check_with_tls(container, tmp_path):
     keys = tmp_path / "keys"
     keys.mkdir()
     tls_settings(keys)
-    shutil.chown(keys / "key.pem", 65532)
-    settings = {"Q8D_TLS_CERT": "/keys/cert.pem", "Q8D_TLS_KEY": "/keys/key.pem"}
+    shutil.chown(keys / "q8d.key", 65532)
+    settings = {"Q8D_TLS_CERT": "/keys/q8d.crt", "Q8D_TLS_KEY": "/keys/q8d.key"}
     secure = container(env=settings, volumes={"/keys": keys}).start()
     assert "listening on https://" in secure.program.log
     assert secure.is_healthy()
