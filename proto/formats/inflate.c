@@ -9,7 +9,7 @@ static const char gzip_magic[] = "\x1F\x8B";
 
 size_t q8_plausible_inflation(size_t packed_size)
 {
-    enum { ALWAYS_INFLATED_BYTES = 32 << 20, MAX_RATIO = 64 };
+    enum { ALWAYS_INFLATED_BYTES = 16 << 20, MAX_RATIO = 64 };
     return q8_max(ALWAYS_INFLATED_BYTES, q8_mul(packed_size, MAX_RATIO));
 }
 
