@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +66,13 @@ def served_mark(client, name):
     """The number of the marked model of that name, or None."""
     reply = client.post(f"/v1/models/{name}/infer", ROW)
     return None if reply.status == 404 else mark_of(reply)
+
+
+def crowd(server, count, first_bytes):
+    """That many bare connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count + 500), hard))
+    return [server.dial(first_bytes) for _ in range(count)]
 
 
 @contextmanager

@@ -1,14 +1,23 @@
 """More idle and trickling connections than --max-connections allows."""
 
 import contextlib
-import resource
 import time
 
 import pytest
 
 from daemon import wait_until
 from metrics import scrape
-from rig import IS_FULL, ROW, marked_model, peak_resident, repeating, report, served_mark, size
+from rig import (
+    IS_FULL,
+    ROW,
+    crowd,
+    marked_model,
+    peak_resident,
+    repeating,
+    report,
+    served_mark,
+    size,
+)
 
 COUNT = size(300, 5000)
 POST = b"POST /v1/models/m/infer HTTP/1.1\r\nHost: localhost\r\n"
@@ -21,12 +30,6 @@ HABITS = {
     "trickling-bodies": (POST + b"Content-Length: 60000000\r\n\r\n" + b" " * 33_000, b" "),
     "trickling-chunks": (POST + b"Transfer-Encoding: chunked\r\n\r\n", b"1\r\n \r\n"),
 }
-
-
-@pytest.fixture(autouse=True)
-def enough_descriptors():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, COUNT + 500), hard))
 
 
 def ask_anew(server, ask):
@@ -43,7 +46,7 @@ def test_a_crowd_of_slow_clients(start_server, habit):
     server = start_server(*size(["--max-connections", 200], []))
     server.client.put("/v1/models/m", marked_model(7)).ok(201)
     server.client.close()
-    sockets, health, infer = [], [], []
+    health, infer = [], []
 
     def probe():
         health.append(ask_anew(server, lambda client: client.get("/v2/health/ready").ok()))
@@ -51,7 +54,7 @@ def test_a_crowd_of_slow_clients(start_server, habit):
         time.sleep(0.02)
 
     with repeating(probe):
-        sockets.extend(server.dial(first) for _ in range(COUNT))
+        sockets = crowd(server, COUNT, first)
         for _ in range(size(2, 8)):
             for connection in sockets:
                 with contextlib.suppress(OSError):  # the server has closed some

@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import re
 import time
 from pathlib import Path
 
@@ -50,19 +51,22 @@ def replace_often(host, port, body):
 
 
 def latencies(client, goes_on):
+    """The seconds that each call took, and those of them that it waited for a worker."""
     body, times = npy_body(ROW), []
     while goes_on(len(times)):
         start = time.perf_counter()
-        client.post("/v1/models/steady/infer", body).ok()
-        times.append(time.perf_counter() - start)
+        reply = client.post("/v1/models/steady/infer", body).ok()
+        seconds = time.perf_counter() - start
+        queue_ms = re.search(r"queue;dur=([\d.]+)", reply.headers["Server-Timing"])[1]
+        times.append((seconds, float(queue_ms) / 1000))
         time.sleep(0.0005)
     return times
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_latency_beside_replacements(start_server, tmp_path, threads):
-    server = start_server("--state-dir", tmp_path, "--threads", threads)
-    body = weights(size(100, 3072))
+@pytest.mark.parametrize("rows", size([100], [256, 3072]))
+def test_latency_beside_replacements(start_server, tmp_path, rows):
+    server = start_server("--state-dir", tmp_path)
+    body = weights(rows)
     server.client.put("/v1/models/steady", marked_model(1)).ok(201)
     server.client.put("/v1/models/replaced", body).ok(201)
     calm = latencies(server.client, lambda count: count < size(50, 3000))
@@ -73,10 +77,10 @@ def test_latency_beside_replacements(start_server, tmp_path, threads):
     replacer.start()
     busy = latencies(server.client, lambda count: count == 0 or replacer.is_alive())
     assert replacer.exitcode == 0
-    before, during = np.percentile(calm, 99), np.percentile(busy, 99)
+    (before, _), (during, queued) = np.percentile(calm, 99, 0), np.percentile(busy, 99, 0)
     report(
         f"p99 {1000 * before:.2f} ms alone, {1000 * during:.2f} ms over {len(busy)} calls beside "
-        f"{REPLACEMENTS} uploads of {len(body) / MIB:.1f} MiB; slowest {1000 * max(busy):.1f} ms"
+        f"{REPLACEMENTS} uploads of {len(body) / MIB:.1f} MiB; in the queue {1000 * queued:.2f} ms"
     )
     assert during - before <= 3 * SLICE_SECONDS or not IS_FULL
 

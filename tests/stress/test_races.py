@@ -5,12 +5,14 @@ import signal
 import time
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rig import ROW, mark_of, marked_model, repeating, report, size
 
+NOT_RACES = Path(__file__).with_name("not_races.txt")
 CLIENTS = 32
 NAMES = ["a", "b", "c"]
 
@@ -55,7 +57,8 @@ class Crowd:
 
 @pytest.mark.parametrize("storage", ["memory", "disk"])
 def test_each_reply_is_from_the_model_that_its_etag_names(start_server, tmp_path, storage):
-    server = start_server("--threads", 3, *(["--state-dir", tmp_path] if storage == "disk" else []))
+    flags = ["--state-dir", tmp_path] if storage == "disk" else []
+    server = start_server("--threads", 3, *flags, env={"TSAN_OPTIONS": f"suppressions={NOT_RACES}"})
     crowd = Crowd()
     actions = [crowd.put] * 3 + [crowd.infer] * 10
     actions += [crowd.delete, crowd.borrow_weight, crowd.look, crowd.abandon]

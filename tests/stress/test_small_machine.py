@@ -22,6 +22,7 @@ from rig import (
     IS_SANITIZED,
     MIB,
     ROW,
+    crowd,
     marked_model,
     peak_resident,
     repeating,
@@ -107,8 +108,8 @@ def test_a_large_upload_under_load(small_server, rng, is_chunked):
     loads = [load("POST", "/v1/ops/relu", request) for request in [large] * 4 + [text] * 2]
     loads += [load("POST", "/v1/models/small/infer", ROW) for _ in range(4)]
     loads.append(load("PUT", "/v1/models/small", marked_model(2)))
-    for _ in range(size(20, 4500)):
-        server.dial(b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    server.client.close()  # the crowd would push it out
+    crowd(server, size(20, 4500), b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
 
     with repeating(*loads):
         for _ in range(size(1, 3)):

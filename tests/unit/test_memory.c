@@ -79,6 +79,29 @@ START_TEST(a_spare_of_a_similar_size_is_reused)
 }
 END_TEST
 
+START_TEST(resizing_keeps_the_bytes_and_the_accounts)
+{
+    static const size_t megabytes[] = {1, 5, 30, 6, 7};
+    q8_budget budget = {.limit = 64 << 20, .exhausted = Q8_EBUSY, .limit_name = "--some-flag"};
+    q8_arena arena = {.budget = &budget};
+    unsigned char *data = NULL;
+    size_t size = 0;
+    for (size_t i = 0; i < Q8_LENGTH(megabytes); i++) {
+        const size_t kept = q8_min(size, megabytes[i] << 20);
+        size = megabytes[i] << 20;
+        data = q8_resize(&arena, data, kept, size, &err);
+        ck_assert_ptr_nonnull(data);
+        ck_assert(kept == 0 || (data[0] == i && data[kept - 1] == i));
+        memset(data, (int)i + 1, size);
+        ck_assert_uint_eq(budget.used >> 20, megabytes[i]);
+    }
+    ck_assert_ptr_null(q8_resize(&arena, data, size, 65 << 20, &err));
+    ck_assert_uint_eq(data[size - 1], Q8_LENGTH(megabytes));
+    q8_arena_release(&arena);
+    ck_assert_uint_eq(budget.used, 0);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("memory");
@@ -88,6 +111,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, what_could_never_fit_is_too_large);
     tcase_add_test(cases, spares_stay_within_their_limit);
     tcase_add_test(cases, a_spare_of_a_similar_size_is_reused);
+    tcase_add_test(cases, resizing_keeps_the_bytes_and_the_accounts);
     suite_add_tcase(suite, cases);
     return suite;
 }
