@@ -208,6 +208,11 @@ q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, siz
     return Q8_OK;
 }
 
+const q8_op_call *q8_plan_step_call(const q8_plan *plan, size_t step)
+{
+    return &plan->steps[step].call;
+}
+
 const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot)
 {
     for (size_t i = plan->graph->step_count; i-- > 0;) {

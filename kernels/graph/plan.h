@@ -33,6 +33,8 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
 q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, size_t other_memory,
                                q8_error *err);
 
+const q8_op_call *q8_plan_step_call(const q8_plan *plan, size_t step);
+
 /** The operator call that computes a slot as its first output, or NULL. */
 const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot);
 

@@ -235,10 +235,9 @@ static q8_status check_limits(const q8_plan *plan, const q8_engine *engine, q8_e
     size_t packing_memory = 0;
     size_t packing_work = 0;
     for (size_t i = 0; i < plan->graph->step_count; i++) {
-        const q8_step *step = &plan->graph->steps[i];
-        if (!packs_sent_values(plan->graph, step))
+        if (!packs_sent_values(plan->graph, &plan->graph->steps[i]))
             continue;
-        const q8_op_call *call = q8_plan_producer(plan, step->results[0]);
+        const q8_op_call *call = q8_plan_step_call(plan, i);
         packing_work = q8_add(packing_work, call->work);
         for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next)
             packing_memory = q8_add(packing_memory, buffer->bytes);
