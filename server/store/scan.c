@@ -168,12 +168,22 @@ static void check_was_loaded(scan *s)
                      "there is no file for model '%s' under --models or --state-dir", change->name);
 }
 
+/*
+ * Uploads that fitted in the order they came must fit in any other, so at start-up a stored file
+ * borrows the memory that no request uses yet.
+ */
+static q8_budget *file_budget(const scan *s, const q8_source *source)
+{
+    return source->is_stored && s->change->kind == Q8_CHANGE_LOAD_ALL ? NULL : s->store->budget;
+}
+
 static void load_next(scan *s)
 {
     for (; s->next < s->sources.count && s->change->error.status == Q8_OK; s->next++) {
         const q8_source *source = &s->sources.items[s->next];
         if (needs_loading(s, source)) {
             s->model = NULL;
+            s->file_arena.budget = file_budget(s, source);
             s->content = (q8_source_content){0};
             s->job = (q8_job){.work.arena = &s->file_arena, .done = after_preparing};
             s->disk_task = (q8_disk_task){.run = read_source, .done = after_reading};
@@ -241,7 +251,6 @@ void q8_store_scan(q8_store *store, q8_change *change)
         .sources = {.arena = &s->arena, .state_dir = store->config->state_dir},
         .claimed.arena = &s->arena,
         .disk_task = {.run = list_sources, .done = after_listing},
-        .file_arena.budget = store->budget,
     };
     q8_sched_submit_disk(store->sched, &s->disk_task);
 }

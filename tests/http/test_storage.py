@@ -37,6 +37,17 @@ def test_uploads_outlast_the_process(start_server, tmp_path):
     assert served(start_server("--state-dir", folder).client) == {"a": (2, 1), "b.npy": (3, 1)}
 
 
+def test_what_was_accepted_fits_again_after_a_restart(start_server, tmp_path):
+    flags = ("--state-dir", tmp_path, "--max-model-memory", "16M")
+    # The large one comes first here and last at start-up, where its file needs room as well.
+    mebibytes = {"z": 4} | dict.fromkeys("abcdefghi", 1)
+    with Server(*flags) as server:
+        for name, size in mebibytes.items():
+            server.client.put(f"/v1/models/{name}", np.ones((size << 10, 1024), np.int8)).ok(201)
+    models = start_server(*flags).client.get("/v1/models").json()["models"]
+    assert [model["name"] for model in models] == sorted(mebibytes)
+
+
 def test_a_refused_upload_leaves_no_trace(start_server, tmp_path):
     client = start_server("--state-dir", tmp_path / "state").client
     client.put("/v1/models/m", model(1)).ok(201)
