@@ -50,7 +50,7 @@ static void after_scan(q8_change *scan)
 {
     server *s = Q8_OWNER(scan, server, scan);
     s->is_loading = false;
-    if (scan->kind != Q8_CHANGE_RESCAN)
+    if (scan->kind != Q8_CHANGE_RESCAN || scan->is_cancelled)
         return;
     if (scan->error.status != Q8_OK)
         q8_log(Q8_ERROR, "%s; the models are unchanged", scan->error.message);
@@ -125,6 +125,7 @@ static void start_draining(server *s, int number)
     }
     q8_log(Q8_INFO, "shutting down");
     s->http.is_draining = true;
+    q8_change_cancel(&s->scan);
     s->accept_until_ms = now + (number == SIGTERM ? shutdown_delay_ms(s) : 0);
     s->drain_until_ms = s->accept_until_ms + DRAIN_MS;
     uv_timer_start(&s->drain_timer, drain, DRAIN_POLL_MS, DRAIN_POLL_MS);
@@ -276,6 +277,8 @@ static q8_status start(server *s, q8_error *err)
     start_loading(s, Q8_CHANGE_LOAD_ALL);
     while (s->is_loading)
         uv_run(&s->loop, UV_RUN_ONCE);
+    if (s->http.is_draining)
+        return Q8_OK;
     if (s->scan.error.status != Q8_OK) {
         *err = s->scan.error;
         return q8_failure(err);
@@ -299,7 +302,7 @@ q8_status q8_serve(const q8_config *config, q8_error *err)
     q8_heap_keep_spares();
     connect_parts(&s);
     const q8_status status = start(&s, err);
-    if (status == Q8_OK)
+    if (s.http.daemon)
         uv_run(&s.loop, UV_RUN_DEFAULT);
     stop(&s);
     return status;

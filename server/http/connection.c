@@ -38,6 +38,7 @@ static void close_connection(q8_connection *connection)
     connection->is_closing = true;
     connection->request.http->closing_count++;
     atomic_store(&connection->request.job.is_cancelled, true);
+    q8_change_cancel(&connection->request.change);
     shutdown(connection->socket, SHUT_RDWR);
 }
 

@@ -26,6 +26,7 @@ static void load_next(scan *s);
 static void end_scan(scan *s)
 {
     q8_store *store = s->store;
+    s->change->job = NULL;
     q8_arena_release(&s->arena);
     q8_store_finish(store);
 }
@@ -82,8 +83,9 @@ static void after_preparing(q8_job *job)
     q8_source *source = &s->sources.items[s->next++];
     const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
     /* JSON that was a model before is now a broken one. */
-    const bool is_skipped = s->content.is_no_model && !q8_status_is_shortage(job->error.status) &&
-                            !(entry && entry->is_from_json);
+    const bool is_no_model = s->content.is_no_model && !q8_status_is_shortage(job->error.status) &&
+                             !(entry && entry->is_from_json);
+    const bool is_skipped = is_no_model || s->change->is_cancelled;
     source->was_skipped = is_skipped;
     if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK))
         report_failure(s, source, &job->error);
@@ -179,6 +181,8 @@ static q8_budget *file_budget(const scan *s, const q8_source *source)
 
 static void load_next(scan *s)
 {
+    if (s->change->is_cancelled)
+        q8_error_set(&s->change->error, Q8_ECANCELLED, "loading was given up");
     for (; s->next < s->sources.count && s->change->error.status == Q8_OK; s->next++) {
         const q8_source *source = &s->sources.items[s->next];
         if (needs_loading(s, source)) {
@@ -252,5 +256,13 @@ void q8_store_scan(q8_store *store, q8_change *change)
         .claimed.arena = &s->arena,
         .disk_task = {.run = list_sources, .done = after_listing},
     };
+    change->job = &s->job;
     q8_sched_submit_disk(store->sched, &s->disk_task);
+}
+
+void q8_change_cancel(q8_change *change)
+{
+    change->is_cancelled = true;
+    if (change->job)
+        atomic_store(&change->job->is_cancelled, true);
 }

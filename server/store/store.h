@@ -25,7 +25,8 @@ typedef struct q8_change {
     void (*done)(struct q8_change *change); /* called once, perhaps before submitting returns */
 
     q8_error error; /* Q8_OK unless the change failed */
-    bool did_replace;
+    bool did_replace, is_cancelled;
+    q8_job *job; /* that prepares its models, while it is being loaded */
     q8_link link;
 } q8_change;
 
@@ -53,6 +54,9 @@ void q8_store_close(q8_store *store);
 q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_error *err);
 
 void q8_store_submit(q8_store *store, q8_change *change);
+
+/** Makes a change that loads from disk fail soon, with Q8_ECANCELLED. Others run their course. */
+void q8_change_cancel(q8_change *change);
 
 /* For scan.c, which does the changes that read from disk. */
 

@@ -1,32 +1,37 @@
 """Long calls are sliced, split and dropped, and a full server says so. Nothing here is timed."""
 
 import select
+import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from client import npy_body, safetensors_body
-from daemon import wait_until
+from daemon import BINARY, PATIENCE, wait_until
 from samples import codes, floats
 
 SMALL = np.ones((1, 8), np.float32)
+ENDLESS_FLAGS = ("--isa", "scalar", "--max-call-work", "1e15")
 # Up to --max-batch-rows a call runs as part of a batch, and past it as a job of its own.
 ENDLESS_ROWS = pytest.mark.parametrize("rows", [64, 65])
 
 
-def busy_ticks(server):
+def busy_ticks(process):
     """The CPU time of each thread."""
-    files = Path(f"/proc/{server.process.pid}/task").glob("*/stat")
+    files = Path(f"/proc/{process.pid}/task").glob("*/stat")
     return {file: int(file.read_text().rpartition(")")[2].split()[11]) for file in files}
 
 
 def wait_for_work(server, threads=1):
-    start = busy_ticks(server)
-    wait_until(
-        lambda: sum(ticks - start[t] > 2 for t, ticks in busy_ticks(server).items()) >= threads
-    )
+    start = busy_ticks(server.process)
+
+    def working():
+        return sum(ticks - start[t] > 2 for t, ticks in busy_ticks(server.process).items())
+
+    wait_until(lambda: working() >= threads)
 
 
 def endless_model(**constants):
@@ -48,8 +53,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture
 def start(start_server, models):
-    common = ("--models", models, "--isa", "scalar", "--max-call-work", "1e15")
-    return lambda *flags: start_server(*common, *flags)
+    return lambda *flags: start_server("--models", models, *ENDLESS_FLAGS, *flags)
 
 
 def begin_endless_call(server, rows=65):
@@ -138,6 +142,42 @@ def test_preparing_an_upload_is_a_long_call_like_any_other(start):
     uploader.close()
     wait_until(lambda: call_small(server).status == 200)
     server.client.get("/v1/models/folded").error(404, "not_found")
+
+
+def write_endless_file(folder):
+    (folder / "folded.safetensors").write_bytes(endless_model(x=np.ones((2048, 1), np.float32)))
+
+
+def test_a_load_is_dropped_when_its_client_has_gone(start, tmp_path):
+    server = start("--models", tmp_path)
+    write_endless_file(tmp_path)
+    loader = server.connect()
+    loader.send("POST", "/v2/repository/models/folded/load", None)
+    wait_for_work(server)
+    loader.close()
+    server.client.put("/v1/models/new", SMALL).ok(201)
+
+
+def test_a_rescan_does_not_hold_up_the_exit(start, tmp_path):
+    server = start("--models", tmp_path)
+    write_endless_file(tmp_path)
+    server.process.send_signal(signal.SIGHUP)
+    wait_for_work(server)
+    server.stop()
+    assert "error" not in server.stderr
+
+
+def test_start_up_can_be_interrupted(tmp_path):
+    write_endless_file(tmp_path)
+    command = [BINARY, "serve", "--port", "0", "--models", tmp_path, *ENDLESS_FLAGS]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_until(lambda: sum(busy_ticks(process).values()) > 20)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
+        assert "listening" not in process.stderr.read()
 
 
 def test_a_call_that_waits_for_a_batch_is_dropped_too(start):
