@@ -19,6 +19,13 @@ static void limit_decoding(q8_request *request)
     }
 }
 
+/* A batch decodes its members without pause, trusting that a small body is little work. */
+static bool may_inflate(const q8_request *request)
+{
+    const size_t size = request->body_size;
+    return request->is_compressed || (size && q8_sniff(request->body, size, size) == Q8_FORMAT_NPZ);
+}
+
 q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err)
 {
     const char *accept = q8_request_header(request, MHD_HTTP_HEADER_ACCEPT);
@@ -33,7 +40,7 @@ q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *
     limit_decoding(request);
     Q8_TRY(q8_body_decode(request, &call->message.body, err));
     Q8_TRY(q8_call_begin(call, err));
-    if (call->model && !request->is_compressed)
+    if (call->model && !may_inflate(request))
         request->job.call = call;
     return q8_request_compute(request, next, err);
 }

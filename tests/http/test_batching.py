@@ -1,5 +1,6 @@
 """Requests that wait together run together, and no reply shows it."""
 
+import io
 import os
 import signal
 from contextlib import closing
@@ -131,6 +132,12 @@ def test_all_formats_share_one_run(merger, rng, model):
         (f"/v2/models/{model}/infer", v2_binary, {"headers": v2_headers}),
     ]
     assert runs_for(merger, requests) == 1
+
+
+def test_a_body_that_may_inflate_stays_out_of_batches(merger, rng):
+    archive = io.BytesIO()
+    np.savez_compressed(archive, input=floats(rng, 1, WIDTH))
+    assert runs_for(merger, [infer("layer", archive.getvalue())] * 3) == 3
 
 
 OPTIONS = [
