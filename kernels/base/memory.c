@@ -371,6 +371,12 @@ q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err
     return Q8_OK;
 }
 
+void q8_arena_overdraw_budget(q8_arena *arena, q8_budget *budget)
+{
+    atomic_fetch_add(&budget->used, arena->used);
+    arena->budget = budget;
+}
+
 void q8_arena_release(q8_arena *arena)
 {
     /* The arena may itself lie in one of its blocks. */

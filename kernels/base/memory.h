@@ -69,6 +69,9 @@ void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_
 /** Gives a budget to an arena that has none, and charges it for what the arena holds. */
 q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err);
 
+/** The same, but it may take the budget past its limit, where all further allocations fail. */
+void q8_arena_overdraw_budget(q8_arena *arena, q8_budget *budget);
+
 /** Frees everything. The arena can be used again. */
 void q8_arena_release(q8_arena *arena);
 

@@ -136,7 +136,7 @@ void *q8_on_request_line(void *context, const char *target, struct MHD_Connectio
 static q8_status admit(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_routes_match(request, err));
-    /* Health and metrics must answer however full the server is, so they go uncounted. */
+    /* Health and metrics must answer however full the server is, so no room is asked for. */
     if (request->route->body != Q8_BODY_NONE)
         Q8_TRY(q8_arena_join_budget(&request->arena, request->http->request_budget, err));
     if (request->route->precheck)
@@ -176,8 +176,18 @@ static enum MHD_Result on_data(q8_request *request, const char *data, size_t siz
     return has_no_end && request->discarded_size > MAX_DISCARD_BYTES ? MHD_NO : MHD_YES;
 }
 
+/* Only large replies to requests without a body overdraw it; unchecked, they would pile up. */
+static q8_status check_not_overdrawn(const q8_budget *budget, q8_error *err)
+{
+    if (atomic_load(&budget->used) <= budget->limit)
+        return Q8_OK;
+    return q8_fail(err, Q8_EBUSY, "unsent replies fill %s; try again shortly", budget->limit_name);
+}
+
 static q8_status handle(q8_request *request, q8_error *err)
 {
+    if (request->route->access == Q8_ACCESS_USE)
+        Q8_TRY(check_not_overdrawn(request->http->request_budget, err));
     Q8_TRY(q8_body_finish(request, err));
     return request->route->handle(request, err);
 }

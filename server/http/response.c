@@ -7,6 +7,9 @@
 /* Several pieces cost libmicrohttpd more than copying this much does. */
 enum { JOINED_BYTES = 32 << 10 };
 
+/* A request without a body may hold this much outside the budget. */
+enum { UNCOUNTED_BYTES = 64 << 10 };
+
 /* Every status that is not listed is the client's mistake, a 400. */
 static const struct {
     q8_status status;
@@ -147,6 +150,8 @@ enum MHD_Result q8_response_send(q8_request *request)
         response = error_response(request);
     if (!response)
         return MHD_NO;
+    if (!request->arena.budget && request->arena.used > UNCOUNTED_BYTES)
+        q8_arena_overdraw_budget(&request->arena, request->http->request_budget);
     if (request->id)
         MHD_add_response_header(response, Q8_REQUEST_ID, request->id);
     if (request->http->is_draining)

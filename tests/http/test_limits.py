@@ -150,6 +150,21 @@ def test_an_unsent_reply_holds_its_memory(start_server):
     server.client.post("/v1/ops/relu", floats(24)).ok()
 
 
+def test_unsent_metrics_cannot_pile_up(start_server):
+    server = start_server("--max-request-memory", "16M")
+    one = np.int8([[1]])
+    for number in range(700):  # for metrics that no socket's buffers hold
+        path = f"/v1/models/{number:0128}"
+        server.client.put(path, one).ok(201)
+        server.client.post(f"{path}/infer", one).ok()
+    readers = [stop_reading(server, "/metrics") for _ in range(4)]
+    readers.pop().receive().error(429, "overloaded", "--max-request-memory")
+    server.client.get("/v2/health/ready").ok()
+    for reader in readers:
+        reader.close()
+    wait_until(lambda: server.client.get("/metrics").status == 200)
+
+
 def test_announcing_a_body_reserves_little(start_server):
     server = start_server("--max-request-memory", "64M")
     for _ in range(20):
