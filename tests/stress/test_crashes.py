@@ -60,9 +60,10 @@ class Writer:
         return mark
 
 
-def test_kills_at_random_moments(tmp_path, rng):
+@pytest.mark.parametrize("series", range(size(1, 10)))
+def test_kills_at_random_moments(tmp_path, rng, series):
     writers = [Writer(f"m{i}") for i in range(3)]
-    kills, mid_write = size(10, 500), 0
+    kills, mid_write = size(10, 50), 0
     for kill in range(kills + 1):
         with Server("--state-dir", tmp_path) as server, ThreadPoolExecutor(len(writers)) as pool:
             assert_only_models(tmp_path, {w.name: w.check(server.client) for w in writers})
