@@ -104,7 +104,7 @@ static struct MHD_Response *success_response(q8_request *request, q8_error *err)
 }
 
 /* The text is made outside the budget, which may be what has run out. */
-static struct MHD_Response *error_body(const q8_error *error)
+static struct MHD_Response *error_body(q8_error *error)
 {
     static const char no_memory[] = "{\"error\": \"out of memory\", \"code\": \"out_of_memory\"}\n";
     q8_arena arena = {0};
@@ -113,6 +113,8 @@ static struct MHD_Response *error_body(const q8_error *error)
     q8_output_json_string(&out, error->message);
     q8_output_printf(&out, ", \"code\": \"%s\"}\n", q8_status_name(error->status));
     const char *text = q8_output_join(&out, &(q8_error){0});
+    if (!text)
+        error->status = Q8_ENOMEM;
     struct MHD_Response *response =
         MHD_create_response_from_buffer(text ? q8_output_size(&out) : sizeof no_memory - 1,
                                         (void *)(text ? text : no_memory), MHD_RESPMEM_MUST_COPY);

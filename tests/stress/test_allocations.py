@@ -96,6 +96,9 @@ def turns(rng):
 def faulty(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")
     with FaultyServer("--state-dir", folder, "--threads", 1, "--access-log") as server:
+        # The worker keeps its scratch space, so make that as large as any request needs.
+        square = np.ones((256, 256), np.float32)
+        server.client.post("/v1/ops/linear", safetensors_body({"input": square, "weight": square}))
         yield server
 
 
@@ -135,7 +138,6 @@ def test_each_allocation_of_a_request(faulty, rng, name):
             if not has_struck:
                 break
     assert refusals
-    # The worker keeps its scratch space, which is never more than `send` first made it.
     assert memory_in_use(client) == in_use
     report(f"{refusals} refusals")
 
