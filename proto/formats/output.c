@@ -1,5 +1,6 @@
 #include "proto/formats/output.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -48,6 +49,7 @@ static bool grow(q8_output *out, size_t size)
 
 char *q8_output_reserve(q8_output *out, size_t size)
 {
+    assert(out->last || !out->room);
     if (has_failed(out) || (size >= out->room && !grow(out, size)))
         return NULL;
     return (char *)out->last->data + out->last->size;

@@ -113,13 +113,13 @@ static q8_status read_entries(void *context, q8_error *err)
         return q8_failure(err);
     for (size_t i = 0, tensors = 0; i < header->count; i++) {
         const q8_value *entry = &header->items[i];
+        const bool is_metadata = metadata && entry == metadata;
         const q8_status status =
-            entry == metadata
-                ? read_metadata(entry, &reading->out->metadata, err)
-                : read_tensor(reading, entry, &root->items[tensors], &ranges[tensors], err);
+            is_metadata ? read_metadata(entry, &reading->out->metadata, err)
+                        : read_tensor(reading, entry, &root->items[tensors], &ranges[tensors], err);
         if (status != Q8_OK)
             return q8_fail_in(err, "safetensors entry '%.128s'", entry->key);
-        tensors += entry != metadata;
+        tensors += !is_metadata;
     }
     Q8_TRY(check_coverage(ranges, root->count, reading->data.size, err));
     return q8_index_members(arena, root, err);
