@@ -31,6 +31,8 @@ from rig import (
 )
 
 MEMORY = size(128, 512) * MIB
+# Under AddressSanitizer a body grows by being copied, and so needs its room twice.
+MODEL_MEMORY = MEMORY if IS_SANITIZED else MEMORY // 2
 ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
 
@@ -63,9 +65,7 @@ def small_server(tmp_path):
     if group:
         program[:0] = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
     else:
-        # Under AddressSanitizer a body grows by being copied, and so needs its room twice.
-        models = MEMORY if IS_SANITIZED else MEMORY // 2
-        flags += ["--max-request-memory", MEMORY // 4, "--max-model-memory", models]
+        flags += ["--max-request-memory", MEMORY // 4, "--max-model-memory", MODEL_MEMORY]
         flags += ["--max-connections", MEMORY >> 19]
     report("in a cgroup" if group else "without a cgroup")
     try:
@@ -115,7 +115,7 @@ def test_a_large_upload_under_load(small_server, rng, is_chunked):
         for _ in range(size(1, 3)):
             server.client.delete("/v1/models/large")
             upload(server, body, is_chunked).ok(201)
-            upload(server, body + bytes(MEMORY // 4), is_chunked).error(507, "storage_full")
+            upload(server, body.ljust(MODEL_MEMORY), is_chunked).error(507, "storage_full")
     scores = server.client.post("/v1/models/large/infer", weight[:1]).output()
     assert scores.argmax() == 0
     assert set(statuses) <= {200, 429}
