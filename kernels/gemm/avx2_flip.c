@@ -52,6 +52,10 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     const int8_t *magnitudes = tile->rows.codes;
     const uint8_t *masks = q8_masks_of(&tile->rows, 0);
 
+    /* The first passes each fetch one panel of the next strip; later ones touch their own. */
+    const size_t pass = tile->first_row / PASS_ROWS;
+    const size_t ahead = pass < Q8_STRIP_PANELS ? (Q8_STRIP_PANELS + pass) * panel_bytes : 0;
+
     __m256i sums[PASS_ROWS][2 * Q8_STRIP_PANELS];
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, 2 * panels)
@@ -60,6 +64,8 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     for (size_t left = q8_step_count(tile->rows.depth); left; left--) {
         Q8_UNROLLED (q, Q8_STEP_QUADS) {
             const uint8_t *quad = weights + q * Q8_QUAD_BYTES;
+            if (rows > 1)
+                __builtin_prefetch(quad + ahead, 0, 2);
             Q8_UNROLLED (r, rows) {
                 const __m256i magnitude = broadcast_quad(magnitudes + r * pitch + q * Q8_QUAD);
                 const __m256i mask = broadcast_quad(masks + r * pitch + q * Q8_QUAD);
@@ -87,6 +93,7 @@ void q8_flip_multiply(const q8_tile *tile)
     for (size_t row = 0; row < tile->rows.count; row += PASS_ROWS) {
         part.rows = q8_rows_slice(&tile->rows, row, PASS_ROWS);
         part.sums = tile->sums + row;
+        part.first_row = tile->first_row + row;
         if (part.rows.count == PASS_ROWS)
             Q8_COVER_STRIP(multiply_panels, Q8_STRIP_PANELS, &part, PASS_ROWS);
         else

@@ -111,12 +111,12 @@ static q8_status finish_checksum(void *context, q8_error *err)
 }
 
 static q8_status add_checksum(q8_work *work, const char *const *texts, q8_tensor_list tensors,
-                              checksum wanted, q8_error *err)
+                              char *digits, const char *expected, q8_error *err)
 {
     checksum *sum = q8_alloc(work->arena, sizeof *sum, err);
     if (!sum)
         return q8_failure(err);
-    *sum = wanted;
+    *sum = (checksum){.digits = digits, .expected = expected};
     XXH3_128bits_reset(&sum->state);
     for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
         hash_text(sum, texts[i]);
@@ -129,8 +129,7 @@ static q8_status add_checksum(q8_work *work, const char *const *texts, q8_tensor
 
 q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err)
 {
-    return add_checksum(work, model->texts, model->tensors, (checksum){.digits = model->checksum},
-                        err);
+    return add_checksum(work, model->texts, model->tensors, model->checksum, NULL, err);
 }
 
 q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err)
@@ -173,17 +172,18 @@ q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err
     const char *texts[Q8_MODEL_TEXTS];
     for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
         Q8_TRY(read_metadata(body, text_keys[i], &texts[i], err));
-    checksum wanted = {.digits = q8_alloc(work->arena, Q8_CHECKSUM_DIGITS + 1, err)};
+    char *digits = q8_alloc(work->arena, Q8_CHECKSUM_DIGITS + 1, err);
     q8_tensor_list tensors = {
         q8_alloc(work->arena, body->root.count * sizeof(q8_named_tensor), err), body->root.count};
-    if (!wanted.digits || !tensors.items)
+    if (!digits || !tensors.items)
         return q8_failure(err);
-    Q8_TRY(read_metadata(body, checksum_key, &wanted.expected, err));
+    const char *expected = NULL;
+    Q8_TRY(read_metadata(body, checksum_key, &expected, err));
     for (size_t i = 0; i < tensors.count; i++) {
         const q8_value *value = &body->root.items[i];
         tensors.items[i].name = value->key;
         Q8_TRY(q8_read_tensor(work, value, (q8_tensor_reading){0}, value->key,
                               &tensors.items[i].tensor, err));
     }
-    return add_checksum(work, texts, tensors, wanted, err);
+    return add_checksum(work, texts, tensors, digits, expected, err);
 }
