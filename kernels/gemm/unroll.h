@@ -5,10 +5,16 @@
 /** A function that is specialized for the constant sizes it is called with. */
 #define Q8_TEMPLATE static inline __attribute__((always_inline))
 
+/* Given a count, clang unrolls a template's nested loops before it knows their real ones. */
+#ifdef __clang__
+#define Q8_UNROLL_PRAGMA _Pragma("clang loop unroll(full)")
+#else
+#define Q8_UNROLL_PRAGMA _Pragma("GCC unroll 16")
+#endif
+
 /** A loop of at most 16 rounds, their number a constant. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared here
-#define Q8_UNROLLED(index, count) \
-    _Pragma("GCC unroll 16") for (size_t index = 0; index < (count); index++)
+#define Q8_UNROLLED(index, count) Q8_UNROLL_PRAGMA for (size_t index = 0; index < (count); index++)
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* These call `template(arguments..., n)`, where the constant n equals `value`. */
