@@ -60,6 +60,13 @@ static bool is_onnx(const unsigned char *bytes, size_t size)
            strchr("\x12\x1A\x22\x28\x32\x3A\x42", bytes[2]);
 }
 
+static bool starts_like_json(q8_bytes body)
+{
+    const char first = *(const char *)body.data;
+    return q8_is_utf16(body) || q8_is_space(first) || q8_is_digit(first) ||
+           (first && strchr("{[\"-tfnNI\xEF", first));
+}
+
 static bool starts_like_safetensors(const char *bytes, size_t size)
 {
     enum { LENGTH = Q8_SAFETENSORS_LENGTH_BYTES };
@@ -67,15 +74,9 @@ static bool starts_like_safetensors(const char *bytes, size_t size)
         return false;
     const bool has_key = size > LENGTH + 1 && bytes[LENGTH + 1] == '"';
     const bool is_text =
-        memchr(bytes, 0, LENGTH) == NULL && (unsigned char)bytes[LENGTH - 1] < 0x80;
+        memchr(bytes, 0, LENGTH) == NULL &&
+        ((unsigned char)bytes[LENGTH - 1] < 0x80 || starts_like_json((q8_bytes){bytes, size}));
     return q8_load(bytes, LENGTH) <= UINT32_MAX || (has_key && !is_text);
-}
-
-static bool starts_like_json(q8_bytes body)
-{
-    const char first = *(const char *)body.data;
-    return q8_is_utf16(body) || q8_is_space(first) || q8_is_digit(first) ||
-           (first && strchr("{[\"-tfnNI\xEF", first));
 }
 
 q8_status q8_refuse_foreign_body(q8_bytes body, q8_error *err)
