@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/heap.h"
 #include "server/http/http.h"
@@ -13,6 +14,7 @@ enum {
     REMOTE_SHUTDOWN_DELAY_MS = 5000,
     DRAIN_MS = 20000,
     DRAIN_POLL_MS = 5,
+    DISK_GRACE_MS = 2000,
     MAX_SPARE_BYTES = 256 << 20,
     SHORTEST_SAFE_KEY = 16,
 };
@@ -95,10 +97,19 @@ static void start_loading(server *s, q8_change_kind kind)
 
 /* ---- Stopping ---- */
 
+/* exit() would wait for the pool's threads. The state directory is whole at every moment. */
+static void abandon_disk(void)
+{
+    q8_log(Q8_WARNING, "exiting with a file operation unfinished");
+    _exit(0);
+}
+
 static void drain(uv_timer_t *timer)
 {
     server *s = Q8_OWNER(timer, server, drain_timer);
     const uint64_t now = uv_now(&s->loop);
+    if (now >= s->drain_until_ms + DISK_GRACE_MS && s->sched.disk_tasks.count)
+        abandon_disk();
     if (now < s->accept_until_ms || !s->http.daemon)
         return;
     q8_http_stop_accepting(&s->http);
@@ -120,7 +131,7 @@ static void start_draining(server *s, int number)
 {
     const uint64_t now = uv_now(&s->loop);
     if (s->http.is_draining) {
-        s->accept_until_ms = s->drain_until_ms = now;
+        s->accept_until_ms = s->drain_until_ms = q8_min(now, s->drain_until_ms);
         return;
     }
     q8_log(Q8_INFO, "shutting down");

@@ -1,5 +1,6 @@
 """The drain after SIGTERM. test_cli.py has a request that finishes during it."""
 
+import os
 import signal
 import time
 
@@ -61,6 +62,20 @@ def test_a_second_signal_drops_what_is_under_way(start_server):
     assert server.process.poll() is None
     server.process.send_signal(signal.SIGTERM)
     assert server.process.wait(15) == 0
+
+
+def test_a_disk_that_hangs_does_not_prevent_the_exit(start_server, tmp_path):
+    keys = tmp_path / "keys"
+    keys.write_text("secret")
+    server = start_server("--api-key-file", keys)
+    keys.unlink()
+    os.mkfifo(keys)
+    server.process.send_signal(signal.SIGHUP)
+    with keys.open("w"):  # the server has begun to read, and gets nothing
+        begin_stopping(server)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(15) == 0
+    assert "file operation unfinished" in server.stderr
 
 
 def test_an_upload_that_finishes_in_the_drain_is_kept(start_server, tmp_path):
