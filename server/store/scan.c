@@ -42,7 +42,9 @@ static q8_status claim_name(scan *s, const q8_source *source, q8_error *err)
                        s->sources.items[rival].path);
     const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
     if (entry && !entry->is_read_only && !source->is_stored)
-        return q8_fail(err, Q8_ECONFLICT, "an upload already has this name");
+        return q8_fail(err, Q8_ECONFLICT,
+                       "an upload already has this name; rename the file or delete the upload%s",
+                       s->store->config->state_dir ? ", or the next start will fail" : "");
     return q8_names_set(&s->claimed, source->name, (size_t)(source - s->sources.items), err);
 }
 

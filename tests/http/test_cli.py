@@ -1,6 +1,7 @@
 """The commands, their flags and variables, and starting and stopping."""
 
 import json
+import os
 import signal
 import socket
 
@@ -111,6 +112,7 @@ def test_models_from_files(start_server, tmp_path):
     }
     for name, text in skipped.items():
         (folder / name).write_text(text)
+    os.mkfifo(folder / "pipe.npy")
 
     client = start_server(env={"Q8D_MODELS": f"{folder}:{tmp_path / 'e.npy'}"}).client
     names = [model["name"] for model in client.get("/v1/models").json()["models"]]
