@@ -185,15 +185,21 @@ static void refund(q8_arena *arena, size_t bytes)
         atomic_fetch_sub(&arena->budget->used, bytes);
 }
 
-static q8_status charge(q8_arena *arena, size_t bytes, q8_error *err)
+q8_status q8_arena_check_limit(const q8_arena *arena, size_t bytes, q8_error *err)
 {
-    q8_budget *budget = arena->budget;
     const size_t total = q8_add(arena->used, bytes);
     if (arena->limit && total > arena->limit)
         return q8_fail(err, Q8_ETOOLARGE, "this needs at least %zu bytes of memory; %s is %zu",
                        total, arena->limit_name, arena->limit);
     if (total > SIZE_MAX / 4)
         return q8_fail(err, Q8_ETOOLARGE, "this needs more memory than can be addressed");
+    return Q8_OK;
+}
+
+static q8_status charge(q8_arena *arena, size_t bytes, q8_error *err)
+{
+    Q8_TRY(q8_arena_check_limit(arena, bytes, err));
+    q8_budget *budget = arena->budget;
     size_t used = budget ? atomic_load(&budget->used) : 0;
     while (budget) {
         if (used + bytes > budget->limit) {
@@ -205,7 +211,7 @@ static q8_status charge(q8_arena *arena, size_t bytes, q8_error *err)
         if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes))
             break;
     }
-    arena->used = total;
+    arena->used += bytes;
     return Q8_OK;
 }
 
@@ -215,11 +221,15 @@ static void *out_of_memory(size_t size, q8_error *err)
     return NULL;
 }
 
+size_t q8_block_bytes(size_t size)
+{
+    const size_t bytes = q8_add(size, sizeof(q8_block));
+    return is_mapped(bytes) ? q8_round_up(bytes, MAPPING_STEP) : bytes;
+}
+
 static q8_block *add_block(q8_arena *arena, size_t payload, q8_error *err)
 {
-    size_t bytes = q8_add(payload, sizeof(q8_block));
-    if (is_mapped(bytes))
-        bytes = q8_round_up(bytes, MAPPING_STEP);
+    const size_t bytes = q8_block_bytes(payload);
     if (charge(arena, bytes, err) != Q8_OK)
         return NULL;
     q8_block *block = obtain_block(arena->budget, bytes);

@@ -55,6 +55,9 @@ void *q8_alloc_zeroed(q8_arena *arena, size_t count, size_t size, q8_error *err)
 /** For a small record that will be all its arena holds: it wastes no room on later ones. */
 void *q8_alloc_alone(q8_arena *arena, size_t size, q8_error *err) __attribute__((malloc));
 
+/** What that is charged. */
+size_t q8_block_bytes(size_t size);
+
 /** Copies `size` bytes and puts a NUL after them. */
 void *q8_copy(q8_arena *arena, const void *bytes, size_t size, q8_error *err);
 
@@ -65,6 +68,9 @@ void q8_drop(q8_arena *arena, const void *allocation);
 
 /** Replaces an allocation (or NULL) by one of `size` bytes that starts with its first `kept`. */
 void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_error *err);
+
+/** Fails with Q8_ETOOLARGE if `bytes` more would take the arena past its own limit. */
+q8_status q8_arena_check_limit(const q8_arena *arena, size_t bytes, q8_error *err);
 
 /** Gives a budget to an arena that has none, and charges it for what the arena holds. */
 q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err);

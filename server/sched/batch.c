@@ -11,11 +11,14 @@ enum {
 
 q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows)
 {
-    q8_arena arena = {.budget = budget};
+    q8_arena arena = {0};
     q8_error err;
     q8_batch *batch = q8_alloc(&arena, sizeof *batch + capacity * sizeof(void *), &err);
     if (batch) {
-        *batch = (q8_batch){.arena = arena, .max_rows = max_rows, .slice.arena.budget = budget};
+        *batch = (q8_batch){.arena = arena,
+                            .run_arena.budget = budget,
+                            .max_rows = max_rows,
+                            .slice.arena.budget = budget};
         batch->job.work.arena = &batch->arena;
     }
     return batch;
@@ -23,7 +26,8 @@ q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows)
 
 void q8_batch_free(q8_batch *batch)
 {
-    q8_arena_release(&batch->slice.arena);
+    q8_slice_end(&batch->slice);
+    q8_arena_release(&batch->run_arena);
     q8_arena_release(&batch->arena);
 }
 
@@ -50,16 +54,23 @@ static q8_status plan_members(void *context, size_t begin, size_t end, void *scr
     return Q8_OK;
 }
 
-static q8_status finish_members(void *context, size_t begin, size_t end, void *scratch,
-                                q8_error *err)
+/* It pauses after a tile's time, so that the batch's slice can end. */
+static q8_status finish_members(void *context, q8_error *err)
 {
-    (void)scratch, (void)err;
     q8_batch *batch = context;
-    for (size_t i = begin; i < end; i++) {
-        batch->slice.deadline_ns = uv_hrtime() + Q8_SLICE_NS;
-        q8_job_run_alone(batch->members[i], &batch->slice, NULL, true);
+    q8_work *work = &batch->job.work;
+    work->arena = &batch->arena;
+    q8_arena_release(&batch->run_arena);
+
+    const uint64_t start_ns = uv_hrtime();
+    batch->slice.deadline_ns = start_ns + Q8_SLICE_NS;
+    for (;;) {
+        q8_job_run_alone(batch->members[batch->finished_count++], &batch->slice, NULL, true);
+        if (batch->finished_count == batch->count)
+            return Q8_OK;
+        if (uv_hrtime() - start_ns >= Q8_TILE_NS)
+            return q8_work_then(work, finish_members, batch, err);
     }
-    return Q8_OK;
 }
 
 static size_t mergeable_rows(const q8_job *member)
@@ -98,6 +109,7 @@ static q8_status merge_members(void *context, q8_error *err)
     q8_call **groups = q8_alloc(&batch->arena, batch->count * sizeof(void *), err);
     if (!rows || !groups)
         return q8_failure(err);
+    batch->job.work.arena = &batch->run_arena;
     for (size_t i = 0; i < batch->count; i++)
         rows[i] = mergeable_rows(batch->members[i]);
     for (size_t first = 0; first < batch->count; first++) {
@@ -119,6 +131,5 @@ q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
     batch->job.merged_model = batch->members[0]->call->model;
     Q8_TRY(q8_work_add(work, &pass, err));
     Q8_TRY(q8_work_then(work, merge_members, batch, err));
-    pass.run = finish_members;
-    return q8_work_add(work, &pass, err);
+    return q8_work_then(work, finish_members, batch, err);
 }

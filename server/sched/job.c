@@ -2,10 +2,8 @@
 
 #include <uv.h>
 
-enum {
-    WIDE_FROM_NS = 500000, /* waking another worker gains nothing on less */
-    KEPT_SCRATCH_BYTES = 1 << 20,
-};
+/* Waking another worker gains nothing on less. */
+enum { WIDE_FROM_NS = 500000 };
 
 static size_t tiles_left(const q8_job *job)
 {
@@ -30,23 +28,31 @@ bool q8_job_is_wide(const q8_job *job)
            cost_left_ns(job) >= WIDE_FROM_NS;
 }
 
-static q8_status reserve_scratch(q8_slice *slice, size_t bytes, q8_error *err)
-{
-    if (bytes <= slice->scratch_bytes)
-        return Q8_OK;
-    q8_arena_release(&slice->arena);
-    slice->scratch = q8_alloc(&slice->arena, bytes, err);
-    slice->scratch_bytes = slice->scratch ? bytes : 0;
-    return slice->scratch ? Q8_OK : q8_failure(err);
-}
-
 void q8_slice_end(q8_slice *slice)
 {
-    if (slice->scratch_bytes > KEPT_SCRATCH_BYTES) {
-        q8_arena_release(&slice->arena);
-        slice->scratch = NULL;
-        slice->scratch_bytes = 0;
+    q8_arena_release(&slice->arena);
+    slice->scratch = NULL;
+    slice->scratch_bytes = 0;
+}
+
+/* Scratch goes once a pass needs none, so that it never crowds out the job's own allocations. */
+static q8_status reserve_scratch(q8_slice *slice, const q8_work *work, q8_error *err)
+{
+    const size_t bytes = work->current->scratch_bytes;
+    if (bytes == 0 || bytes > slice->scratch_bytes)
+        q8_slice_end(slice);
+    if (bytes <= slice->scratch_bytes)
+        return Q8_OK;
+
+    slice->scratch = q8_alloc_alone(&slice->arena, bytes, err);
+    if (slice->scratch) {
+        slice->scratch_bytes = bytes;
+        return Q8_OK;
     }
+    /* Retrying helps only if others hold the memory. */
+    if (work->arena->budget == slice->arena.budget)
+        Q8_TRY(q8_arena_check_limit(work->arena, q8_block_bytes(bytes), err));
+    return q8_failure(err);
 }
 
 /* Claims about Q8_TILE_NS worth of tiles and runs them. */
@@ -56,7 +62,7 @@ static q8_status run_claim(q8_job *job, q8_slice *slice, q8_error *err)
     if (atomic_load(&job->is_cancelled))
         return q8_fail(err, Q8_ECANCELLED,
                        "the work was dropped: its client had gone, or its time was up");
-    Q8_TRY(reserve_scratch(slice, pass->scratch_bytes, err));
+    Q8_TRY(reserve_scratch(slice, &job->work, err));
     const size_t claim = q8_ceil_div(pass->tiles, 1 + pass->cost_ns / Q8_TILE_NS);
     const size_t begin = atomic_fetch_add(&job->next_tile, claim);
     if (begin >= pass->tiles)

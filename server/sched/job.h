@@ -26,7 +26,7 @@ typedef struct q8_job {
     bool is_shared; /* its workers split the current pass; otherwise there is at most one */
 } q8_job;
 
-/** A worker's means, kept from slice to slice. */
+/** A worker's means. */
 typedef struct {
     q8_arena arena;
     void *scratch;
@@ -56,7 +56,7 @@ void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, bool on
 /** Runs tiles of the current pass beside other workers, until none is left or time is up. */
 void q8_job_run_shared(q8_job *job, q8_slice *slice);
 
-/** Frees scratch space that is too large to keep. */
+/** Frees the scratch space. */
 void q8_slice_end(q8_slice *slice);
 
 #endif

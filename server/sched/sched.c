@@ -299,7 +299,6 @@ q8_status q8_sched_start(q8_sched *sched, q8_error *err)
 
 void q8_sched_stop(q8_sched *sched)
 {
-    for (size_t i = 0; sched->workers && i < sched->threads; i++)
-        q8_arena_release(&sched->workers[i].slice.arena);
+
     q8_arena_release(&sched->arena);
 }

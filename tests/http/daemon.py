@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from client import Client
@@ -115,6 +116,16 @@ class Server:
         self._clients.append(connection)
         connection.sendall(first_bytes)
         return connection
+
+    @contextmanager
+    def paused(self):
+        """Requests that are sent within the block are all waiting when the server next looks."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def rescan(self):
         """Sends SIGHUP, and waits until it has been dealt with."""

@@ -1,8 +1,6 @@
 """Requests that wait together run together, and no reply shows it."""
 
 import io
-import os
-import signal
 from contextlib import closing
 
 import numpy as np
@@ -73,17 +71,12 @@ def runs_so_far(server):
 
 
 def send_together(server, requests):
-    """The server is stopped while the requests are sent, so it finds them all waiting."""
     clients = [server.connect() for _ in requests]
     for client in clients:
         client.get("/v2/health/live").ok()
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+    with server.paused():
         for client, (path, body, options) in zip(clients, requests):
             client.send("POST", path, body, **options)
-    finally:
-        server.process.send_signal(signal.SIGCONT)
     replies = []
     for client in clients:
         with closing(client):

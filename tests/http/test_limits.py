@@ -139,6 +139,17 @@ def test_what_could_never_fit_is_too_large(start_server):
     assert server.dial(post_head(5 * MIB)).recv(12) == b"HTTP/1.1 413"
 
 
+@pytest.mark.parametrize("format", ["npy", "json"])
+def test_a_lone_request_is_never_told_to_retry(start_server, format):
+    client = start_server("--max-request-memory", "1M").client
+    client.put("/v1/models/m", np.ones((1000, 200), np.int8)).ok(201)
+    statuses = [
+        client.post("/v1/models/m/infer", np.ones((rows, 200), np.int8), format=format).status
+        for rows in range(1, 270)
+    ]
+    assert set(statuses) == {200, 413}
+
+
 def test_an_unsent_reply_holds_its_memory(start_server):
     server = start_server("--max-request-memory", "64M")
     reader = stop_reading(server, "/v1/ops/relu", floats(24))

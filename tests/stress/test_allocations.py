@@ -96,9 +96,6 @@ def turns(rng):
 def faulty(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")
     with FaultyServer("--state-dir", folder, "--threads", 1, "--access-log") as server:
-        # The worker keeps its scratch space, so make that as large as any request needs.
-        square = np.ones((256, 256), np.float32)
-        server.client.post("/v1/ops/linear", safetensors_body({"input": square, "weight": square}))
         yield server
 
 
@@ -139,6 +136,34 @@ def test_each_allocation_of_a_request(faulty, rng, name):
                 break
     assert refusals
     assert memory_in_use(client) == in_use
+    report(f"{refusals} refusals")
+
+
+def test_each_allocation_of_a_merged_run(faulty, rng):
+    put_first_model(faulty.client)
+    clients, fault = [faulty.connect() for _ in range(3)], faulty.faults.allocation
+    requests = [("POST", "/v1/models/m/infer?top_k=2", X * [1, i]) for i in range(3)]
+    expected = [client.request(*request).ok().body for client, request in zip(clients, requests)]
+    in_use = memory_in_use(faulty.client)
+    refusals = 0
+    for persistent in (False, True):
+        for number in turns(rng):
+            with fault.at(number, persistent):
+                with faulty.paused():
+                    for client, request in zip(clients, requests):
+                        client.send(*request)
+                replies = [client.receive() for client in clients]
+                has_struck = fault.has_struck
+            refused = [reply for reply, body in zip(replies, expected) if reply.body != body]
+            for reply in refused:
+                reply.error(503, "out_of_memory")
+            assert persistent or len(refused) <= 1, number
+            refusals += len(refused)
+            if not has_struck:
+                break
+    series = scrape(faulty.client)
+    assert series['q8d_batch_rows_sum{model="m"}'] > series['q8d_batch_rows_count{model="m"}']
+    assert memory_in_use(faulty.client) == in_use
     report(f"{refusals} refusals")
 
 
