@@ -10,6 +10,22 @@ struct q8_held_model {
     struct q8_held_model *next;
 };
 
+q8_status q8_reply_hold(q8_reply *reply, q8_model *model, q8_error *err)
+{
+    struct q8_held_model *held = q8_alloc(reply->body.arena, sizeof *held, err);
+    if (!held)
+        return q8_failure(err);
+    *held = (struct q8_held_model){q8_model_retain(model), reply->held_models};
+    reply->held_models = held;
+    return Q8_OK;
+}
+
+void q8_reply_release(q8_reply *reply)
+{
+    for (; reply->held_models; reply->held_models = reply->held_models->next)
+        q8_model_release(reply->held_models->model);
+}
+
 q8_status q8_reply_header(q8_reply *reply, const char *name, const char *value, q8_error *err)
 {
     assert(reply->header_count < Q8_MAX_REPLY_HEADERS);
@@ -22,21 +38,18 @@ q8_status q8_reply_header(q8_reply *reply, const char *name, const char *value, 
 /* A call sees one version of a model, however often it names it. */
 static q8_status hold_model(q8_call *call, const char *name, const q8_model **model, q8_error *err)
 {
-    struct q8_held_model *held = call->held_models;
-    while (held && strcmp(held->model->name, name) != 0)
-        held = held->next;
-    if (!held) {
-        held = q8_alloc(call->work->arena, sizeof *held, err);
-        if (!held)
-            return q8_failure(err);
-        held->model = call->runtime->find_model(call->runtime->context, name);
-        if (!held->model)
-            return q8_fail(err, Q8_ENOTFOUND, "there is no model '%.140s'", name);
-        held->next = call->held_models;
-        call->held_models = held;
+    for (struct q8_held_model *held = call->reply->held_models; held; held = held->next) {
+        *model = held->model;
+        if (strcmp(held->model->name, name) == 0)
+            return Q8_OK;
     }
-    *model = held->model;
-    return Q8_OK;
+    q8_model *found = call->runtime->find_model(call->runtime->context, name);
+    if (!found)
+        return q8_fail(err, Q8_ENOTFOUND, "there is no model '%.140s'", name);
+    const q8_status status = q8_reply_hold(call->reply, found, err);
+    q8_model_release(found);
+    *model = found;
+    return status;
 }
 
 q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out, q8_error *err)
@@ -56,12 +69,6 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
     }
     *out = model->tensors.items[index].tensor;
     return Q8_OK;
-}
-
-void q8_call_release(q8_call *call)
-{
-    for (; call->held_models; call->held_models = call->held_models->next)
-        q8_model_release(call->held_models->model);
 }
 
 /* Companions keep their plain names beside the main output, and are OUTPUT.NAME beside others. */

@@ -27,10 +27,17 @@ typedef struct {
     const char *content_type;
     q8_metadata headers[Q8_MAX_REPLY_HEADERS];
     size_t header_count;
+    struct q8_held_model *held_models;
 } q8_reply;
 
 /** `value` outlives the reply. NULL is taken for the failed allocation that `err` describes. */
 q8_status q8_reply_header(q8_reply *reply, const char *name, const char *value, q8_error *err);
+
+/** Keeps a model alive until q8_reply_release(), because the reply may refer to its memory. */
+q8_status q8_reply_hold(q8_reply *reply, q8_model *model, q8_error *err);
+
+/** Call it before the arena of `body` is released. */
+void q8_reply_release(q8_reply *reply);
 
 typedef struct q8_call q8_call;
 
@@ -68,7 +75,6 @@ struct q8_call {
     q8_body body;
     q8_value query;
     bool body_is_spent; /* once decoded, nothing refers to `message.body` */
-    struct q8_held_model *held_models;
 
     q8_graph graph;
     const q8_tensor **inputs; /* by slot */
@@ -95,9 +101,6 @@ static inline const q8_tensor *q8_call_output(const q8_call *call, size_t index)
 
 /** Adds all stages of the call to its work. */
 q8_status q8_call_begin(q8_call *call, q8_error *err);
-
-/** Lets go of the stored models that the call named, once its reply is no longer needed. */
-void q8_call_release(q8_call *call);
 
 /** A q8_tensor_finder whose context is the call. */
 q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out,

@@ -51,7 +51,7 @@ q8_status q8_list_models(q8_request *request, q8_error *err)
         q8_model *model = catalog->entries[i].model;
         if (!model)
             continue;
-        Q8_TRY(q8_request_hold(request, model, err));
+        Q8_TRY(q8_reply_hold(&request->reply, model, err));
         q8_output_text(out, listed++ ? ",\n" : "");
         q8_model_describe(model, out);
     }

@@ -14,24 +14,9 @@ enum {
     HOLD_MS = 500,
 };
 
-struct q8_listed_model {
-    q8_model *model;
-    struct q8_listed_model *next;
-};
-
 const char *q8_request_header(const q8_request *request, const char *name)
 {
     return MHD_lookup_connection_value(request->mhd, MHD_HEADER_KIND, name);
-}
-
-q8_status q8_request_hold(q8_request *request, q8_model *model, q8_error *err)
-{
-    struct q8_listed_model *held = q8_alloc(&request->arena, sizeof *held, err);
-    if (!held)
-        return q8_failure(err);
-    *held = (struct q8_listed_model){q8_model_retain(model), request->listed_models};
-    request->listed_models = held;
-    return Q8_OK;
 }
 
 /* ---- Steps of a route ---- */
@@ -223,10 +208,8 @@ void q8_request_end(q8_request *request)
 {
     if (request->state == Q8_NO_REQUEST)
         return;
-    q8_call_release(&request->call);
+    q8_reply_release(&request->reply);
     q8_model_release(request->model);
-    for (struct q8_listed_model *held = request->listed_models; held; held = held->next)
-        q8_model_release(held->model);
     q8_arena_release(&request->upload_arena);
     q8_arena_release(&request->arena);
     request->http->request_count--;

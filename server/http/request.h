@@ -71,9 +71,7 @@ struct q8_request {
     q8_job job;       /* its work's arena is the one that holds the body */
     q8_call call;
     q8_change change;
-    q8_model *model; /* a reference, or NULL; its checksum is the reply's ETag */
-    struct q8_listed_model *listed_models;
-
+    q8_model *model;        /* a reference, or NULL; its checksum is the reply's ETag */
     bool has_changed_store; /* so it must not be reported as a failure */
 
     unsigned status;
@@ -92,9 +90,6 @@ void q8_request_end_hold(q8_request *request);
 
 /** Has the store make `request->change`, then calls `next` unless that is NULL. */
 q8_status q8_request_change(q8_request *request, q8_handler *next);
-
-/** Keeps a model alive until the reply, which refers to it, has been sent. */
-q8_status q8_request_hold(q8_request *request, q8_model *model, q8_error *err);
 
 /** Frees all that the request holds, if there is one. */
 void q8_request_end(q8_request *request);

@@ -51,7 +51,7 @@ static q8_status answer(q8_arena *arena, q8_call call, request asked, q8_bytes *
     const bool is_done = q8_call_begin(&call, err) == Q8_OK && q8_work_finish(&work, err) == Q8_OK;
     *out =
         (q8_bytes){is_done ? q8_output_join(&reply.body, err) : NULL, q8_output_size(&reply.body)};
-    q8_call_release(&call);
+    q8_reply_release(&reply);
     return out->data ? Q8_OK : q8_failure(err);
 }
 
