@@ -374,6 +374,18 @@ void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_
     return resized;
 }
 
+void *q8_grow(q8_arena *arena, void *items, size_t count, size_t *capacity, size_t size,
+              q8_error *err)
+{
+    if (count < *capacity)
+        return items;
+    const size_t larger = 2 * count + 2;
+    void *resized = q8_resize(arena, items, count * size, q8_mul(larger, size), err);
+    if (resized)
+        *capacity = larger;
+    return resized;
+}
+
 q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err)
 {
     Q8_TRY(charge(&(q8_arena){.budget = budget}, arena->used, err));

@@ -69,6 +69,10 @@ void q8_drop(q8_arena *arena, const void *allocation);
 /** Replaces an allocation (or NULL) by one of `size` bytes that starts with its first `kept`. */
 void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_error *err);
 
+/** Returns `items`, or a larger copy and its `*capacity`, with room for one more than `count`. */
+void *q8_grow(q8_arena *arena, void *items, size_t count, size_t *capacity, size_t size,
+              q8_error *err);
+
 /** Fails with Q8_ETOOLARGE if `bytes` more would take the arena past its own limit. */
 q8_status q8_arena_check_limit(const q8_arena *arena, size_t bytes, q8_error *err);
 

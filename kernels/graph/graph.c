@@ -69,23 +69,10 @@ bool q8_step_gives_int32(const q8_step *step)
     return out_type && out_type->is_given && out_type->word == Q8_INT32;
 }
 
-/* Returns `items`, or a larger copy, with room for one more. */
-static void *make_room(q8_arena *arena, void *items, size_t count, size_t *capacity, size_t size,
-                       q8_error *err)
-{
-    if (count < *capacity)
-        return items;
-    const size_t larger = 2 * count + 2;
-    void *resized = q8_resize(arena, items, count * size, q8_mul(larger, size), err);
-    if (resized)
-        *capacity = larger;
-    return resized;
-}
-
 q8_status q8_graph_add_slot(q8_graph *graph, q8_slot slot, size_t *index, q8_error *err)
 {
-    q8_slot *slots = make_room(graph->arena, graph->slots, graph->slot_count, &graph->slot_capacity,
-                               sizeof slot, err);
+    q8_slot *slots = q8_grow(graph->arena, graph->slots, graph->slot_count, &graph->slot_capacity,
+                             sizeof slot, err);
     if (!slots)
         return q8_failure(err);
     graph->slots = slots;
@@ -115,8 +102,8 @@ q8_status q8_graph_bind_constant(q8_graph *graph, q8_operand *operand, const cha
 
 q8_status q8_graph_append_step(q8_graph *graph, const q8_step *step, q8_error *err)
 {
-    q8_step *steps = make_room(graph->arena, graph->steps, graph->step_count, &graph->step_capacity,
-                               sizeof *step, err);
+    q8_step *steps = q8_grow(graph->arena, graph->steps, graph->step_count, &graph->step_capacity,
+                             sizeof *step, err);
     if (!steps)
         return q8_failure(err);
     graph->steps = steps;

@@ -46,14 +46,10 @@ static q8_status copy_up_to(q8_skeleton *skeleton, const char *at, q8_error *err
 
 static q8_status take_out(q8_skeleton *skeleton, const q8_numbers *numbers, q8_error *err)
 {
-    if (skeleton->number_count == skeleton->number_capacity) {
-        skeleton->number_capacity = q8_max(2 * skeleton->number_capacity, 8);
-        skeleton->numbers =
-            q8_resize(skeleton->arena, skeleton->numbers, skeleton->number_count * sizeof *numbers,
-                      skeleton->number_capacity * sizeof *numbers, err);
-        if (!skeleton->numbers)
-            return q8_failure(err);
-    }
+    skeleton->numbers = q8_grow(skeleton->arena, skeleton->numbers, skeleton->number_count,
+                                &skeleton->number_capacity, sizeof *numbers, err);
+    if (!skeleton->numbers)
+        return q8_failure(err);
     skeleton->numbers[skeleton->number_count++] = *numbers;
     Q8_TRY(copy_up_to(skeleton, numbers->text, err));
     skeleton->at = skeleton->copied = numbers->end;

@@ -52,17 +52,11 @@ q8_model *q8_catalog_retain(void *context, const char *name)
 
 q8_status q8_catalog_reserve(q8_catalog *catalog, q8_error *err)
 {
-    if (catalog->count < catalog->capacity)
-        return Q8_OK;
-    const size_t capacity = 2 * catalog->count + 8;
     uv_mutex_lock(&catalog->lock);
-    q8_entry *entries =
-        q8_resize(&catalog->arena, catalog->entries, catalog->count * sizeof *entries,
-                  capacity * sizeof *entries, err);
-    if (entries) {
+    q8_entry *entries = q8_grow(&catalog->arena, catalog->entries, catalog->count,
+                                &catalog->capacity, sizeof *entries, err);
+    if (entries)
         catalog->entries = entries;
-        catalog->capacity = capacity;
-    }
     uv_mutex_unlock(&catalog->lock);
     return entries ? Q8_OK : q8_failure(err);
 }

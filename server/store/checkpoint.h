@@ -19,8 +19,9 @@ typedef struct {
 typedef struct {
     q8_arena *arena;
     q8_part *parts;
-    size_t part_count;
+    size_t part_count, part_capacity;
     q8_strings paths_read; /* of the parts, and of the files that describe them */
+    size_t path_capacity;
 } q8_checkpoint;
 
 /** Whether there is something for q8_checkpoint_read() to read, or to refuse with advice. */

@@ -6,21 +6,14 @@
 #include "server/store/checkpoint.h"
 #include "server/store/files.h"
 
-/* Lists grow in powers of two, so their counts tell when they are full. */
-static void *make_room(q8_arena *arena, void *items, size_t count, size_t size, q8_error *err)
-{
-    const bool is_full = (count & (count - 1)) == 0;
-    return is_full ? q8_resize(arena, items, count * size, q8_max(2 * count, 1) * size, err)
-                   : items;
-}
-
 /* A NULL path is taken for the failed allocation that `err` describes. */
 static q8_status read_file(q8_checkpoint *c, const char *path, q8_bytes *bytes, q8_error *err)
 {
     q8_strings *paths = &c->paths_read;
     if (!path)
         return q8_failure(err);
-    paths->items = make_room(c->arena, paths->items, paths->count, sizeof path, err);
+    paths->items =
+        q8_grow(c->arena, paths->items, paths->count, &c->path_capacity, sizeof path, err);
     if (!paths->items)
         return q8_failure(err);
     paths->items[paths->count++] = path;
@@ -48,7 +41,7 @@ static q8_status read_part(q8_checkpoint *c, const char *path, q8_part like, q8_
 {
     like.path = path;
     Q8_TRY(read_file(c, path, &like.bytes, err));
-    c->parts = make_room(c->arena, c->parts, c->part_count, sizeof like, err);
+    c->parts = q8_grow(c->arena, c->parts, c->part_count, &c->part_capacity, sizeof like, err);
     if (!c->parts)
         return q8_failure(err);
     c->parts[c->part_count++] = like;

@@ -70,13 +70,10 @@ static q8_status add_source(q8_sources *sources, q8_source source, const char *r
         return q8_failure(err);
     Q8_TRY(mix_in_path(sources->arena, root, FOLDER_LEVELS, &source.fingerprint, err));
     source.fingerprint |= 1;
-    if (sources->count == sources->capacity) {
-        sources->capacity = 2 * sources->count + 8;
-        sources->items = q8_resize(sources->arena, sources->items, sources->count * sizeof source,
-                                   sources->capacity * sizeof source, err);
-        if (!sources->items)
-            return q8_failure(err);
-    }
+    sources->items = q8_grow(sources->arena, sources->items, sources->count, &sources->capacity,
+                             sizeof source, err);
+    if (!sources->items)
+        return q8_failure(err);
     sources->items[sources->count++] = source;
     return Q8_OK;
 }
