@@ -2,7 +2,7 @@
 #ifndef Q8_LOG_H
 #define Q8_LOG_H
 
-#include "kernels/base/tensor.h"
+#include "kernels/base/words.h"
 
 typedef enum { Q8_INFO, Q8_WARNING, Q8_ERROR } q8_log_level;
 typedef enum { Q8_LOG_TEXT, Q8_LOG_JSON } q8_log_format;

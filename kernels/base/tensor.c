@@ -8,32 +8,6 @@ const q8_word q8_dtype_words[] = {
     {"qint8", Q8_INT8},      {"quint8", Q8_UINT8}, {"qint32", Q8_INT32}, {0},
 };
 
-const char *q8_word_name(const q8_word *words, int value)
-{
-    while (words->name && words->value != value)
-        words++;
-    return words->name;
-}
-
-q8_status q8_word_parse(const q8_word *words, const char *name, int *value, q8_error *err)
-{
-    for (const q8_word *word = words; word->name; word++) {
-        if (strcmp(word->name, name) == 0) {
-            *value = word->value;
-            return Q8_OK;
-        }
-    }
-    char choices[256] = "";
-    size_t length = 0;
-    for (const q8_word *word = words; word->name && length < sizeof choices; word++) {
-        const bool is_alias = q8_word_name(words, word->value) != word->name;
-        if (!is_alias)
-            length += (size_t)snprintf(choices + length, sizeof choices - length, "%s%s",
-                                       length ? ", " : "", word->name);
-    }
-    return q8_fail(err, Q8_EINVAL, "'%.64s' is not one of %s", name, choices);
-}
-
 const char *q8_dtype_name(q8_dtype dtype)
 {
     return q8_word_name(q8_dtype_words, (int)dtype);

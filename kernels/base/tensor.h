@@ -6,22 +6,11 @@
 #include <stdbool.h>
 
 #include "kernels/base/size.h"
-#include "kernels/base/status.h"
+#include "kernels/base/words.h"
 
 enum { Q8_MAX_RANK = 32, Q8_NO_AXIS = INT_MIN };
 
 typedef enum { Q8_FLOAT32, Q8_INT8, Q8_UINT8, Q8_INT32 } q8_dtype;
-
-/** A word that a client may write, and what it means. A table ends with a NULL name. */
-typedef struct {
-    const char *name;
-    int value;
-} q8_word;
-
-/** The first name that `words` has for `value`, or NULL. */
-const char *q8_word_name(const q8_word *words, int value);
-/** Looks `name` up; the failure lists the choices. */
-q8_status q8_word_parse(const q8_word *words, const char *name, int *value, q8_error *err);
 
 extern const q8_word q8_dtype_words[];
 

@@ -77,19 +77,3 @@ q8_status q8_fields_word(const q8_value *object, const char *key, const q8_word 
         return q8_fail_in(err, "%s", key);
     return Q8_OK;
 }
-
-void q8_name_list_add(q8_name_list *list, const char *name)
-{
-    static const char more[] = ", ...";
-    if (list->length == sizeof list->text)
-        return;
-    char *end = list->text + list->length;
-    const size_t room = sizeof list->text - sizeof more - list->length;
-    const size_t length = (size_t)snprintf(end, room, "%s%.100s", list->length ? ", " : "", name);
-    if (length < room) {
-        list->length += length;
-    } else {
-        memcpy(end, more, sizeof more);
-        list->length = sizeof list->text;
-    }
-}

@@ -33,12 +33,4 @@ q8_status q8_value_word(const q8_value *value, const q8_word *words, int *word, 
 q8_status q8_fields_word(const q8_value *object, const char *key, const q8_word *words, int *word,
                          q8_error *err);
 
-/** Names for a message, cut short with "..." if there are many. Zero it to begin. */
-typedef struct {
-    char text[240];
-    size_t length;
-} q8_name_list;
-
-void q8_name_list_add(q8_name_list *list, const char *name);
-
 #endif
