@@ -2,14 +2,6 @@
 
 #include <string.h>
 
-size_t q8_op_output_count(const q8_op_def *op)
-{
-    size_t count = 0;
-    while (count < Q8_MAX_OUTPUTS && op->outputs[count])
-        count++;
-    return count;
-}
-
 bool q8_step_is_layer(const q8_step *step)
 {
     return step->op == &q8_op_linear || step->op == &q8_op_fully_connected;
@@ -49,6 +41,13 @@ size_t q8_graph_main_output(const q8_graph *graph)
             return graph->outputs.slots[i];
     }
     return graph->outputs.slots[0];
+}
+
+size_t q8_graph_scores(const q8_graph *graph)
+{
+    const q8_step *last = q8_graph_last_step(graph);
+    return last && last->op == &q8_op_top_k ? q8_step_slot(last, "input")
+                                            : q8_graph_main_output(graph);
 }
 
 q8_operand *q8_step_operand(const q8_step *step, const char *name)

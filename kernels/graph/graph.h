@@ -56,11 +56,15 @@ typedef struct {
     q8_slot_list outputs;
 } q8_graph;
 
-size_t q8_op_output_count(const q8_op_def *op);
-
 static inline bool q8_arg_takes_integers(const q8_arg_def *arg)
 {
     return arg->kind == Q8_ARG_INTEGERS || arg->kind == Q8_ARG_SIZES || arg->flags & Q8_ARG_CODES;
+}
+
+/** NULL if there are no steps. */
+static inline q8_step *q8_graph_last_step(const q8_graph *graph)
+{
+    return graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
 }
 
 /** True for linear and fully_connected. */
@@ -74,6 +78,9 @@ bool *q8_graph_last_layer_columns(const q8_graph *graph, q8_arena *arena, q8_err
 
 /** The slot of the output named "output", or else of the first. There is at least one. */
 size_t q8_graph_main_output(const q8_graph *graph);
+
+/** The slot that a last top_k ranks, or else the main output. */
+size_t q8_graph_scores(const q8_graph *graph);
 
 /** The operand for an argument; NULL if the operator has no such argument. */
 q8_operand *q8_step_operand(const q8_step *step, const char *name);

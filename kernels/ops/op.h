@@ -132,6 +132,8 @@ extern const q8_op_def *const q8_ops[];
 
 const q8_op_def *q8_op_find(const char *name);
 
+size_t q8_op_output_count(const q8_op_def *op);
+
 /** The position of an argument in op->args, or -1. */
 int q8_op_arg_index(const q8_op_def *op, const char *name);
 

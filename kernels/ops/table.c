@@ -68,3 +68,11 @@ int q8_op_arg_index(const q8_op_def *op, const char *name)
     }
     return -1;
 }
+
+size_t q8_op_output_count(const q8_op_def *op)
+{
+    size_t count = 0;
+    while (count < Q8_MAX_OUTPUTS && op->outputs[count])
+        count++;
+    return count;
+}

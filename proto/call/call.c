@@ -97,7 +97,7 @@ static q8_status list_results(q8_call *call, q8_error *err)
 {
     const q8_graph *graph = &call->graph;
     const q8_slot_list *outputs = &graph->outputs;
-    const q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
+    const q8_step *last = q8_graph_last_step(graph);
     call->results.items = q8_alloc(
         call->work->arena, outputs->count * (1 + Q8_MAX_COMPANIONS) * sizeof(q8_named_tensor), err);
     if (!call->results.items)

@@ -62,6 +62,10 @@ typedef struct {
     const q8_tensor *out_scale, *out_zero_point, *indices, *top_k;
 } q8_infer_options;
 
+enum { Q8_INFER_OPTIONS = 5 };
+
+const char *q8_infer_option_name(size_t index);
+
 /** Set the first part, zero the rest, and call q8_call_begin(). It must not move. */
 struct q8_call {
     const q8_runtime *runtime;

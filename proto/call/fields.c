@@ -3,11 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/formats/members.h"
+
 q8_status q8_fields_new(q8_arena *arena, size_t capacity, q8_value *out, q8_error *err)
 {
-    *out = (q8_value){.kind = Q8_VALUE_OBJECT,
-                      .items = q8_alloc(arena, q8_mul(capacity, sizeof(q8_value)), err)};
-    return out->items ? Q8_OK : q8_failure(err);
+    Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, capacity, out, err));
+    out->count = 0;
+    return Q8_OK;
 }
 
 void q8_fields_put(q8_value *object, const char *key, const q8_value *value)

@@ -16,6 +16,13 @@ static const struct {
     {"top_k", offsetof(q8_infer_options, top_k), Q8_INT32},
 };
 
+_Static_assert(Q8_INFER_OPTIONS == 1 + Q8_LENGTH(tensor_options), "out_type is the only word");
+
+const char *q8_infer_option_name(size_t index)
+{
+    return index ? tensor_options[index - 1].name : "out_type";
+}
+
 q8_status q8_model_check_runnable(const q8_model *model, q8_error *err)
 {
     if (model->outputs.count)
@@ -32,9 +39,8 @@ static q8_status unknown_argument(const q8_model *model, const char *key, q8_err
     q8_name_list known = {0};
     for (size_t i = 0; i < model->inputs.count; i++)
         q8_name_list_add(&known, model->inputs.items[i].name);
-    q8_name_list_add(&known, "out_type");
-    for (size_t i = 0; i < Q8_LENGTH(tensor_options); i++)
-        q8_name_list_add(&known, tensor_options[i].name);
+    for (size_t i = 0; i < Q8_INFER_OPTIONS; i++)
+        q8_name_list_add(&known, q8_infer_option_name(i));
     return q8_fail(err, Q8_EUNKNOWN, "unknown argument '%.100s'; model '%s' takes %s", key,
                    model->name, known.text);
 }
@@ -77,7 +83,7 @@ static q8_status set_operand(q8_graph *graph, q8_step *step, const char *name,
 
 static q8_status apply_out_type(q8_graph *graph, const q8_infer_options *options, q8_error *err)
 {
-    q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
+    q8_step *last = q8_graph_last_step(graph);
     if (!last || !(q8_step_is_layer(last) || last->op == &q8_op_sum))
         return q8_fail(err, Q8_EINVAL,
                        "out_type, out_scale and out_zero_point need a model whose last step is "
@@ -142,7 +148,7 @@ static q8_status apply_top_k(q8_graph *graph, const q8_tensor *k, q8_error *err)
  */
 static q8_status check_ranks_shortlist(const q8_graph *graph, q8_error *err)
 {
-    const q8_step *last = &graph->steps[graph->step_count - 1];
+    const q8_step *last = q8_graph_last_step(graph);
     if (last->op != &q8_op_top_k)
         return Q8_OK;
     const bool *has_columns = q8_graph_last_layer_columns(graph, graph->arena, err);

@@ -45,9 +45,7 @@ q8_status q8_model_check_name(const char *name, q8_error *err)
 q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_strings labels,
                           q8_error *err)
 {
-    const q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
-    const size_t scores = last && last->op == &q8_op_top_k ? q8_step_slot(last, "input")
-                                                           : q8_graph_main_output(graph);
+    const size_t scores = q8_graph_scores(graph);
     const q8_shape *shape = &outlines[scores].shape;
     const size_t columns = shape->rank ? shape->dims[shape->rank - 1] : 1;
     if (labels.count && columns != Q8_ANY_LENGTH && columns != labels.count)
@@ -97,6 +95,15 @@ static q8_status list_ports(q8_model *model, const q8_outline *outlines, q8_erro
         const size_t slot = graph->outputs.slots[outputs->count];
         outputs->items[outputs->count] = (q8_port){graph->slots[slot].name, slot, outlines[slot]};
     }
+    return Q8_OK;
+}
+
+q8_status q8_label_at(const q8_labels *labels, size_t index, const char **label, q8_error *err)
+{
+    if (index >= labels->count)
+        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, too few for index %zu",
+                       labels->count, index);
+    *label = labels->items[index];
     return Q8_OK;
 }
 

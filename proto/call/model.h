@@ -35,6 +35,9 @@ typedef struct {
     size_t longest; /* in bytes */
 } q8_labels;
 
+/** Fails if there are too few, which a model of no fixed width shows only when it runs. */
+q8_status q8_label_at(const q8_labels *labels, size_t index, const char **label, q8_error *err);
+
 /** Copies names into `arena`. */
 q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err);
 

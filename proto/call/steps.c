@@ -354,7 +354,7 @@ q8_status q8_steps_set_outputs(q8_step_reader *reader, q8_strings names, q8_erro
 {
     q8_graph *graph = reader->graph;
     q8_slot_list *outputs = &graph->outputs;
-    const q8_step *last = names.count ? NULL : &graph->steps[graph->step_count - 1];
+    const q8_step *last = names.count ? NULL : q8_graph_last_step(graph);
     outputs->count = last ? q8_op_output_count(last->op) : names.count;
     if (outputs->count > Q8_MAX_LIST)
         return q8_fail(err, Q8_EINVAL, "outputs: there are %zu; the limit is %d", outputs->count,

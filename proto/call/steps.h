@@ -45,7 +45,7 @@ q8_status q8_steps_tensor_slot(q8_step_reader *reader, size_t index, bool is_wei
 /** Fails, and lists them, if there are tensors that nothing has named. */
 q8_status q8_steps_check_all_used(const q8_step_reader *reader, q8_error *err);
 
-/** Finds an operator; the failure lists them all. */
+/** Finds an operator, or fails with the status `failure`. */
 q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op, q8_error *err);
 
 /** Converts a value into a new tensor. `place` goes before the message of any failure. */

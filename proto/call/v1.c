@@ -86,10 +86,9 @@ static bool sends_labels(const q8_call *call)
 
 static size_t labels_bound(const q8_call *call)
 {
-    enum { LONGEST_ESCAPE = sizeof "\\u0000" - 1 };
     const q8_shape *shape = &q8_call_output(call, call->ranking)->shape;
     const size_t punctuation = 4 + 2 * (size_t)shape->rank;
-    return q8_mul(q8_shape_extent(shape), call->labels.longest * LONGEST_ESCAPE + punctuation);
+    return q8_mul(q8_shape_extent(shape), call->labels.longest * Q8_LONGEST_ESCAPE + punctuation);
 }
 
 q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
@@ -125,10 +124,9 @@ static q8_status write_labels(void *context, size_t begin, size_t end, void *scr
             q8_output_text(out, "[]");
         } else {
             const size_t index = (size_t)((const int32_t *)indices->data)[i];
-            if (index >= call->labels.count)
-                return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, too few for index %zu",
-                               call->labels.count, index);
-            q8_output_json_string(out, call->labels.items[index]);
+            const char *label = NULL;
+            Q8_TRY(q8_label_at(&call->labels, index, &label, err));
+            q8_output_json_string(out, label);
         }
         for (int axis = depth; axis-- > 0 && (i + 1) % q8_shape_product(shape, axis, depth) == 0;)
             q8_output_text(out, "]");

@@ -6,7 +6,6 @@
 
 enum {
     LONGEST_PREFIX = sizeof "-340282346638528859811704183484516925440.000000:2147483647:",
-    LONGEST_ESCAPE = sizeof "\\u0000" - 1,
     PUNCTUATION = 4, /* a length, or quotes and a comma */
     ELEMENT_NS = 300,
 };
@@ -84,7 +83,8 @@ q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_
 
 size_t q8_v2_classes_bound(const q8_v2_classes *classes)
 {
-    const size_t element = LONGEST_PREFIX + classes->labels.longest * LONGEST_ESCAPE + PUNCTUATION;
+    const size_t element =
+        LONGEST_PREFIX + classes->labels.longest * Q8_LONGEST_ESCAPE + PUNCTUATION;
     return q8_add(q8_mul(q8_tensor_count(classes->indices), element), classes->plan.memory);
 }
 
@@ -95,14 +95,14 @@ static q8_status print_element(const q8_v2_classes *classes, size_t i, char *tex
     size_t index = (size_t)((const int32_t *)classes->indices->data)[i];
     if (classes->shortlist)
         index = (size_t)((const int32_t *)classes->shortlist->data)[index];
-    if (labels->count && index >= labels->count)
-        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, too few for index %zu",
-                       labels->count, index);
+    const char *label = "";
+    if (labels->count)
+        Q8_TRY(q8_label_at(labels, index, &label, err));
     if (classes->values)
         text += snprintf(text, LONGEST_PREFIX, "%f:%zu%s",
                          (double)((const float *)classes->values->data)[i], index,
                          labels->count ? ":" : "");
-    stpcpy(text, labels->count ? labels->items[index] : "");
+    stpcpy(text, label);
     return Q8_OK;
 }
 

@@ -176,12 +176,6 @@ static void write_size(q8_output *out, size_t size)
     q8_output_bytes(out, text, (size_t)(q8_print_integer(text, (int64_t)size) - text));
 }
 
-static void write_chunks(q8_output *out, const q8_output *from)
-{
-    for (const q8_chunk *chunk = from->first; chunk; chunk = chunk->next)
-        q8_output_borrow(out, chunk->data, chunk->size);
-}
-
 /* Triton's C++ client needs flat data, and takes any `parameters` to mean a binary output. */
 static q8_status write_entry(q8_work *work, q8_output *out, const output *sent, q8_error *err)
 {
@@ -200,7 +194,7 @@ static q8_status write_entry(q8_work *work, q8_output *out, const output *sent, 
         q8_output_text(out, "}");
     } else if (classes) {
         q8_output_text(out, "],\"data\":[");
-        write_chunks(out, &classes->data);
+        q8_output_append(out, &classes->data);
         q8_output_text(out, "]");
     } else {
         q8_output_text(out, "],\"data\":");
@@ -222,7 +216,7 @@ static q8_status write_binary(void *context, q8_error *err)
     for (size_t i = 0; i < exchange->output_count; i++) {
         const output *sent = &exchange->outputs[i];
         if (sent->is_binary && sent->classes)
-            write_chunks(out, &sent->classes->data);
+            q8_output_append(out, &sent->classes->data);
         else if (sent->is_binary)
             Q8_TRY(q8_write_raw(call->work, out, sent->tensor, err));
     }

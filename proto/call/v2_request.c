@@ -22,10 +22,6 @@ static const struct {
     {"UINT64", "uint64"},
 };
 
-/* The request parameters that mean something to a model. Clients add others of their own. */
-static const char *const options[] = {"out_type", "out_scale", "out_zero_point", "top_k",
-                                      "indices"};
-
 /* Each input of a model may come with a scale and a zero point, and then there is `indices`. */
 enum { MAX_TENSORS = 3 * Q8_MAX_LIST + 1 };
 
@@ -281,10 +277,12 @@ static q8_status decode_json(q8_call *call, q8_v2_exchange *exchange, q8_value *
     q8_value tensors;
     q8_value settings;
     Q8_TRY(read_inputs(call, &tensors, err));
-    Q8_TRY(q8_fields_new(call->work->arena, Q8_LENGTH(options), &settings, err));
-    for (size_t i = 0; i < Q8_LENGTH(options); i++) {
-        if (given(parameters, options[i]))
-            q8_fields_put(&settings, options[i], given(parameters, options[i]));
+    /* Clients add parameters of their own, which mean nothing to a model. */
+    Q8_TRY(q8_fields_new(call->work->arena, Q8_INFER_OPTIONS, &settings, err));
+    for (size_t i = 0; i < Q8_INFER_OPTIONS; i++) {
+        const q8_value *option = given(parameters, q8_infer_option_name(i));
+        if (option)
+            q8_fields_put(&settings, option->key, option);
     }
     return q8_fields_join(call->work->arena, &tensors, &settings, arguments, err);
 }

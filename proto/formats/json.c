@@ -148,13 +148,9 @@ static q8_status scan_step(void *context, bool *is_done, q8_error *err)
 
 static q8_status start_scan(void *context, q8_error *err)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     json_reading *reading = context;
     q8_bytes *document = &reading->document;
-    if (q8_starts_with(document->data, document->size, byte_order_mark)) {
-        document->data = (const char *)document->data + strlen(byte_order_mark);
-        document->size -= strlen(byte_order_mark);
-    }
+    *document = q8_skip_byte_order_mark(*document);
     if (!document->size)
         return q8_fail(err, Q8_EMALFORMED, "the text is empty; expected JSON");
     q8_skeleton_start(&reading->skeleton, reading->work->arena, document);

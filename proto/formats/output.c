@@ -139,6 +139,12 @@ void q8_output_borrow(q8_output *out, const void *bytes, size_t size)
         *chunk = (q8_chunk){.data = bytes, .size = size};
 }
 
+void q8_output_append(q8_output *out, const q8_output *more)
+{
+    for (const q8_chunk *chunk = more->first; chunk; chunk = chunk->next)
+        q8_output_borrow(out, chunk->data, chunk->size);
+}
+
 q8_status q8_output_status(const q8_output *out, q8_error *err)
 {
     if (has_failed(out))

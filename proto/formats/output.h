@@ -25,11 +25,17 @@ void q8_output_bytes(q8_output *out, const void *bytes, size_t size);
 void q8_output_text(q8_output *out, const char *text);
 void q8_output_printf(q8_output *out, const char *format, ...) Q8_PRINTF(2);
 
+/** The most that one byte of text takes in a JSON string. */
+enum { Q8_LONGEST_ESCAPE = sizeof "\\u0000" - 1 };
+
 /** A quoted JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void q8_output_json_string(q8_output *out, const char *text);
 
 /** Like q8_output_bytes(), but may refer to `bytes`, which must then outlive the output. */
 void q8_output_borrow(q8_output *out, const void *bytes, size_t size);
+
+/** Borrows all that another output holds. */
+void q8_output_append(q8_output *out, const q8_output *more);
 
 /** Room for `size` bytes, or NULL after any failure. q8_output_commit() says where they ended. */
 char *q8_output_reserve(q8_output *out, size_t size);

@@ -20,10 +20,9 @@ typedef enum {
 
 /**
  * Recognises a body from its first `have` bytes and its whole `size`: the .npy and .npz magic, a
- * safetensors header length that fits, and otherwise JSON. Q8_SNIFF_BYTES are enough.
+ * safetensors header length that fits, and otherwise JSON. Eight bytes are enough.
  */
 q8_format q8_sniff(const void *start, size_t have, size_t size);
-enum { Q8_SNIFF_BYTES = 16 };
 
 typedef struct {
     q8_format format;

@@ -57,6 +57,13 @@ bool q8_is_utf8(const char *text)
     return true;
 }
 
+q8_bytes q8_skip_byte_order_mark(q8_bytes text)
+{
+    static const char mark[] = "\xEF\xBB\xBF";
+    const size_t skipped = q8_starts_with(text.data, text.size, mark) ? strlen(mark) : 0;
+    return (q8_bytes){(const char *)text.data + skipped, text.size - skipped};
+}
+
 bool q8_is_utf16(q8_bytes text)
 {
     if (text.size < 2)

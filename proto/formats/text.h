@@ -9,6 +9,9 @@ size_t q8_utf8_length(const char *text);
 
 bool q8_is_utf8(const char *text);
 
+/** UTF-8 text without the byte-order mark that it may start with. */
+q8_bytes q8_skip_byte_order_mark(q8_bytes text);
+
 /** True if JSON text is in UTF-16, by its byte-order mark or the zero byte of its first unit. */
 bool q8_is_utf16(q8_bytes text);
 

@@ -159,8 +159,7 @@ q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list ten
     Q8_TRY(q8_output_status(&header, err));
 
     q8_output_bytes(out, &(uint64_t){q8_output_size(&header)}, Q8_SAFETENSORS_LENGTH_BYTES);
-    for (const q8_chunk *chunk = header.first; chunk; chunk = chunk->next)
-        q8_output_borrow(out, chunk->data, chunk->size);
+    q8_output_append(out, &header);
     for (size_t i = 0; i < tensors.count; i++)
         Q8_TRY(q8_write_raw(work, out, tensors.items[i].tensor, err));
     return q8_output_status(out, err);

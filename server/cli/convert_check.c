@@ -32,12 +32,11 @@ static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const 
 /* Leaves one output: the main one, or the scores that a last top_k ranks, as float32. */
 static q8_status end_with_scores(q8_graph *graph, q8_error *err)
 {
-    size_t scores = q8_graph_main_output(graph);
-    const q8_step *last = graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
-    if (last && last->op == &q8_op_top_k) {
-        scores = q8_step_slot(last, "input");
+    const size_t scores = q8_graph_scores(graph);
+    const q8_step *last = q8_graph_last_step(graph);
+    if (last && last->op == &q8_op_top_k)
         graph->step_count--;
-    }
+
     /* The sum of one tensor is its real value. */
     q8_step sum = {.op = &q8_op_sum, .place = "the output"};
     Q8_TRY(q8_graph_bind(graph, &sum.operands[0], scores, err));

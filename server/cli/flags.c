@@ -247,7 +247,6 @@ void q8_flags_print_help(const q8_command *command)
     }
     printf("  %-27s %s\n  %-27s %s\n", "--help", "Show this help", "--version", "Show the version");
     if (command->reads_environment)
-        puts("\nEach flag is also an environment variable, as --state-dir is Q8D_STATE_DIR; the "
-             "flag "
-             "wins.");
+        puts("\nEach flag is also an environment variable, as --state-dir is Q8D_STATE_DIR; "
+             "the flag wins.");
 }

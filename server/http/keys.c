@@ -2,16 +2,16 @@
 
 #include <string.h>
 
+#include "proto/formats/text.h"
 #include "server/store/files.h"
 
 static q8_status split_keys(q8_arena *arena, q8_bytes file, q8_strings *keys, q8_error *err)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    file = q8_skip_byte_order_mark(file);
     char *text = (char *)file.data;
     if (strlen(text) != file.size)
         return q8_fail(err, Q8_EINVAL, "is not plain text; save it as ASCII or UTF-8");
-    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
-        text += strlen(byte_order_mark);
+
     keys->items = q8_alloc(arena, (file.size / 2 + 1) * sizeof(char *), err);
     if (!keys->items)
         return q8_failure(err);
