@@ -14,8 +14,8 @@ static q8_status activate(void *context, size_t begin, size_t end, void *scratch
     (void)scratch, (void)err;
     const activation_job *job = context;
     const q8_op_call *call = job->call;
-    call->isa->vector->activate(job->activation, q8_element(call->args[INPUT].tensor, begin),
-                                end - begin, q8_element(call->outputs[0], begin));
+    call->isa->vector->activate(job->activation, q8_address_at(call->args[INPUT].tensor, begin),
+                                end - begin, q8_address_at(call->outputs[0], begin));
     return Q8_OK;
 }
 
@@ -58,8 +58,8 @@ static q8_status softmax_rows(void *context, size_t begin, size_t end, void *scr
     const q8_tensor *input = call->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
     for (size_t row = begin; row < end; row++)
-        call->isa->vector->softmax(q8_element(input, row * width), width,
-                                   q8_element(call->outputs[0], row * width));
+        call->isa->vector->softmax(q8_address_at(input, row * width), width,
+                                   q8_address_at(call->outputs[0], row * width));
     return Q8_OK;
 }
 

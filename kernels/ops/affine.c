@@ -118,7 +118,7 @@ void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine *
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
         q8_affine_span(affine, at, end, &span);
-        const float *from = q8_element(in, at);
+        const float *from = q8_address_at(in, at);
         void *to = (char *)out + (at - begin) * q8_dtype_size(dtype);
         if (span.step)
             isa->vector->quantize_each(from, span.length, span.scale, span.zero_point, dtype, to);
@@ -133,7 +133,7 @@ void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
         q8_affine_span(affine, at, end, &span);
-        const void *from = q8_element(in, at);
+        const void *from = q8_address_at(in, at);
         float *to = out + (at - begin);
         if (span.step)
             isa->vector->dequantize_each(from, span.length, span.scale, span.zero_point, in->dtype,

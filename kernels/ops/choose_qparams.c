@@ -52,7 +52,7 @@ static q8_status choose_channels(void *context, size_t begin, size_t end, void *
     float *scales = job->choice.scale->data;
     int32_t *zero_points = job->choice.zero_point->data;
     for (size_t channel = begin; channel < end; channel++) {
-        const float *range = q8_element(job->ranges, 2 * channel);
+        const float *range = q8_address_at(job->ranges, 2 * channel);
         if (isnan(range[1]))
             return q8_fail(err, Q8_EINVAL,
                            "input: holds NaN or infinity; a scale is chosen from finite numbers");

@@ -66,12 +66,12 @@ static void pack_patches(const convolution *conv, const conv_tile *tile, void *c
         .data = scratch[PATCHES],
         .rows = tile->positions,
         .qparams = q8_product_row_qparams(product, tile->item, 1),
-        .max_abs = conv->max_abs ? q8_element(conv->max_abs, tile->item) : NULL,
+        .max_abs = conv->max_abs ? q8_address_at(conv->max_abs, tile->item) : NULL,
     };
     const size_t channel =
         tile->item * product->input->shape.dims[1] + tile->group * conv->geometry.channels;
     const q8_conv_image image = {input.dtype,
-                                 q8_element(product->input, channel * conv->geometry.plane),
+                                 q8_address_at(product->input, channel * conv->geometry.plane),
                                  q8_zero_point_at(&input.qparams, 0)};
     q8_gather_patches(&conv->geometry, &image, tile->first_position, tile->positions,
                       scratch[OFFSETS], scratch[PATCHES]);
@@ -81,7 +81,7 @@ static void pack_patches(const convolution *conv, const conv_tile *tile, void *c
     if (tile->is_first && nonfinite && conv->call->nonfinite_rows)
         atomic_fetch_add(conv->call->nonfinite_rows, 1);
     if (tile->is_first && product->input_scale)
-        memcpy(q8_element(product->input_scale, tile->item), scratch[ROW_SCALES], sizeof(float));
+        memcpy(q8_address_at(product->input_scale, tile->item), scratch[ROW_SCALES], sizeof(float));
 }
 
 static q8_status convolve(void *context, size_t begin, size_t end, void *memory, q8_error *err)
@@ -105,7 +105,7 @@ static q8_status convolve(void *context, size_t begin, size_t end, void *memory,
         const size_t first =
             (tile.item * product->n + tile.begin) * positions + tile.first_position;
         q8_transpose(epilogue.dtype, tile.positions, columns, scratch[RESULTS], columns,
-                     q8_element(conv->call->outputs[0], first), positions);
+                     q8_address_at(conv->call->outputs[0], first), positions);
     }
     return Q8_OK;
 }

@@ -44,7 +44,7 @@ static q8_status copy_elements(void *context, size_t begin, size_t end, void *sc
 {
     (void)scratch, (void)err;
     const conversion *job = context;
-    memcpy(q8_element(job->out, begin), q8_element(job->in, begin),
+    memcpy(q8_address_at(job->out, begin), q8_address_at(job->in, begin),
            (end - begin) * q8_dtype_size(job->in->dtype));
     return Q8_OK;
 }
@@ -55,7 +55,7 @@ static q8_status unpack_rows(void *context, size_t begin, size_t end, void *scra
     const conversion *job = context;
     const q8_packed *packed = job->in->packed;
     q8_unpack_rows(packed, begin, end - begin,
-                   q8_element(job->out, begin * q8_packed_depth(packed)));
+                   q8_address_at(job->out, begin * q8_packed_depth(packed)));
     return Q8_OK;
 }
 
@@ -97,7 +97,8 @@ static q8_status dequantize(void *context, size_t begin, size_t end, void *scrat
 {
     (void)scratch, (void)err;
     const dequantize_job *job = context;
-    q8_dequantize_range(job->isa, job->in, &job->affine, begin, end, q8_element(job->out, begin));
+    q8_dequantize_range(job->isa, job->in, &job->affine, begin, end,
+                        q8_address_at(job->out, begin));
     return Q8_OK;
 }
 
@@ -189,7 +190,7 @@ static q8_status check_values(void *context, size_t begin, size_t end, void *scr
     (void)scratch;
     const value_check *check = context;
     if (check->flags == Q8_ARG_FINITE && check->tensor->dtype == Q8_FLOAT32 &&
-        isfinite(check->isa->vector->max_abs(q8_element(check->tensor, begin), end - begin)))
+        isfinite(check->isa->vector->max_abs(q8_address_at(check->tensor, begin), end - begin)))
         return Q8_OK;
     for (size_t i = begin; i < end; i++) {
         const double value = q8_number_at(check->tensor, i);

@@ -50,7 +50,7 @@ static q8_status clear_peaks(void *context, size_t begin, size_t end, void *scra
 {
     (void)scratch, (void)err;
     const search *job = context;
-    memset(q8_element(job->out, begin), 0, (end - begin) * sizeof(float));
+    memset(q8_address_at(job->out, begin), 0, (end - begin) * sizeof(float));
     return Q8_OK;
 }
 
@@ -60,8 +60,8 @@ static q8_status find_peaks(void *context, size_t begin, size_t end, void *scrat
     const search *job = context;
     size_t channel = begin / job->inner % job->channels;
     for (size_t at = begin, stop = q8_row_end(begin, end, job->inner); at < end;) {
-        job->measure(job->isa, q8_element(job->in, at), stop - at,
-                     q8_element(job->out, channel * job->peaks_per_channel));
+        job->measure(job->isa, q8_address_at(job->in, at), stop - at,
+                     q8_address_at(job->out, channel * job->peaks_per_channel));
         at = stop;
         stop += q8_min(job->inner, end - stop);
         channel = channel + 1 == job->channels ? 0 : channel + 1;

@@ -59,7 +59,7 @@ static q8_status choose_method(void *context, size_t begin, size_t end, void *sc
 /* q - zero_point, exactly. */
 static void load_codes(const q8_tensor *tensor, size_t first, const q8_span *span, double *codes)
 {
-    const q8_tensor view = {.dtype = tensor->dtype, .data = q8_element(tensor, first)};
+    const q8_tensor view = {.dtype = tensor->dtype, .data = q8_address_at(tensor, first)};
     for (size_t i = 0; i < span->length; i++)
         codes[i] = q8_number_at(&view, i) - span->zero_point[span->step ? i : 0];
 }
@@ -96,7 +96,7 @@ static q8_status store_totals(const q8_integer_sum *sum, const double *totals, s
                               size_t end, q8_error *err)
 {
     const q8_tensor *out = sum->call->outputs[0];
-    const q8_tensor view = {.dtype = out->dtype, .data = q8_element(out, begin)};
+    const q8_tensor view = {.dtype = out->dtype, .data = q8_address_at(out, begin)};
     const double min = q8_dtype_min(out->dtype);
     const double max = q8_dtype_max(out->dtype);
     const double zero_point = sum->out_zero_point;
@@ -134,7 +134,7 @@ static q8_status add(void *context, size_t begin, size_t end, void *scratch, q8_
     if (sum->method == Q8_SUM_BY_KERNEL) {
         sum->call->isa->vector->sum_quantized(sum->terms, sum->count, begin, end - begin,
                                               sum->out_zero_point, out->dtype,
-                                              q8_element(out, begin));
+                                              q8_address_at(out, begin));
         return Q8_OK;
     }
     for (size_t at = begin; at < end; at += CHUNK)

@@ -26,8 +26,8 @@ static q8_status transpose_squares(void *context, size_t begin, size_t end, void
         const size_t column = tile % across * SIDE;
         q8_transpose(job->in->dtype, q8_min(SIDE, job->rows - row),
                      q8_min(SIDE, job->columns - column),
-                     q8_element(job->in, item + row * job->columns + column), job->columns,
-                     q8_element(job->out, item + column * job->rows + row), job->rows);
+                     q8_address_at(job->in, item + row * job->columns + column), job->columns,
+                     q8_address_at(job->out, item + column * job->rows + row), job->rows);
     }
     return Q8_OK;
 }

@@ -99,7 +99,7 @@ static q8_status write_part(void *context, const q8_matmul_part *part, q8_error 
 {
     const q8_product *product = part->product;
     const q8_gemm_epilogue epilogue = q8_product_epilogue(product);
-    void *out = q8_element(context, part->first_row * product->n + part->begin);
+    void *out = q8_address_at(context, part->first_row * product->n + part->begin);
     if (!q8_gemm_multiply(product->weight->packed, part->block, &epilogue, part->begin, part->end,
                           out, product->n, part->gemm_scratch))
         return q8_product_overflow(err);

@@ -26,13 +26,13 @@ static void pack_block(const q8_matmul *matmul, size_t block, size_t columns, bo
     const size_t rows = block_length(matmul, block);
     const q8_gemm_input input = {
         .dtype = product->input->dtype,
-        .data = q8_element(product->input, first_row * product->k),
+        .data = q8_address_at(product->input, first_row * product->k),
         .rows = rows,
         .qparams = q8_product_row_qparams(product, first_row, rows),
         .max_abs = matmul->max_abs ? matmul->max_abs->data : NULL,
     };
     float *scales =
-        is_first && product->input_scale ? q8_element(product->input_scale, first_row) : NULL;
+        is_first && product->input_scale ? q8_address_at(product->input_scale, first_row) : NULL;
     const size_t nonfinite =
         q8_gemm_pack_input(product->weight->packed, &input, columns, packed, scales);
     if (nonfinite && is_first && matmul->nonfinite_rows)

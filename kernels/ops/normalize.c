@@ -31,7 +31,7 @@ static piece piece_at(const normalization *job, size_t tile)
     const size_t row = tile / job->pieces;
     const size_t column = tile % job->pieces * PIECE;
     return (piece){row, column, q8_min(PIECE, job->width - column),
-                   q8_element(job->call->args[INPUT].tensor, row * job->width + column)};
+                   q8_address_at(job->call->args[INPUT].tensor, row * job->width + column)};
 }
 
 static double add_in_order(const double *terms, size_t count)
@@ -106,7 +106,7 @@ static q8_status square_pieces(void *context, size_t begin, size_t end, void *sc
 
 static const float *columns_from(const q8_arg *arg, size_t column)
 {
-    return arg->tensor ? q8_element(arg->tensor, column) : NULL;
+    return arg->tensor ? q8_address_at(arg->tensor, column) : NULL;
 }
 
 static q8_status normalize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -120,7 +120,7 @@ static q8_status normalize(void *context, size_t begin, size_t end, void *scratc
         const double factor = row_factor(job, &part, mean);
         const float *weight = columns_from(&call->args[WEIGHT], part.column);
         const float *bias = columns_from(&call->args[BIAS], part.column);
-        float *out = q8_element(call->outputs[0], part.row * job->width + part.column);
+        float *out = q8_address_at(call->outputs[0], part.row * job->width + part.column);
         for (size_t i = 0; i < part.length; i++) {
             const double unit = (part.values[i] - mean) * factor;
             const double scaled = weight ? unit * weight[i] : unit;
@@ -234,8 +234,8 @@ static q8_status standardize(void *context, size_t begin, size_t end, void *scra
         stop = q8_row_end(at, end, width);
         const float *mean = columns_from(&call->args[MEAN], has_means ? at % width : 0);
         const float *std = columns_from(&call->args[STD], has_stds ? at % width : 0);
-        const float *in = q8_element(input, at);
-        float *out = q8_element(call->outputs[0], at);
+        const float *in = q8_address_at(input, at);
+        float *out = q8_address_at(call->outputs[0], at);
         for (size_t i = 0; i < stop - at; i++)
             out[i] = (in[i] - (has_means ? mean[i] : *mean)) / (has_stds ? std[i] : *std);
         q8_canonicalize_nans(call->isa, out, stop - at);

@@ -25,7 +25,7 @@ static inline void *q8_fetch(const void *address)
     return pointer;
 }
 
-static inline void *q8_element(const q8_tensor *tensor, size_t index)
+static inline void *q8_address_at(const q8_tensor *tensor, size_t index)
 {
     return (char *)tensor->data + index * q8_dtype_size(tensor->dtype);
 }

@@ -36,8 +36,8 @@ static q8_status prepare(void *context, size_t begin, size_t end, void *scratch,
     (void)scratch, (void)err;
     const q8_op_call *call = context;
     const q8_symmetric symmetric = q8_symmetric_for(q8_first_float(call->args[MAXABS].tensor));
-    call->isa->vector->prepare(q8_element(call->args[INPUT].tensor, begin), end - begin,
-                               symmetric.multiplier, q8_element(call->outputs[0], begin));
+    call->isa->vector->prepare(q8_address_at(call->args[INPUT].tensor, begin), end - begin,
+                               symmetric.multiplier, q8_address_at(call->outputs[0], begin));
     return Q8_OK;
 }
 
@@ -122,7 +122,7 @@ static q8_status take_rows(void *context, size_t begin, size_t end, void *scratc
     const int32_t *indices = call->args[INDICES].tensor->data;
     for (size_t i = begin; i < end; i++)
         q8_unpack_rows(weight->packed, (size_t)indices[i], 1,
-                       q8_element(call->outputs[0], i * weight->shape.dims[1]));
+                       q8_address_at(call->outputs[0], i * weight->shape.dims[1]));
     return Q8_OK;
 }
 

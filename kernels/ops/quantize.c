@@ -55,7 +55,7 @@ static q8_status quantize(void *context, size_t begin, size_t end, void *scratch
     const mapping *job = context;
     const q8_tensor *out = job->call->outputs[0];
     q8_quantize_range(job->call->isa, job->call->args[INPUT].tensor, &job->affine, begin, end,
-                      out->dtype, q8_element(out, begin));
+                      out->dtype, q8_address_at(out, begin));
     return Q8_OK;
 }
 
@@ -162,7 +162,7 @@ static q8_status simulate_quantize(void *context, size_t begin, size_t end, void
         q8_quantize_range(call->isa, call->args[INPUT].tensor, &job->affine, at, stop, dtype,
                           codes);
         call->isa->vector->dequantize(codes, stop - at, 1.0F, 0, dtype,
-                                      q8_element(call->outputs[0], at));
+                                      q8_address_at(call->outputs[0], at));
     }
     return Q8_OK;
 }
@@ -176,8 +176,8 @@ static q8_status simulate_dequantize(void *context, size_t begin, size_t end, vo
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
         q8_affine_span(&job->affine, at, end, &span);
-        const float *in = q8_element(call->args[INPUT].tensor, at);
-        float *out = q8_element(call->outputs[0], at);
+        const float *in = q8_address_at(call->args[INPUT].tensor, at);
+        float *out = q8_address_at(call->outputs[0], at);
         for (size_t i = 0, j = 0; i < span.length; i++, j += span.step)
             out[i] = (float)((double)in[i] - span.zero_point[j]) * span.scale[j];
         q8_canonicalize_nans(call->isa, out, span.length);

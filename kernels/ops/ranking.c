@@ -99,8 +99,8 @@ static void merge_row(const q8_ranking *ranking, size_t row, size_t step, size_t
     const size_t k = ranking->k;
     const size_t steps = ranking->pieces * k;
     uint64_t *heap = q8_ranking_heap(ranking, row, 0);
-    float *values = q8_element(ranking->values, row * k);
-    int32_t *indices = q8_element(ranking->indices, row * k);
+    float *values = q8_address_at(ranking->values, row * k);
+    int32_t *indices = q8_address_at(ranking->indices, row * k);
     for (; step < q8_min(end, steps - k); step++)
         offer_key(heap, k, heap[k + step]);
     for (; step < end; step++) {

@@ -18,7 +18,7 @@ static const float *real_values(const q8_isa *isa, const q8_addend *addend, size
                                 size_t end, float *buffer)
 {
     if (addend->tensor->dtype == Q8_FLOAT32)
-        return q8_element(addend->tensor, begin);
+        return q8_address_at(addend->tensor, begin);
     q8_dequantize_range(isa, addend->tensor, &addend->affine, begin, end, buffer);
     return buffer;
 }
@@ -50,7 +50,7 @@ static q8_status quantize_chunk(const sum_job *job, size_t begin, size_t end, q8
             return q8_sum_overflow(code, err);
     }
     job->call->isa->vector->quantize(totals, end - begin, scale, zero_point, job->result.dtype,
-                                     q8_element(job->call->outputs[0], begin));
+                                     q8_address_at(job->call->outputs[0], begin));
     return Q8_OK;
 }
 
@@ -61,7 +61,7 @@ static q8_status add_floats(void *context, size_t begin, size_t end, void *scrat
     for (size_t at = begin; at < end; at += CHUNK) {
         const size_t stop = q8_min(at + CHUNK, end);
         if (job->result.dtype == Q8_FLOAT32)
-            add_chunk(job, at, stop, q8_element(job->call->outputs[0], at));
+            add_chunk(job, at, stop, q8_address_at(job->call->outputs[0], at));
         else
             Q8_TRY(quantize_chunk(job, at, stop, err));
     }

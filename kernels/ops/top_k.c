@@ -14,7 +14,7 @@ typedef struct {
 
 static void offer_columns(const scan *job, uint64_t *heap, size_t row, size_t begin, size_t end)
 {
-    const float *scores = q8_element(job->input, row * job->ranking->width + begin);
+    const float *scores = q8_address_at(job->input, row * job->ranking->width + begin);
     q8_ranking_offer(heap, job->ranking->k, scores, end - begin, begin);
 }
 

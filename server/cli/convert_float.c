@@ -38,14 +38,14 @@ static q8_status compute_rows(void *context, size_t begin, size_t end, void *scr
     const float scale = q8_first_float(layer->scale);
     for (size_t column = 0; column < layer->n; column++) {
         const size_t unit = layer->indices ? (size_t)q8_number_at(layer->indices, column) : column;
-        const float *weights = q8_element(layer->weight, unit * k);
+        const float *weights = q8_address_at(layer->weight, unit * k);
         const float bias = layer->bias ? (float)q8_number_at(layer->bias, unit) : 0;
         for (size_t row = begin; row < end; row++) {
-            float *out = q8_element(layer->output, row * layer->n + column);
-            *out = dot(q8_element(layer->input, row * k), weights, k) * scale + bias;
+            float *out = q8_address_at(layer->output, row * layer->n + column);
+            *out = dot(q8_address_at(layer->input, row * k), weights, k) * scale + bias;
         }
     }
-    float *results = q8_element(layer->output, begin * layer->n);
+    float *results = q8_address_at(layer->output, begin * layer->n);
     layer->isa->vector->activate(layer->activation, results, (end - begin) * layer->n, results);
     return Q8_OK;
 }
