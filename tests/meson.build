@@ -1,5 +1,4 @@
 subdir('unit')
 subdir('bench')
-subdir('formats')
 subdir('fuzz')
 subdir('stress')

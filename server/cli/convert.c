@@ -1,6 +1,4 @@
 /* q8d convert: makes offline the model file that the server would make of the same input. */
-#include "server/cli/convert.h"
-
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,6 +10,7 @@
 #include "proto/call/document.h"
 #include "proto/call/model_file.h"
 #include "server/cli/flags.h"
+#include "server/convert/job.h"
 #include "server/store/checkpoint.h"
 #include "server/store/files.h"
 

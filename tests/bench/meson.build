@@ -5,3 +5,5 @@ shared_module('bench',
   'machine.c',
   dependencies: kernels_dep,
 )
+
+executable('json_speed', 'json_speed.c', dependencies: [proto_dep, check_dep])

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/gemm/gemm.h"
-#include "server/cli/convert.h"
+#include "server/convert/job.h"
 
 typedef struct {
     char text[16];

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "proto/call/steps.h"
-#include "server/cli/convert.h"
+#include "server/convert/job.h"
 
 /* The samples as tensors, by the slots of `graph`. A bare array is the first input. */
 static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const q8_body *samples,

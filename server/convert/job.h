@@ -1,6 +1,6 @@
 /* The parts of q8d convert. */
-#ifndef Q8_CONVERT_H
-#define Q8_CONVERT_H
+#ifndef Q8_CONVERT_JOB_H
+#define Q8_CONVERT_JOB_H
 
 #include <math.h>
 
