@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -122,6 +123,25 @@ static q8_status read_inputs(q8_convert_job *job, q8_strings paths, const char *
     return q8_progress_finish(&job->work, "Reading", err);
 }
 
+/* A layer's bias may lie in another shard than its weight, and nothing would show its absence. */
+static void note_missing_shards(q8_strings paths, q8_output *report)
+{
+    size_t given = 0;
+    size_t total = 0;
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *name = q8_base_name(paths.items[i]);
+        if (q8_name_matches(name, Q8_SHARD_FILE)) {
+            given++;
+            total = strtoul(strrchr(name, '-') + 1, NULL, 10);
+        }
+    }
+    if (given < total)
+        q8_output_printf(report,
+                         "\nOnly %zu of %zu shards were read, so a bias may be missing; name their "
+                         "folder to read all.\n",
+                         given, total);
+}
+
 static q8_status read_original(q8_convert_job *job, const q8_body *body, const q8_value *query,
                                q8_error *err)
 {
@@ -159,6 +179,7 @@ static q8_status convert(q8_convert_job *job, const convert_settings *settings, 
         return q8_fail_in(err, "--check");
     Q8_TRY(load_model(job, settings, inputs, err));
     Q8_TRY(q8_convert_report(job, report, err));
+    note_missing_shards(inputs, report);
     if (samples_path && q8_convert_check(job, &samples, report, err) != Q8_OK)
         return q8_fail_in(err, "--check");
     return write_model(job, settings->output, report, err);

@@ -103,10 +103,8 @@ typedef struct {
 
 /* The first that a folder has counts. A pickle is read so that parsing says what to do with it. */
 static const layout layouts[] = {
-    {Q8_WEIGHTS_FILE, read_part, true},
-    {Q8_INDEX_FILE, read_shards, true},
-    {"*[0-9]-of-[0-9]*.safetensors", refuse_lone_shard, false},
-    {"*.safetensors", read_part, true},
+    {Q8_WEIGHTS_FILE, read_part, true},        {Q8_INDEX_FILE, read_shards, true},
+    {Q8_SHARD_FILE, refuse_lone_shard, false}, {"*.safetensors", read_part, true},
     {Q8_PICKLE_FILE, read_part, false},
 };
 

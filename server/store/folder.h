@@ -7,6 +7,7 @@
 /* Names that Hugging Face's libraries give, as patterns for fnmatch(). */
 #define Q8_WEIGHTS_FILE "model.safetensors"
 #define Q8_INDEX_FILE "*.safetensors.index.json"
+#define Q8_SHARD_FILE "*[0-9]-of-[0-9]*.safetensors"
 #define Q8_PICKLE_FILE "pytorch_model*.bin"
 #define Q8_CONFIG_FILE "config.json"
 #define Q8_MODULES_FILE "modules.json"

@@ -286,3 +286,9 @@ def test_progress_on_a_terminal(tmp_path, out, rng):
 def test_error_on_a_terminal_has_the_line_to_itself(source, out):
     arguments = (source, "-o", out, "--layers", "fc3")
     assert run_on_terminal(*arguments).split("\r\033[K")[-1] == refusal(*arguments)
+
+
+def test_shards_that_were_left_out_are_noted(tmp_path, tensors, out):
+    shards = write_shards(tmp_path / "shards", tensors)
+    assert "Only 1 of 3 shards" in convert(shards[0], "-o", out, "--layers=fc1", "--drop-unused")
+    assert "shards were read" not in convert(*shards, "-o", out, "--layers", LAYERS)
