@@ -6,20 +6,26 @@ import sys
 
 import pytest
 
+from checkpoints import mlp, write
+from client import npy_body
 from daemon import ROOT
+from samples import floats
 
 
 def shell_examples(page):
-    """Each command of the page that talks to a server, with the output that the page shows."""
+    """Each command of the page, with the output that the page shows."""
     for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        if "localhost:8000" in block:
+        # tests/ship/test_bare.py runs those that build and test.
+        if not block.startswith("scripts/run"):
             yield from re.findall(r"(?m)^([^#\s].*(?:\n +.*)*)\n(?:# (.*)\n)?", block)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/open-inference.md"])
-def test_shell_examples(start_server, tmp_path, page):
+def test_shell_examples(start_server, tmp_path, rng, page):
     server = start_server("--models", ROOT / "examples/models")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
+    write(tmp_path / "mlp.safetensors", mlp(rng, (9, 7, 2)))
+    write(tmp_path / "batch.npy", npy_body(floats(rng, 4, 9)))
     examples = list(shell_examples(page))
     assert examples
     for command, shown in examples:
