@@ -299,6 +299,5 @@ q8_status q8_sched_start(q8_sched *sched, q8_error *err)
 
 void q8_sched_stop(q8_sched *sched)
 {
-
     q8_arena_release(&sched->arena);
 }

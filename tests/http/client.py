@@ -37,6 +37,12 @@ def npy_body(array) -> bytes:
     return stream.getvalue()
 
 
+def npz_body(arrays, save=np.savez_compressed) -> bytes:
+    stream = io.BytesIO()
+    save(stream, **arrays)
+    return stream.getvalue()
+
+
 def safetensors_body(tensors, **metadata) -> bytes:
     """Metadata that is not a string, such as `steps`, is written as a JSON string."""
     arrays = {name: np.array(array, order="C") for name, array in tensors.items()}

@@ -1,13 +1,12 @@
 """Requests that wait together run together, and no reply shows it."""
 
-import io
 from contextlib import closing
 
 import numpy as np
 import pytest
 
 import open_inference
-from client import json_body, npy_body, raw_body, safetensors_body
+from client import json_body, npy_body, npz_body, raw_body, safetensors_body
 from daemon import Server
 from metrics import scrape
 from reference import Quantized
@@ -128,9 +127,8 @@ def test_all_formats_share_one_run(merger, rng, model):
 
 
 def test_a_body_that_may_inflate_stays_out_of_batches(merger, rng):
-    archive = io.BytesIO()
-    np.savez_compressed(archive, input=floats(rng, 1, WIDTH))
-    assert runs_for(merger, [infer("layer", archive.getvalue())] * 3) == 3
+    archive = npz_body({"input": floats(rng, 1, WIDTH)})
+    assert runs_for(merger, [infer("layer", archive)] * 3) == 3
 
 
 OPTIONS = [

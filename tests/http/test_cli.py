@@ -11,7 +11,7 @@ import pytest
 from client import npy_body, safetensors_body
 from daemon import run_q8d, tls_settings, usable_isas
 
-COMMANDS = ["serve", "info", "health"]
+COMMANDS = ["serve", "info", "health", "convert"]
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])

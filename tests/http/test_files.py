@@ -10,15 +10,9 @@ import pytest
 
 import reference
 from checkpoints import LAYERS, bfloat16, exported, from_bfloat16, handmade_safetensors, mlp
-from client import assert_same, safetensors_body
+from client import assert_same, npz_body, safetensors_body
 from reference import Quantized
 from samples import codes, floats
-
-
-def npz(save, tensors):
-    stream = io.BytesIO()
-    save(stream, **tensors)
-    return stream.getvalue()
 
 
 def each(convert, tensors):
@@ -41,9 +35,9 @@ NAMED_TENSORS = {
     "unaligned F32": lambda t: handmade_safetensors(t, misalignment=1),
     "unaligned BF16": lambda t: handmade_safetensors(each(bfloat16, t), misalignment=3),
     "unaligned F64": lambda t: handmade_safetensors(each(np.float64, t), misalignment=4),
-    "stored npz": lambda t: npz(np.savez, t),
-    "deflated npz": lambda t: npz(np.savez_compressed, t),
-    "Fortran npz": lambda t: npz(np.savez_compressed, each(np.asfortranarray, t)),
+    "stored npz": lambda t: npz_body(t, np.savez),
+    "deflated npz": lambda t: npz_body(t),
+    "Fortran npz": lambda t: npz_body(each(np.asfortranarray, t)),
     "JSON with a mark": lambda t: json_text(t).encode("utf-8-sig"),
     "JSON with CRLF": lambda t: json_text(t, "\r\n").encode(),
     "JSON from PowerShell": lambda t: ("\ufeff" + json_text(t, "\r\n")).encode("utf-16-le"),

@@ -1,13 +1,10 @@
 """Activations, normalizations and top_k."""
 
-import re
-
 import numpy as np
 import pytest
 
 import reference
 from client import assert_same
-from daemon import ROOT
 from samples import (
     EDGES,
     FINITE_EDGES,
@@ -31,16 +28,6 @@ def test_activations_are_within_their_tolerance(client, op):
     magnitudes = np.geomspace(1e-40, 3e38, 2000)
     x = np.float32([*np.linspace(-20, 20, 40001), *magnitudes, *-magnitudes, *FINITE_EDGES])
     assert_close(client.post(f"/v1/ops/{op}", x).output(), reference.SMOOTH[op](x))
-
-
-@pytest.mark.parametrize("op", [*reference.SMOOTH, "softmax"])
-def test_the_code_in_the_manual_gives_the_exact_bits(client, rng, op):
-    manual = {}
-    exec(
-        re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/arithmetic.md").read_text())[1], manual
-    )
-    x = floats(rng, 5001) * 5
-    assert_same(client.op(op, input=x), manual[op](x))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Running a stored model: the formats of requests and replies, and infer's options."""
 
 import gzip
-import io
 import re
 import zlib
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import reference
-from client import assert_same, json_body, npy_body, raw_body, safetensors_body
+from client import assert_same, json_body, npy_body, npz_body, raw_body, safetensors_body
 from reference import Quantized
 from samples import assert_close, codes, floats
 
@@ -42,19 +41,13 @@ def format_of(reply):
     return "npy" if reply.body.startswith(b"\x93NUMPY") else "safetensors"
 
 
-def npz_body(**arrays):
-    stream = io.BytesIO()
-    np.savez(stream, **arrays)
-    return stream.getvalue()
-
-
 @pytest.mark.parametrize(
     ("encode", "default"),
     [
         (lambda x: json_body({"input": x.tolist()}), "json"),
         (npy_body, "npy"),
         (lambda x: safetensors_body({"input": x}), "safetensors"),
-        (lambda x: npz_body(input=x), "json"),
+        (lambda x: npz_body({"input": x}), "json"),
     ],
 )
 @pytest.mark.parametrize("asked", [None, "json", "npy", "safetensors"])

@@ -2,14 +2,13 @@
 
 import contextlib
 import gzip
-import io
 import select
 import time
 
 import numpy as np
 import pytest
 
-from client import npy_body, safetensors_body
+from client import npy_body, npz_body, safetensors_body
 from daemon import BINARY, PATIENCE, ROOT, run_q8d, wait_until
 from metrics import scrape
 
@@ -93,9 +92,8 @@ def test_inflated_bytes_count(start_server):
     client.post("/v1/ops/relu", gzip.compress(npy_body(floats(2))), headers=packed).error(
         413, "too_large"
     )
-    archive = io.BytesIO()
-    np.savez_compressed(archive, input=floats(10))
-    client.post("/v1/ops/relu", archive.getvalue()).error(413, "too_large", "--max-call-memory")
+    archive = npz_body({"input": floats(10)})
+    client.post("/v1/ops/relu", archive).error(413, "too_large", "--max-call-memory")
 
 
 @pytest.mark.parametrize(

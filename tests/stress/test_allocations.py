@@ -5,7 +5,6 @@ The budgets show a leak of their memory, and under --sanitize LeakSanitizer show
 
 import gzip
 import http.client
-import io
 import itertools
 import re
 import signal
@@ -13,7 +12,7 @@ import signal
 import numpy as np
 import pytest
 
-from client import json_body, npy_body, safetensors_body
+from client import json_body, npy_body, npz_body, safetensors_body
 from daemon import ROOT, wait_until
 from faults import FaultyServer
 from metrics import scrape
@@ -36,12 +35,6 @@ V2_INPUT = {"name": "input", "shape": [1, 2], "datatype": "FP32", "data": [1, 2]
 V2_CLASSES = {"name": "output", "parameters": {"classification": 2}}
 
 
-def npz_body(**arrays):
-    stream = io.BytesIO()
-    np.savez_compressed(stream, **arrays)
-    return stream.getvalue()
-
-
 # The method, the path, the body, and any headers.
 REQUESTS = {
     "infer-json": ("POST", "/v1/models/m/infer?top_k=2&indices=2,0", {"input": X}),
@@ -50,7 +43,7 @@ REQUESTS = {
     "tensor": ("POST", "/v1/models/m/tensor?dtype=float32", X.tobytes()),
     "v2": ("POST", "/v2/models/m/infer", {"inputs": [V2_INPUT], "outputs": [V2_CLASSES]}),
     "op-stored": ("POST", "/v1/ops/linear?weight=m/weight", safetensors_body({"input": X})),
-    "op-npz": ("POST", "/v1/ops/sum", npz_body(a=X, b=X)),
+    "op-npz": ("POST", "/v1/ops/sum", npz_body({"a": X, "b": X})),
     "op-gzip": (
         "POST",
         "/v1/ops/quantize?dtype=uint8",

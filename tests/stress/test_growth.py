@@ -1,11 +1,9 @@
 """Ten times the size takes about ten times the time and memory, not a hundred."""
 
-import io
-
 import numpy as np
 import pytest
 
-from client import json_body, npy_body, safetensors_body
+from client import json_body, npy_body, npz_body, safetensors_body
 from daemon import Server
 from rig import IS_FULL, IS_SANITIZED, MIB, cpu_seconds, peak_resident, report, resident, size
 
@@ -20,12 +18,6 @@ def matrix(count):
 
 def many_tensors(count):
     return {f"layer{i}.weight": np.ones((2, 2), np.float32) for i in range(count)}
-
-
-def npz_body(tensors):
-    stream = io.BytesIO()
-    np.savez(stream, **tensors)
-    return stream.getvalue()
 
 
 def chain(count):
@@ -62,7 +54,7 @@ CASES = {
     "json-weights": (MODEL, 200_000, lambda n: json_body({"weight": matrix(n)})),
     "tensors": (MODEL, 10_000, lambda n: safetensors_body(many_tensors(n))),
     "json-tensors": (MODEL, 10_000, lambda n: json_body(many_tensors(n))),
-    "npz-tensors": (MODEL, 5_000, lambda n: npz_body(many_tensors(n))),
+    "npz-tensors": (MODEL, 5_000, lambda n: npz_body(many_tensors(n), np.savez)),
     "labels": (MODEL, 50_000, lambda n: json_body(labelled(n))),
     "steps": (MODEL, 25, chain),
     "steps-with-many-inputs": (("POST", "/v1/run"), 25, lambda n: json_body(wide_sums(n))),

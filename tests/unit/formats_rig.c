@@ -103,22 +103,13 @@ char *json(const char *text)
     return replaced(text, '\'', '"');
 }
 
-static long allocations_left;
-
-static bool is_the_failing_allocation(void)
-{
-    return allocations_left-- == 0;
-}
-
 void fail_each_allocation(q8_status (*task)(q8_bytes), q8_bytes input)
 {
     for (long failing = 0;; failing++) {
-        allocations_left = failing;
-        q8_allocation_fails = is_the_failing_allocation;
+        fail_allocation_after(failing);
         const q8_status status = task(input);
-        q8_allocation_fails = NULL;
         work = (q8_work){.arena = &arena};
-        if (allocations_left >= 0) {
+        if (!did_allocation_fail()) {
             ASSERT_OK(status);
             ck_assert_int_gt(failing, 0);
             return;

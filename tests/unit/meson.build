@@ -49,7 +49,7 @@ proto_suites = [
 ]
 
 foreach name : kernel_suites + proto_suites
-  suite = executable('test_' + name, 'test_' + name + '.c', 'main.c',
+  suite = executable('test_' + name, 'test_' + name + '.c', 'suite.c',
     dependencies: [check_dep, name in kernel_suites ? kernels_dep : proto_dep] +
       (name.startswith('gemm') ? [gemm_rig] : []) +
       (name.startswith('ops') ? [ops_rig] : []) +

@@ -2,10 +2,17 @@
 #define Q8_TESTS_SUITE_H
 
 #include <check.h>
+#include <stdbool.h>
 #include <stdint.h>
 
-/** Each test_*.c defines this; main.c runs it. */
+/** Each test_*.c defines this; suite.c runs it. */
 Suite *test_suite(void);
+
+/** Makes one allocation fail: the next after `allowed` have succeeded. */
+void fail_allocation_after(long allowed);
+
+/** Whether it came to that. No later one fails. */
+bool did_allocation_fail(void);
 
 /** SplitMix64: the same sequence on every machine. */
 static inline uint64_t next_random(uint64_t *state)

@@ -199,25 +199,16 @@ START_TEST(constant_operands_fit_the_others)
 }
 END_TEST
 
-static size_t allocations_left;
-
-static bool fails_when_none_are_left(void)
-{
-    return allocations_left-- == 0;
-}
-
 START_TEST(every_failed_allocation_fails_the_plan)
 {
     for (const q8_op_def *const *op = q8_ops; *op; op++) {
         const request what = least_request(*op, SHAPE(2, 1, 70000));
-        for (size_t allowed = 0;; allowed++) {
+        for (long allowed = 0;; allowed++) {
             q8_op_call *call = bind_call(&what, 0);
             q8_error err;
-            allocations_left = allowed;
-            q8_allocation_fails = fails_when_none_are_left;
+            fail_allocation_after(allowed);
             const q8_status status = q8_op_plan(call, &err);
-            q8_allocation_fails = NULL;
-            const bool has_failed = allocations_left > allowed;
+            const bool has_failed = did_allocation_fail();
             ck_assert_int_eq(status, has_failed ? Q8_ENOMEM : Q8_OK);
             if (!has_failed)
                 break;

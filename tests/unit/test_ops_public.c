@@ -56,29 +56,20 @@ START_TEST(bad_weights_give_no_layer)
 }
 END_TEST
 
-static size_t allocations_left;
-
-static bool fails_when_none_are_left(void)
-{
-    return allocations_left-- == 0;
-}
-
 START_TEST(running_out_of_memory_is_an_error)
 {
     const float values[] = {127};
     float output[1] = {0};
     q8_status status = Q8_ENOMEM;
-    for (size_t allowed = 0; status != Q8_OK; allowed++) {
+    for (long allowed = 0; status != Q8_OK; allowed++) {
         q8_linear *layer;
         q8_error err;
-        allocations_left = allowed;
-        q8_allocation_fails = fails_when_none_are_left;
+        fail_allocation_after(allowed);
         status = q8_linear_create(1, 1, values, values, &layer, &err);
         if (status == Q8_OK)
             status = q8_linear_run(layer, 1, values, output, &err);
-        q8_allocation_fails = NULL;
         q8_linear_free(layer);
-        ck_assert_int_eq(status, allocations_left > allowed ? Q8_ENOMEM : Q8_OK);
+        ck_assert_int_eq(status, did_allocation_fail() ? Q8_ENOMEM : Q8_OK);
     }
     ck_assert_float_eq(output[0], 127 * 128);
 }

@@ -5,10 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "kernels/base/size.h"
 #include "kernels/vector/vector.h"
 #include "suite.h"
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 enum { MAX_LENGTH = 1100, MAX_TERMS = 7, MARGIN = 160, ROUNDS = 3000 };
 
@@ -65,7 +64,7 @@ static float any_scale(void)
     static const float edges[] = {0x1p-149F, FLT_MIN, 0x1p-120F, 0x1p-23F, 1, 0x1p120F, FLT_MAX};
     switch (below(4)) {
     case 0:
-        return edges[below(COUNT(edges))];
+        return edges[below(Q8_LENGTH(edges))];
     case 1:
         return from_bits(1 + (uint32_t)below(0x7F7FFFFF));
     default:
@@ -79,14 +78,14 @@ static int32_t any_zero_point(bool may_be_far)
                                     1 << 13,   (1 << 13) + 1,  INT32_MAX};
     if (!may_be_far)
         return (int32_t)below(384) - 128;
-    return below(2) ? edges[below(COUNT(edges))] : (int32_t)next_random(&seed) >> below(24);
+    return below(2) ? edges[below(Q8_LENGTH(edges))] : (int32_t)next_random(&seed) >> below(24);
 }
 
 static float special_value(void)
 {
     static const float magnitudes[] = {0,         0x1p-149F, FLT_MIN, 6,        0x1p22F,
                                        0x1.8p23F, 0x1p31F,   FLT_MAX, INFINITY, NAN};
-    const float x = below(4) ? magnitudes[below(COUNT(magnitudes))] : from_bits(0x7F800123);
+    const float x = below(4) ? magnitudes[below(Q8_LENGTH(magnitudes))] : from_bits(0x7F800123);
     return below(2) ? x : -x;
 }
 
@@ -267,7 +266,7 @@ static void compare_kernels(const q8_isa *isa, const trial *t, int round)
     const size_t start = MARGIN / 2 + below(8);
     trial variant = *t;
     variant.is_in_place = below(2);
-    for (size_t i = 0; i < COUNT(kernels); i++) {
+    for (size_t i = 0; i < Q8_LENGTH(kernels); i++) {
         memset(expected, 0xA5, bytes);
         memset(actual, 0xA5, bytes);
         kernels[i].run(&q8_vector_scalar, t, expected + start);

@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/base/size.h"
 #include "kernels/vector/vector.h"
 #include "suite.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 #define ASSERT_BYTES(actual, expected) \
     ck_assert(!memcmp((void *)(actual), (const void *)(expected), sizeof(expected)))
 
@@ -20,8 +20,8 @@ START_TEST(max_abs_is_zero_when_empty_and_keeps_nan)
     const float x[] = {-0.0F, 2, -3, -INFINITY, -NAN, 1};
     const size_t lengths[] = {0, 1, 3, 4, 6};
     const float expected[] = {0, 0, 3, INFINITY, NAN};
-    float actual[COUNT(expected)];
-    for (size_t i = 0; i < COUNT(lengths); i++)
+    float actual[Q8_LENGTH(expected)];
+    for (size_t i = 0; i < Q8_LENGTH(lengths); i++)
         actual[i] = reference->max_abs(x, lengths[i]);
     ASSERT_BYTES(actual, expected);
 }
@@ -43,8 +43,8 @@ START_TEST(preparing_never_gives_minus_128)
 {
     const float x[] = {-64, 0.25F, 0.75F, INFINITY, NAN};
     const int8_t expected[] = {-127, 0, 2, 127, 0};
-    int8_t actual[COUNT(x)];
-    reference->prepare(x, COUNT(x), 2, actual);
+    int8_t actual[Q8_LENGTH(x)];
+    reference->prepare(x, Q8_LENGTH(x), 2, actual);
     ASSERT_BYTES(actual, expected);
 }
 END_TEST
@@ -55,12 +55,12 @@ START_TEST(quantizing_rounds_then_adds_then_saturates)
     const int8_t signed_codes[] = {1, 3, 1, -128, 127, -128};
     const uint8_t far_codes[] = {0, 0, 0, 0, 255, 0};
     const int32_t wide_codes[] = {1, 3, 1, INT32_MIN, INT32_MAX, INT32_MIN + 1};
-    int32_t actual[COUNT(x)];
-    reference->quantize(x, COUNT(x), 1, 1, Q8_INT8, actual);
+    int32_t actual[Q8_LENGTH(x)];
+    reference->quantize(x, Q8_LENGTH(x), 1, 1, Q8_INT8, actual);
     ASSERT_BYTES(actual, signed_codes);
-    reference->quantize(x, COUNT(x), 1, INT32_MIN, Q8_UINT8, actual);
+    reference->quantize(x, Q8_LENGTH(x), 1, INT32_MIN, Q8_UINT8, actual);
     ASSERT_BYTES(actual, far_codes);
-    reference->quantize(x, COUNT(x), 1, 1, Q8_INT32, actual);
+    reference->quantize(x, Q8_LENGTH(x), 1, 1, Q8_INT32, actual);
     ASSERT_BYTES(actual, wide_codes);
 
     reference->quantize(&(float){1e9F}, 1, 3, 0, Q8_INT32, actual);
@@ -72,8 +72,8 @@ START_TEST(dequantizing_subtracts_exactly)
 {
     const int32_t codes[] = {INT32_MAX, INT32_MIN + 1, INT32_MIN};
     const float expected[] = {0x1p31F, 0.5F, 0};
-    float actual[COUNT(codes)];
-    reference->dequantize(codes, COUNT(codes), 0.5F, INT32_MIN, Q8_INT32, actual);
+    float actual[Q8_LENGTH(codes)];
+    reference->dequantize(codes, Q8_LENGTH(codes), 0.5F, INT32_MIN, Q8_INT32, actual);
     ASSERT_BYTES(actual, expected);
 }
 END_TEST
@@ -93,16 +93,16 @@ END_TEST
 START_TEST(activations_reach_their_limits)
 {
     const float x[] = {-INFINITY, -FLT_MAX, -0.0F, 0, FLT_MAX, INFINITY, -NAN};
-    const float expected[][COUNT(x)] = {
+    const float expected[][Q8_LENGTH(x)] = {
         [Q8_NO_ACTIVATION] = {-INFINITY, -FLT_MAX, -0.0F, 0, FLT_MAX, INFINITY, NAN},
         [Q8_RELU] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
         [Q8_GELU] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
         [Q8_TANH] = {-1, -1, -0.0F, 0, 1, 1, NAN},
         [Q8_SIGMOID] = {0, 0, 0.5F, 0.5F, 1, 1, NAN},
     };
-    for (size_t activation = 0; activation < COUNT(expected); activation++) {
-        float actual[COUNT(x)];
-        reference->activate((q8_activation)activation, x, COUNT(x), actual);
+    for (size_t activation = 0; activation < Q8_LENGTH(expected); activation++) {
+        float actual[Q8_LENGTH(x)];
+        reference->activate((q8_activation)activation, x, Q8_LENGTH(x), actual);
         ASSERT_BYTES(actual, expected[activation]);
     }
 }
@@ -131,10 +131,10 @@ static void check_function(int index, uint32_t begin, uint32_t end, uint32_t str
     for (uint32_t bits = begin; bits < end; bits += 2 * stride) {
         const uint32_t patterns[] = {bits, bits + stride, bits | 1U << 31,
                                      (bits + stride) | 1U << 31};
-        float x[COUNT(patterns)], y[COUNT(patterns)];
+        float x[Q8_LENGTH(patterns)], y[Q8_LENGTH(patterns)];
         memcpy(x, patterns, sizeof x);
-        reference->activate(functions[index].activation, x, COUNT(x), y);
-        for (size_t i = 0; i < COUNT(x); i++) {
+        reference->activate(functions[index].activation, x, Q8_LENGTH(x), y);
+        for (size_t i = 0; i < Q8_LENGTH(x); i++) {
             const double exact = functions[index].exact(x[i]);
             if (!(fabs(y[i] - exact) <= tolerance * fmax(fabs(exact), functions[index].floor)))
                 ck_abort_msg("function %d of %a is %.9g, not %.9g", index, x[i], y[i], exact);
@@ -172,8 +172,8 @@ START_TEST(softmax_is_close_to_float64)
     static const float spreads[] = {0.01F, 1, 5, 20, 100, FLT_MAX};
     uint64_t seed = 1;
     for (size_t round = 0; round < 6000; round++) {
-        const size_t n = round < COUNT(spreads) ? LONGEST : 1 + round % 67;
-        const float spread = spreads[round % COUNT(spreads)];
+        const size_t n = round < Q8_LENGTH(spreads) ? LONGEST : 1 + round % 67;
+        const float spread = spreads[round % Q8_LENGTH(spreads)];
         const float centre = round % 5 ? 0 : 1000;
         for (size_t i = 0; i < n; i++)
             x[i] = centre + (float)(int32_t)next_random(&seed) * 0x1p-31F * spread;
@@ -192,7 +192,7 @@ START_TEST(softmax_of_values_that_are_not_finite)
         {{1, 2, INFINITY}, {NAN, NAN, NAN}},
         {{-INFINITY, -INFINITY, -INFINITY}, {NAN, NAN, NAN}},
     };
-    for (size_t i = 0; i < COUNT(rows); i++) {
+    for (size_t i = 0; i < Q8_LENGTH(rows); i++) {
         float actual[3];
         reference->softmax(rows[i].x, 3, actual);
         ASSERT_BYTES(actual, rows[i].expected);
@@ -211,7 +211,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, dequantizing_subtracts_exactly);
     tcase_add_test(cases, a_quantized_sum_rounds_once);
     tcase_add_test(cases, activations_reach_their_limits);
-    tcase_add_loop_test(cases, activations_are_close_to_float64, 0, COUNT(functions));
+    tcase_add_loop_test(cases, activations_are_close_to_float64, 0, Q8_LENGTH(functions));
     tcase_add_test(cases, softmax_is_close_to_float64);
     tcase_add_test(cases, softmax_of_values_that_are_not_finite);
     suite_add_tcase(suite, cases);
