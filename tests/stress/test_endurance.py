@@ -2,7 +2,6 @@
 
 import itertools
 import multiprocessing
-import re
 import time
 from pathlib import Path
 
@@ -44,45 +43,58 @@ def test_memory_is_flat_through_replacements(start_server, tmp_path):
     assert scrape(server.client)['q8d_memory_used_bytes{budget="model"}'] == 0
 
 
-def replace_often(host, port, body):
+def replace_often(host, port, body, count):
     client = Client(host, port)
-    for _ in range(REPLACEMENTS):
+    for _ in range(count):
         client.put("/v1/models/replaced", body).ok()
 
 
 def latencies(client, goes_on):
-    """The seconds that each call took, and those of them that it waited for a worker."""
-    body, times = npy_body(ROW), []
-    while goes_on(len(times)):
+    body, seconds = npy_body(ROW), []
+    while goes_on(len(seconds)):
         start = time.perf_counter()
-        reply = client.post("/v1/models/steady/infer", body).ok()
-        seconds = time.perf_counter() - start
-        queue_ms = re.search(r"queue;dur=([\d.]+)", reply.headers["Server-Timing"])[1]
-        times.append((seconds, float(queue_ms) / 1000))
+        client.post("/v1/models/steady/infer", body).ok()
+        seconds.append(time.perf_counter() - start)
         time.sleep(0.0005)
-    return times
+    return seconds
 
 
-@pytest.mark.parametrize("rows", size([100], [256, 3072]))
-def test_latency_beside_replacements(start_server, tmp_path, rows):
-    server = start_server("--state-dir", tmp_path)
-    body = weights(rows)
-    server.client.put("/v1/models/steady", marked_model(1)).ok(201)
-    server.client.put("/v1/models/replaced", body).ok(201)
-    calm = latencies(server.client, lambda count: count < size(50, 3000))
+def latencies_beside_uploads(client, receiver, body, count):
     # A thread would share the interpreter's lock with the measurement.
     replacer = multiprocessing.get_context("fork").Process(
-        target=replace_often, args=(server.host, server.port, body)
+        target=replace_often, args=(receiver.host, receiver.port, body, count)
     )
     replacer.start()
-    busy = latencies(server.client, lambda count: count == 0 or replacer.is_alive())
+    seconds = latencies(client, lambda done: done == 0 or replacer.is_alive())
     assert replacer.exitcode == 0
-    (before, _), (during, queued) = np.percentile(calm, 99, 0), np.percentile(busy, 99, 0)
+    return seconds
+
+
+# Large uploads and their client can fill a small machine, and then the kernel delays every process
+# on it. So they are judged against the same uploads to another process.
+@pytest.mark.parametrize(
+    ("rows", "baseline"), size([(100, "alone")], [(256, "alone"), (3072, "elsewhere")])
+)
+def test_latency_beside_replacements(start_server, tmp_path, rows, baseline):
+    server, other = (start_server("--state-dir", tmp_path / name) for name in "ab")
+    body, rounds = weights(rows), size(2, 10)
+    server.client.put("/v1/models/steady", marked_model(1)).ok(201)
+    receivers = {"here": server, "elsewhere": other}
+    for receiver in receivers.values():
+        receiver.client.put("/v1/models/replaced", body).ok(201)
+    seconds = {"alone": [], "here": [], "elsewhere": []}
+    for _ in range(rounds):
+        seconds["alone"] += latencies(server.client, lambda done: done < size(25, 300))
+        for place, receiver in receivers.items():
+            seconds[place] += latencies_beside_uploads(
+                server.client, receiver, body, REPLACEMENTS // rounds
+            )
+    p99 = {case: np.percentile(times, 99) for case, times in seconds.items()}
     report(
-        f"p99 {1000 * before:.2f} ms alone, {1000 * during:.2f} ms over {len(busy)} calls beside "
-        f"{REPLACEMENTS} uploads of {len(body) / MIB:.1f} MiB; in the queue {1000 * queued:.2f} ms"
+        f"{REPLACEMENTS} uploads of {len(body) / MIB:.1f} MiB, p99 in ms: "
+        + ", ".join(f"{1000 * value:.2f} {case}" for case, value in p99.items())
     )
-    assert during - before <= 3 * SLICE_SECONDS or not IS_FULL
+    assert p99["here"] - p99[baseline] <= 3 * SLICE_SECONDS or not IS_FULL
 
 
 def test_memory_is_flat_under_long_load(start_server, tmp_path):
