@@ -133,6 +133,7 @@ q8_status q8_inflate(q8_work *work, q8_bytes packed, size_t limit, q8_bytes *out
     inflating *job = q8_alloc(work->arena, sizeof *job, err);
     if (!job)
         return q8_failure(err);
+    work->compressed_bytes = packed.size;
     *job = (inflating){{.arena = work->arena}, packed, limit, out};
     Q8_TRY(q8_inflater_start(&job->inflater, packed, false, likely, err));
     const size_t steps = q8_max(likely, packed.size) / Q8_INFLATE_STEP_BYTES + 2;

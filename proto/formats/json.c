@@ -9,7 +9,12 @@
 #include "proto/formats/slicing.h"
 #include "proto/formats/text.h"
 
-enum { SKELETON_BYTE_NS = 30 };
+enum {
+    SKELETON_BYTE_NS = 30,
+    /* A skeleton is parsed in one piece, so a small compressed body may not ask for a large one. */
+    INFLATED_SKELETON_BYTES = 128 << 10,
+    INFLATED_SKELETON_RATIO = 16,
+};
 
 typedef struct {
     q8_work *work;
@@ -143,7 +148,16 @@ static q8_status finish_scan(void *context, q8_error *err)
 static q8_status scan_step(void *context, bool *is_done, q8_error *err)
 {
     json_reading *reading = context;
-    return q8_skeleton_step(&reading->skeleton, is_done, err);
+    Q8_TRY(q8_skeleton_step(&reading->skeleton, is_done, err));
+    const size_t compressed = reading->work->compressed_bytes;
+    const size_t limit =
+        q8_max(INFLATED_SKELETON_BYTES, q8_mul(compressed, INFLATED_SKELETON_RATIO));
+    if (compressed && reading->skeleton.length > limit)
+        return q8_fail(err, Q8_ETOOLARGE,
+                       "the body inflates to more than %zu bytes of JSON outside arrays of "
+                       "numbers; send it uncompressed",
+                       limit);
+    return Q8_OK;
 }
 
 static q8_status start_scan(void *context, q8_error *err)

@@ -17,14 +17,14 @@ static double cost_left_ns(const q8_job *job)
     return (double)pass->cost_ns * (double)tiles_left(job) / (double)pass->tiles;
 }
 
-bool q8_job_has_tiles(const q8_job *job)
+bool q8_job_has_tiles_to_share(const q8_job *job)
 {
-    return !q8_job_is_over(job) && tiles_left(job) > 0;
+    return !q8_job_is_over(job) && tiles_left(job) > 0 && !atomic_load(&job->is_short_of_scratch);
 }
 
 bool q8_job_is_wide(const q8_job *job)
 {
-    return !q8_job_is_over(job) && !job->work.current->is_serial && tiles_left(job) > 1 &&
+    return q8_job_has_tiles_to_share(job) && !job->work.current->is_serial && tiles_left(job) > 1 &&
            cost_left_ns(job) >= WIDE_FROM_NS;
 }
 
@@ -82,7 +82,10 @@ static bool step(q8_job *job, q8_slice *slice)
 
 void q8_job_run_shared(q8_job *job, q8_slice *slice)
 {
-    while (q8_job_has_tiles(job) && step(job, slice))
+    q8_error ignored;
+    if (q8_job_has_tiles_to_share(job) && reserve_scratch(slice, &job->work, &ignored) != Q8_OK)
+        atomic_store(&job->is_short_of_scratch, true);
+    while (q8_job_has_tiles_to_share(job) && step(job, slice))
         continue;
 }
 

@@ -22,6 +22,7 @@ typedef struct q8_job {
     const q8_model *merged_model; /* of a batch */
     atomic_size_t next_tile;
     atomic_bool has_failed;
+    atomic_bool is_short_of_scratch; /* for several workers, so it goes on with one */
     size_t workers;
     bool is_shared; /* its workers split the current pass; otherwise there is at most one */
 } q8_job;
@@ -44,8 +45,8 @@ static inline bool q8_job_is_over(const q8_job *job)
 /** True if what is left of the current pass is worth splitting among workers. */
 bool q8_job_is_wide(const q8_job *job);
 
-/** True if the current pass has tiles that no worker has claimed. */
-bool q8_job_has_tiles(const q8_job *job);
+/** True if the current pass has tiles that no worker has claimed, and one more may join. */
+bool q8_job_has_tiles_to_share(const q8_job *job);
 
 /**
  * Runs a job that no other thread touches, until it is over, time is up, or it comes to the pass

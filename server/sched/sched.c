@@ -111,7 +111,7 @@ static bool take_long_job(q8_sched *sched, q8_worker *worker)
         q8_job *job = job_of(link);
         if (job->workers == 0)
             job->is_shared = sched->threads > 1 && q8_job_is_wide(job);
-        else if (!job->is_shared || !q8_job_has_tiles(job))
+        else if (!job->is_shared || !q8_job_has_tiles_to_share(job))
             continue;
         if (job->merged_model)
             q8_batch_cancel_if_abandoned(Q8_OWNER(job, q8_batch, job));
@@ -290,7 +290,9 @@ q8_status q8_sched_start(q8_sched *sched, q8_error *err)
     for (size_t i = 0; i < sched->threads; i++) {
         q8_worker *worker = &sched->workers[i];
         worker->sched = sched;
-        worker->slice.arena.budget = sched->budget;
+        worker->slice.arena = (q8_arena){.budget = sched->budget,
+                                         .limit = sched->budget->limit,
+                                         .limit_name = sched->budget->limit_name};
         worker->slice.has_colleagues = sched->threads > 1;
         q8_list_append(&sched->idle_workers, &worker->link);
     }

@@ -18,6 +18,7 @@ typedef struct {
 /** Set `arena` and zero the rest. */
 typedef struct {
     q8_arena *arena;
+    const char *named_path; /* the last one given to q8_checkpoint_read(); only it may be a pipe */
     q8_part *parts;
     size_t part_count, part_capacity;
     q8_strings paths_read; /* of the parts, and of the files that describe them */

@@ -12,6 +12,8 @@ static q8_status read_file(q8_checkpoint *c, const char *path, q8_bytes *bytes, 
     q8_strings *paths = &c->paths_read;
     if (!path)
         return q8_failure(err);
+    if (path != c->named_path && q8_is_special_file(path))
+        return q8_fail(err, Q8_EFORMAT, "'%s' is not a regular file", path);
     paths->items =
         q8_grow(c->arena, paths->items, paths->count, &c->path_capacity, sizeof path, err);
     if (!paths->items)
@@ -213,6 +215,7 @@ static q8_status read_folder(q8_checkpoint *c, const char *path, q8_error *err)
 
 q8_status q8_checkpoint_read(q8_checkpoint *checkpoint, const char *path, q8_error *err)
 {
+    checkpoint->named_path = path;
     if (q8_is_folder(path))
         return read_folder(checkpoint, path, err);
     reader *read = q8_name_matches(path, Q8_INDEX_FILE) ? read_shards : read_part;

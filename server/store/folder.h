@@ -26,8 +26,9 @@ const char *q8_folder_find(const q8_folder *folder, const char *pattern);
 const char *q8_folder_path(q8_arena *arena, const q8_folder *folder, const char *name,
                            q8_error *err);
 
-/** Both follow links, and are false for what does not exist. */
+/** These follow links, and are false for what does not exist. */
 bool q8_is_folder(const char *path);
+bool q8_is_special_file(const char *path); /* such as a pipe, which can block for ever */
 bool q8_is_same_file(const char *first, const char *second);
 
 bool q8_name_matches(const char *name, const char *pattern);

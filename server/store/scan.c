@@ -261,10 +261,3 @@ void q8_store_scan(q8_store *store, q8_change *change)
     change->job = &s->job;
     q8_sched_submit_disk(store->sched, &s->disk_task);
 }
-
-void q8_change_cancel(q8_change *change)
-{
-    change->is_cancelled = true;
-    if (change->job)
-        atomic_store(&change->job->is_cancelled, true);
-}

@@ -121,13 +121,6 @@ static q8_status add_subfolder(q8_sources *sources, const char *path, q8_error *
     return is_source ? add_checkpoint(sources, path, path, err) : Q8_OK;
 }
 
-/* Opening a pipe can block for ever. A broken link is not special, so that loading reports it. */
-static bool is_special_file(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 && !S_ISREG(info.st_mode);
-}
-
 static q8_status add_entry(q8_sources *sources, const q8_folder *folder, const char *name,
                            bool is_stored, q8_error *err)
 {
@@ -137,7 +130,7 @@ static q8_status add_entry(q8_sources *sources, const q8_folder *folder, const c
     if (q8_is_folder(path))
         return is_stored ? Q8_OK : add_subfolder(sources, path, err);
     const char *extension = known_extension(name);
-    if (!extension || (is_stored && extension != stored_extension) || is_special_file(path))
+    if (!extension || (is_stored && extension != stored_extension) || q8_is_special_file(path))
         return Q8_OK;
     const q8_source source = {
         .path = path, .is_stored = is_stored, .is_optional = extension == json_extension};

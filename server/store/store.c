@@ -115,6 +115,7 @@ static void after_writing(q8_disk_task *task)
 
 static void start_change(q8_store *store, q8_change *change)
 {
+    change->queue = NULL;
     if (change->kind >= Q8_CHANGE_LOAD) {
         q8_store_scan(store, change);
     } else if (q8_store_check(store, change, &change->error) != Q8_OK ||
@@ -154,6 +155,23 @@ void q8_store_finish(q8_store *store)
 
 void q8_store_submit(q8_store *store, q8_change *change)
 {
-    q8_list_append(&store->changes, &change->link);
-    start_changes(store);
+    change->queue = &store->changes;
+    q8_list_append(change->queue, &change->link);
+    if (change->is_cancelled)
+        q8_change_cancel(change);
+    else
+        start_changes(store);
+}
+
+void q8_change_cancel(q8_change *change)
+{
+    change->is_cancelled = true;
+    if (change->job)
+        atomic_store(&change->job->is_cancelled, true);
+    if (!change->queue)
+        return;
+    q8_list_remove(change->queue, &change->link);
+    change->queue = NULL;
+    q8_error_set(&change->error, Q8_ECANCELLED, "the change was dropped before its turn came");
+    change->done(change);
 }

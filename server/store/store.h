@@ -26,7 +26,8 @@ typedef struct q8_change {
 
     q8_error error; /* Q8_OK unless the change failed */
     bool did_replace, is_cancelled;
-    q8_job *job; /* that prepares its models, while it is being loaded */
+    q8_list *queue; /* in which it waits for its turn, or NULL */
+    q8_job *job;    /* that prepares its models, while it is being loaded */
     q8_link link;
 } q8_change;
 
@@ -55,7 +56,10 @@ q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_erro
 
 void q8_store_submit(q8_store *store, q8_change *change);
 
-/** Makes a change that loads from disk fail soon, with Q8_ECANCELLED. Others run their course. */
+/**
+ * A change that still waits fails at once with Q8_ECANCELLED, and one that is loading from disk
+ * does so soon. One that is being written runs its course.
+ */
 void q8_change_cancel(q8_change *change);
 
 /* For scan.c, which does the changes that read from disk. */

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import os
 import signal
 
 import pytest
@@ -185,6 +186,12 @@ def test_sentence_transformer_without_its_dense_weights(tmp_path, rng):
     write_sentence_transformer(tmp_path / "encoder", rng)
     (tmp_path / "encoder/2_Dense/model.safetensors").unlink()
     assert_refused(tmp_path, "'encoder'", "2_Dense")
+
+
+def test_a_pipe_in_a_checkpoint_is_not_opened(tmp_path):
+    (tmp_path / "head").mkdir()
+    os.mkfifo(tmp_path / "head/model.safetensors")
+    assert_refused(tmp_path, "model.safetensors", "not a regular file")
 
 
 def test_other_folders_are_skipped_and_links_followed(start_server, tmp_path, rng):

@@ -148,6 +148,20 @@ def test_a_lone_request_is_never_told_to_retry(start_server, format):
     assert set(statuses) == {200, 413}
 
 
+def test_a_call_with_scratch_for_one_worker_runs_on_one(start_server):
+    client = start_server("--max-request-memory", "4M", "--threads", 3).client
+    client.put("/v1/models/m", np.ones((64, 50_000), np.int8)).ok(201)
+    for _ in range(10):
+        reply = client.post("/v1/models/m/infer", np.ones((50, 50_000), np.int8))
+        assert (reply.output() == 50_000).all()
+
+
+def test_an_upload_whose_scratch_could_never_fit(start_server):
+    client = start_server("--max-request-memory", "1M").client
+    reply = client.put("/v1/models/m", np.ones((2, 2_000_000), np.float32))
+    reply.error(413, "too_large", "--max-request-memory")
+
+
 def test_an_unsent_reply_holds_its_memory(start_server):
     server = start_server("--max-request-memory", "64M")
     reader = stop_reading(server, "/v1/ops/relu", floats(24))

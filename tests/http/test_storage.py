@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
 
 from client import npy_body
-from daemon import Server, run_q8d
+from daemon import Server, run_q8d, wait_until
+from metrics import scrape
 
 
 def model(number):
@@ -73,6 +75,33 @@ def test_of_rivals_with_one_etag_only_one_wins(start_server, tmp_path):
     server.stop()
     winner = statuses.index(200) + 1
     assert served(start_server("--state-dir", tmp_path).client) == {"m": (winner, 1)}
+
+
+def test_changes_that_time_out_behind_a_hung_disk_are_dropped(start_server, tmp_path):
+    keys = tmp_path / "keys"
+    keys.write_text("secret")
+    server = start_server(
+        "--state-dir", tmp_path / "state", "--admin-key-file", keys, "--request-timeout", "1s"
+    )
+    admin = {"Authorization": "Bearer secret"}
+    for name in "ab":
+        server.connect(admin).put(f"/v1/models/{name}", model(1)).ok(201)
+
+    def wait_for_requests(count):
+        wait_until(lambda: scrape(server.client)["q8d_requests_in_flight"] == count + 1)
+
+    keys.unlink()
+    os.mkfifo(keys)
+    server.process.send_signal(signal.SIGHUP)
+    with keys.open("w") as pipe:  # the disk's worker waits for it
+        server.connect(admin).send("DELETE", "/v1/models/a", None)
+        wait_for_requests(1)
+        with pytest.raises(ConnectionError):
+            server.connect(admin).delete("/v1/models/b")
+        wait_for_requests(1)
+        pipe.write("secret")
+    server.wait_for_log("rescan finished")
+    assert list(served(server.client)) == ["b"]
 
 
 def test_one_process_locks_the_directory(start_server, tmp_path):

@@ -121,6 +121,18 @@ BOMBS = {
     "gzip": ("POST", "/v1/ops/relu", gzip_bomb(200 * MIB), GZIP),
     "gzip-that-lies": ("POST", "/v1/ops/relu", gzip_bomb(100), GZIP),
     "gzip-at-put": ("PUT", "/v1/models/m", gzip_bomb(100), GZIP),
+    "gzip-of-objects": (
+        "POST",
+        "/v1/ops/relu",
+        gzip.compress(json_body({"input": [{}] * 500_000})),
+        GZIP,
+    ),
+    "gzip-of-steps": (
+        "POST",
+        "/v1/run",
+        gzip.compress(safetensors_body({}, steps=[{}] * 500_000)),
+        GZIP,
+    ),
     "deflate": ("POST", "/v1/ops/relu", b"\x78\xda" + deflated(b"", 200), DEFLATE),
     "npz": ("POST", "/v1/ops/relu", npz_bomb(2000)),
     "npz-at-put": ("PUT", "/v1/models/m", npz_bomb(4000)),
