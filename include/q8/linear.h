@@ -37,6 +37,7 @@ Q8_API q8_status q8_linear_create_int8(size_t outputs, size_t inputs, const int8
  * Computes input * transposed weight + bias on the calling thread, from [rows, inputs] into
  * [rows, outputs]; the two may not overlap. Each row is quantized with its own scale, so its
  * result depends neither on the other rows nor on the CPU. A row that is not finite gives NaN.
+ * This holds in the default floating-point mode: rounding to nearest, and no flushing to zero.
  *
  * Returns Q8_OK, Q8_ETOOLARGE or Q8_ENOMEM. On failure, `err` holds the reason and `output` is
  * unspecified.

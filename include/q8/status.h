@@ -7,36 +7,15 @@ extern "C" {
 
 #define Q8_API __attribute__((visibility("default")))
 
-/* Every status, with the name that clients see as "code". New ones go at the end. */
-#define Q8_STATUS_LIST(X)                      \
-    X(Q8_OK, "ok")                             \
-    X(Q8_EINVAL, "invalid_argument")           \
-    X(Q8_EMISSING, "missing_argument")         \
-    X(Q8_EUNKNOWN, "unknown_argument")         \
-    X(Q8_ESHAPE, "shape_mismatch")             \
-    X(Q8_ETYPE, "type_mismatch")               \
-    X(Q8_EOVERFLOW, "overflow")                \
-    X(Q8_EMALFORMED, "malformed")              \
-    X(Q8_EFORMAT, "unsupported_format")        \
-    X(Q8_ECORRUPT, "corrupt_model")            \
-    X(Q8_EUNAUTHORIZED, "unauthorized")        \
-    X(Q8_EFORBIDDEN, "forbidden")              \
-    X(Q8_ENOTFOUND, "not_found")               \
-    X(Q8_EMETHOD, "method_not_allowed")        \
-    X(Q8_ECONFLICT, "conflict")                \
-    X(Q8_EPRECONDITION, "precondition_failed") \
-    X(Q8_ETOOLARGE, "too_large")               \
-    X(Q8_EENCODING, "unsupported_encoding")    \
-    X(Q8_EBUSY, "overloaded")                  \
-    X(Q8_ENOTREADY, "not_ready")               \
-    X(Q8_EFULL, "storage_full")                \
-    X(Q8_ENOMEM, "out_of_memory")              \
-    X(Q8_EIO, "io_error")                      \
-    X(Q8_ECANCELLED, "cancelled")
+/** Q8_OK, or a kind of failure. Later versions may add kinds. */
+typedef int q8_status;
 
-#define Q8_STATUS_CONSTANT(constant, name) constant,
-typedef enum { Q8_STATUS_LIST(Q8_STATUS_CONSTANT) } q8_status;
-#undef Q8_STATUS_CONSTANT
+enum {
+    Q8_OK = 0,
+    Q8_EINVAL = 1,    /* an argument has no meaning */
+    Q8_ETOOLARGE = 2, /* a size cannot be addressed */
+    Q8_ENOMEM = 3,
+};
 
 /** Filled in by a function that fails; untouched by one that succeeds. */
 typedef struct {
@@ -44,7 +23,7 @@ typedef struct {
     char message[508]; /* what is wrong, where, and what was expected */
 } q8_error;
 
-/** Returns a static string such as "shape_mismatch". */
+/** Returns a static string such as "invalid_argument". */
 Q8_API const char *q8_status_name(q8_status status);
 
 #ifdef __cplusplus

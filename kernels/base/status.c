@@ -6,8 +6,8 @@
 
 const char *q8_status_name(q8_status status)
 {
-#define NAME(constant, name) name,
-    static const char *const names[] = {Q8_STATUS_LIST(NAME)};
+#define NAME(constant, name) [constant] = (name),
+    static const char *const names[] = {Q8_PUBLIC_STATUSES(NAME) Q8_PRIVATE_STATUSES(NAME)};
 #undef NAME
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
 }

@@ -44,6 +44,6 @@ def test_the_operator_reference_is_current(client):
 
 
 def test_every_error_code_is_listed():
-    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "include/q8/status.h").read_text())
+    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "kernels/base/status.h").read_text())
     listed = re.findall(r"(?m)^\| \d{3} \| `(\w+)` \|", (ROOT / "docs/api.md").read_text())
     assert sorted(listed) == sorted(codes)

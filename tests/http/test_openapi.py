@@ -102,8 +102,9 @@ def test_the_file_and_the_route_table_agree():
 
 
 def test_the_file_lists_every_error_code():
-    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "include/q8/status.h").read_text())
-    assert DOCUMENT["components"]["schemas"]["Error"]["properties"]["code"]["enum"] == codes
+    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "kernels/base/status.h").read_text())
+    listed = DOCUMENT["components"]["schemas"]["Error"]["properties"]["code"]["enum"]
+    assert sorted(listed) == sorted(codes)
 
 
 @pytest.mark.parametrize(("method", "pattern"), OPERATIONS)
