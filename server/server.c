@@ -214,6 +214,8 @@ static void warn_of_unsafe_settings(const server *s)
          "a key is short enough to be guessed; make one with 'openssl rand -hex 32'"},
         {shares_a_key(&s->keys), "a key of --api-key-file is in --admin-key-file too, so its "
                                  "holders can replace and delete models"},
+        {config->models.count && !s->store.catalog.count,
+         "--models holds no model; is the right directory there?"},
         {q8_add(config->max_request_memory, config->max_model_memory) > q8_allowed_memory(),
          "--max-request-memory and --max-model-memory add up to more than the memory allowed"},
     };

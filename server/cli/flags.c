@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "server/log.h"
 #include <strings.h>
 
 enum { LONGEST_NAME = 48 };
@@ -231,6 +234,31 @@ q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args
             Q8_TRY(set_default(arena, command, flag, settings, err));
     }
     return Q8_OK;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+void q8_flags_warn_of_unknown_variables(const q8_command *command)
+{
+    for (char **entry = environ; *entry; entry++) {
+        const bool is_from_kubernetes =
+            starts_with(*entry, "Q8D_SERVICE_") || starts_with(*entry, "Q8D_PORT_");
+        if (!starts_with(*entry, "Q8D_") || is_from_kubernetes)
+            continue;
+        const int length = (int)strcspn(*entry, "=");
+        const int prefix = (int)strlen("Q8D_");
+        char arg[LONGEST_NAME];
+        snprintf(arg, sizeof arg, "--%.*s", length - prefix, *entry + prefix);
+        for (char *c = arg; *c; c++)
+            *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
+        const q8_flag *flag = NULL;
+        q8_error err;
+        if (find_flag(command, arg, &flag, &err) != Q8_OK)
+            q8_log(Q8_WARNING, "%.*s is ignored: %s", length, *entry, err.message);
+    }
 }
 
 void q8_flags_print_help(const q8_command *command)

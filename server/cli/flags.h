@@ -45,6 +45,9 @@ extern const q8_command q8_command_serve, q8_command_convert, q8_command_info, q
 q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args, void *settings,
                          q8_strings *operands, q8_error *err);
 
+/** Logs each Q8D_ variable that is no flag of the command. */
+void q8_flags_warn_of_unknown_variables(const q8_command *command);
+
 void q8_flags_print_help(const q8_command *command);
 
 /** The value of a flag's variable; NULL if it is unset, empty, or a link that Kubernetes set. */

@@ -89,6 +89,7 @@ static q8_status run_serve(void *settings, q8_strings operands, q8_error *err)
     (void)operands;
     q8_config *config = settings;
     q8_log_set_format((q8_log_format)config->log_format);
+    q8_flags_warn_of_unknown_variables(&q8_command_serve);
     if (!config->tls_cert != !config->tls_key)
         return q8_fail(err, Q8_EMISSING, "--tls-cert and --tls-key go together");
     const size_t memory = q8_allowed_memory();
