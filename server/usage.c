@@ -4,12 +4,14 @@
 #define MS (1000 * US)
 
 const uint64_t q8_time_bounds[Q8_BUCKETS] = {
-    10 * US, 25 * US, 50 * US, 100 * US, 250 * US, 500 * US, 1 * MS,    2500 * US,
-    5 * MS,  10 * MS, 25 * MS, 50 * MS,  100 * MS, 250 * MS, 1000 * MS, 10000 * MS,
+    10 * US,   25 * US,   50 * US,   100 * US,  250 * US,   500 * US,   1 * MS,
+    2500 * US, 5 * MS,    10 * MS,   25 * MS,   50 * MS,    100 * MS,   250 * MS,
+    500 * MS,  1000 * MS, 2500 * MS, 5000 * MS, 10000 * MS, 60000 * MS,
 };
 
 const uint64_t q8_row_bounds[Q8_BUCKETS] = {
-    1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 65536,
+    1,    2,    4,    8,    16,    32,    64,    128,    256,    512,
+    1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072, 262144, 1048576,
 };
 
 void q8_histogram_add(q8_histogram *histogram, const uint64_t *bounds, uint64_t value)

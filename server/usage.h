@@ -7,7 +7,7 @@
 
 #include "kernels/base/memory.h"
 
-enum { Q8_BUCKETS = 16 };
+enum { Q8_BUCKETS = 20 };
 
 /** The upper bounds of buckets, for times in nanoseconds and for numbers of rows. */
 extern const uint64_t q8_time_bounds[Q8_BUCKETS], q8_row_bounds[Q8_BUCKETS];

@@ -48,7 +48,7 @@ static q8_status run_info(void *context, q8_strings operands, q8_error *err)
     if (settings->as_json) {
         q8_output_text(&out, "{\"name\": \"q8d\", \"version\": \"" Q8_VERSION "\", \"cpu\": ");
         q8_output_json_string(&out, cpu);
-        q8_output_printf(&out, ", \"threads\": %zu, \"memory\": %zu, \"isas\": [",
+        q8_output_printf(&out, ", \"threads\": %zu, \"memory_bytes\": %zu, \"isas\": [",
                          q8_allowed_cpus(), q8_allowed_memory());
         write_isas(&out, "\"");
         q8_output_text(&out, "]}");

@@ -53,9 +53,9 @@ typedef struct {
 static const histogram_family histograms[] = {
     {"q8d_call_duration_seconds", offsetof(q8_usage, duration_ns), q8_time_bounds, 1e9,
      "Time of successful calls, from their headers to the end of their reply."},
-    {"q8d_queue_seconds", offsetof(q8_usage, queue_ns), q8_time_bounds, 1e9,
+    {"q8d_queue_duration_seconds", offsetof(q8_usage, queue_ns), q8_time_bounds, 1e9,
      "Time that successful calls waited for a thread."},
-    {"q8d_compute_seconds", offsetof(q8_usage, compute_ns), q8_time_bounds, 1e9,
+    {"q8d_compute_duration_seconds", offsetof(q8_usage, compute_ns), q8_time_bounds, 1e9,
      "Time that successful calls took to decode, run and encode."},
     {"q8d_batch_rows", offsetof(q8_usage, batch_rows), q8_row_bounds, 1,
      "Rows in each run of a model, after merging."},
@@ -101,7 +101,7 @@ static void write_histogram_family(q8_output *out, const q8_http *http,
 
 static void write_models(q8_output *out, const q8_catalog *catalog)
 {
-    static const char name[] = "q8d_model_bytes";
+    static const char name[] = "q8d_model_memory_bytes";
     begin_family(out, name, "gauge", "Memory of each model in service.");
     for (size_t i = 0; i < catalog->count; i++) {
         const q8_model *model = catalog->entries[i].model;

@@ -67,14 +67,14 @@ def test_what_the_metrics_count(used):
         requests("m", "POST", INFER, 400): 1,
         requests("m", "POST", "/v2/models/{name}/infer", 200): 1,
         requests("", "POST", "/v1/ops/{op}", 200): 1,
-        'q8d_queue_seconds_count{model="m"}': 2,
-        'q8d_compute_seconds_bucket{model="m",le="10"}': 2,
-        'q8d_compute_seconds_count{model=""}': 1,
+        'q8d_queue_duration_seconds_count{model="m"}': 2,
+        'q8d_compute_duration_seconds_bucket{model="m",le="10"}': 2,
+        'q8d_compute_duration_seconds_count{model=""}': 1,
         'q8d_batch_rows_bucket{model="m",le="1"}': 1,
         'q8d_batch_rows_bucket{model="m",le="4"}': 1,
         'q8d_batch_rows_bucket{model="m",le="8"}': 2,
         'q8d_batch_rows_sum{model="m"}': 6,
-        'q8d_model_bytes{model="m"}': size,
+        'q8d_model_memory_bytes{model="m"}': size,
         'q8d_memory_used_bytes{budget="model"}': size,
         'q8d_memory_limit_bytes{budget="model"}': 64 << 20,
         "q8d_nonfinite_rows_total": 1,
@@ -97,10 +97,11 @@ def test_statistics_agree_with_the_metrics(used):
     assert (stats["version"], stats["inference_count"], stats["execution_count"]) == ("1", 6, 2)
     assert abs(stats["last_inference"] / 1000 - time.time()) < PATIENCE
     times, values = stats["inference_stats"], scrape(used)
-    families = {"success": "call_duration", "queue": "queue", "compute_infer": "compute"}
+    families = {"success": "call", "queue": "queue", "compute_infer": "compute"}
     for name, family in families.items():
         assert times[name]["count"] == 2
-        assert times[name]["ns"] == round(values[f'q8d_{family}_seconds_sum{{model="m"}}'] * 1e9)
+        seconds = values[f'q8d_{family}_duration_seconds_sum{{model="m"}}']
+        assert times[name]["ns"] == round(seconds * 1e9)
     assert times["success"]["ns"] > times["queue"]["ns"] + times["compute_infer"]["ns"] > 0
     assert times["fail"]["count"] == 1
 
