@@ -29,6 +29,8 @@ COPY --from=build /image /
 ENV PATH=/usr/bin Q8D_HOST=0.0.0.0 Q8D_MODELS=/models
 USER 65532:65532
 EXPOSE 8000
+# Without it, Docker takes a SIGHUP for a stop, and no longer restarts the container.
+STOPSIGNAL SIGTERM
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["q8d", "health"]
 ENTRYPOINT ["q8d"]
 CMD ["serve"]

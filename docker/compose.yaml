@@ -17,7 +17,7 @@ x-replica: &replica
   cpus: 1
   mem_limit: 1g
   stop_grace_period: 30s  # the shutdown delay and the drain take up to 25 s
-  restart: unless-stopped
+  restart: always  # any `docker kill`, even a SIGHUP, ends unless-stopped
 
 services:
   q8d-1: *replica

@@ -9,13 +9,13 @@
 enum { Q8_MAX_MODEL_NAME = 128, Q8_CHECKSUM_DIGITS = 32 };
 
 /** The parts of a model that its file holds as JSON text, in the order of the checksum. */
-typedef enum {
+enum {
     Q8_TEXT_STEPS,
     Q8_TEXT_INPUTS,
     Q8_TEXT_OUTPUTS,
     Q8_TEXT_LABELS,
     Q8_MODEL_TEXTS,
-} q8_model_text;
+};
 
 /** An input or an output. */
 typedef struct {

@@ -240,7 +240,7 @@ static const q8_flag flags[] = {
     {"weight-layout", Q8_FLAG_TEXT, FIELD(query[LAYOUT]), "WORD",
      .help = "out_in (the default), or in_out as Keras and GPT-2 have it"},
     {"weight-scaling", Q8_FLAG_TEXT, FIELD(query[SCALING]), "WORD",
-     .help = "A scale for each output (the default), or for each tensor"},
+     .help = "What gets a scale: output (the default), or tensor"},
     {"drop-unused", Q8_FLAG_SWITCH, FIELD(drops_unused),
      .help = "Leave out the tensors that no step uses"},
     {"check", Q8_FLAG_TEXT, FIELD(samples), "SAMPLES.npy",
