@@ -1,8 +1,8 @@
 """Checkpoint folders under --models."""
 
 import json
-import pickle
 import os
+import pickle
 import signal
 
 import pytest
