@@ -24,10 +24,10 @@ def test_help_and_version(command):
 
 def test_a_mistyped_variable_and_an_empty_directory_get_warnings(start_server, tmp_path):
     variables = {"Q8D_STATEDIR": "x", "Q8D_SERVICE_HOST": "x", "Q8D_MODELS": str(tmp_path)}
-    lines = start_server(env=variables).stderr.splitlines()
-    mistyped, empty = (line for line in lines if line.startswith("warning"))
-    assert "Q8D_STATEDIR" in mistyped and "--state-dir" in mistyped
-    assert "--models holds no model" in empty
+    server = start_server(env=variables)
+    server.wait_for_log("warning: Q8D_STATEDIR is ignored.*--state-dir")
+    server.wait_for_log("warning: --models holds no model")
+    assert "SERVICE_HOST" not in server.stderr
 
 
 @pytest.mark.parametrize(
