@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "server/log.h"
-#include <strings.h>
 
 enum { LONGEST_NAME = 48 };
 

@@ -15,10 +15,7 @@ q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows)
     q8_error err;
     q8_batch *batch = q8_alloc(&arena, sizeof *batch + capacity * sizeof(void *), &err);
     if (batch) {
-        *batch = (q8_batch){.arena = arena,
-                            .run_arena.budget = budget,
-                            .max_rows = max_rows,
-                            .slice.arena.budget = budget};
+        *batch = (q8_batch){.arena = arena, .run_arena.budget = budget, .max_rows = max_rows};
         batch->job.work.arena = &batch->arena;
     }
     return batch;

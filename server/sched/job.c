@@ -39,19 +39,20 @@ void q8_slice_end(q8_slice *slice)
 static q8_status reserve_scratch(q8_slice *slice, const q8_work *work, q8_error *err)
 {
     const size_t bytes = work->current->scratch_bytes;
-    if (bytes == 0 || bytes > slice->scratch_bytes)
+    q8_budget *budget = work->arena->budget;
+    if (bytes == 0 || bytes > slice->scratch_bytes || budget != slice->arena.budget)
         q8_slice_end(slice);
     if (bytes <= slice->scratch_bytes)
         return Q8_OK;
 
+    slice->arena.budget = budget;
     slice->scratch = q8_alloc_alone(&slice->arena, bytes, err);
     if (slice->scratch) {
         slice->scratch_bytes = bytes;
         return Q8_OK;
     }
     /* Retrying helps only if others hold the memory. */
-    if (work->arena->budget == slice->arena.budget)
-        Q8_TRY(q8_arena_check_limit(work->arena, q8_block_bytes(bytes), err));
+    Q8_TRY(q8_arena_check_limit(work->arena, q8_block_bytes(bytes), err));
     return q8_failure(err);
 }
 

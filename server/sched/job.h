@@ -29,7 +29,7 @@ typedef struct q8_job {
 
 /** A worker's means. */
 typedef struct {
-    q8_arena arena;
+    q8_arena arena; /* draws on the budget of the job that it serves */
     void *scratch;
     size_t scratch_bytes;
     uint64_t deadline_ns;

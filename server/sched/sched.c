@@ -290,9 +290,6 @@ q8_status q8_sched_start(q8_sched *sched, q8_error *err)
     for (size_t i = 0; i < sched->threads; i++) {
         q8_worker *worker = &sched->workers[i];
         worker->sched = sched;
-        worker->slice.arena = (q8_arena){.budget = sched->budget,
-                                         .limit = sched->budget->limit,
-                                         .limit_name = sched->budget->limit_name};
         worker->slice.has_colleagues = sched->threads > 1;
         q8_list_append(&sched->idle_workers, &worker->link);
     }

@@ -22,7 +22,7 @@ typedef struct q8_worker q8_worker;
 /** Set the first part, zero the rest, and call q8_sched_start(). */
 typedef struct {
     uv_loop_t *loop;
-    q8_budget *budget; /* for scratch space and batches */
+    q8_budget *budget; /* for batches */
     size_t threads, max_queue, max_batch_rows;
 
     size_t job_count; /* submitted and not done */

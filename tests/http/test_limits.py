@@ -156,10 +156,9 @@ def test_a_call_with_scratch_for_one_worker_runs_on_one(start_server):
         assert (reply.output() == 50_000).all()
 
 
-def test_an_upload_whose_scratch_could_never_fit(start_server):
+def test_an_upload_takes_its_scratch_from_model_memory(start_server):
     client = start_server("--max-request-memory", "1M").client
-    reply = client.put("/v1/models/m", np.ones((2, 2_000_000), np.float32))
-    reply.error(413, "too_large", "--max-request-memory")
+    client.put("/v1/models/m", np.ones((2, 2_000_000), np.float32)).ok(201)
 
 
 def test_an_unsent_reply_holds_its_memory(start_server):

@@ -114,7 +114,9 @@ def test_a_large_upload_under_load(small_server, rng, is_chunked):
     with repeating(*loads):
         for _ in range(size(1, 3)):
             server.client.delete("/v1/models/large")
-            upload(server, body, is_chunked).ok(201)
+            # Until its format is known, an upload needs a little of the request memory too.
+            replies = (upload(server, body, is_chunked) for _ in range(3))
+            next(reply for reply in replies if reply.status != 429).ok(201)
             upload(server, body.ljust(MODEL_MEMORY), is_chunked).error(507, "storage_full")
     scores = server.client.post("/v1/models/large/infer", weight[:1]).output()
     assert scores.argmax() == 0
