@@ -8,6 +8,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "proto/formats/bytes.h"
 #include "server/log.h"
 
 enum { LONGEST_NAME = 48 };
@@ -236,28 +237,23 @@ q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args
     return Q8_OK;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 void q8_flags_warn_of_unknown_variables(const q8_command *command)
 {
     for (char **entry = environ; *entry; entry++) {
-        const bool is_from_kubernetes =
-            starts_with(*entry, "Q8D_SERVICE_") || starts_with(*entry, "Q8D_PORT_");
-        if (!starts_with(*entry, "Q8D_") || is_from_kubernetes)
+        const size_t length = strcspn(*entry, "=");
+        const bool is_from_kubernetes = q8_starts_with(*entry, length, "Q8D_SERVICE_") ||
+                                        q8_starts_with(*entry, length, "Q8D_PORT_");
+        if (!q8_starts_with(*entry, length, "Q8D_") || is_from_kubernetes)
             continue;
-        const int length = (int)strcspn(*entry, "=");
-        const int prefix = (int)strlen("Q8D_");
+        const size_t prefix = strlen("Q8D_");
         char arg[LONGEST_NAME];
-        snprintf(arg, sizeof arg, "--%.*s", length - prefix, *entry + prefix);
+        snprintf(arg, sizeof arg, "--%.*s", (int)(length - prefix), *entry + prefix);
         for (char *c = arg; *c; c++)
             *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
         const q8_flag *flag = NULL;
         q8_error err;
         if (find_flag(command, arg, &flag, &err) != Q8_OK)
-            q8_log(Q8_WARNING, "%.*s is ignored: %s", length, *entry, err.message);
+            q8_log(Q8_WARNING, "%.*s is ignored: %s", (int)length, *entry, err.message);
     }
 }
 

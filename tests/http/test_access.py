@@ -9,7 +9,8 @@ import ssl
 
 import pytest
 
-from daemon import ROOT, Server, run_q8d, tls_settings
+from daemon import Server, run_q8d, tls_settings
+from source_tables import route_table
 
 API, ADMIN, WRONG = "api-0123456789abcdef", "admin-0123456789abcdef", "wrong-0123456789abcdef"
 MODEL = {"weight": [[1]]}
@@ -31,14 +32,7 @@ def key_flags(folder, **keys):
 
 def routes():
     """Each method and path of the server's own table."""
-    source = (ROOT / "server/http/routes.c").read_text()
-    for name, text in reversed(re.findall(r"(?m)^#define (\w+) (.*)$", source)):
-        source = re.sub(rf"\b{name}\b", text, source)
-    table = re.search(r"routes\[\] = \{(.*?)\n\};", source, re.DOTALL)[1]
-    found = re.findall(r'\{"([A-Z]+)", ([^,]+), Q8_ACCESS_', table)
-    assert len(found) == table.count("Q8_ACCESS_") > 0
-    for method, pieces in found:
-        pattern = "".join(re.findall(r'"(.*?)"', pieces))
+    for method, pattern in route_table():
         yield method, pattern.format(name="m", version=1, op="relu")
 
 

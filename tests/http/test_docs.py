@@ -10,6 +10,7 @@ from checkpoints import mlp, write
 from client import npy_body
 from daemon import ROOT
 from samples import floats
+from source_tables import error_codes
 
 
 def shell_examples(page):
@@ -44,6 +45,5 @@ def test_the_operator_reference_is_current(client):
 
 
 def test_every_error_code_is_listed():
-    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "kernels/base/status.h").read_text())
     listed = re.findall(r"(?m)^\| \d{3} \| `(\w+)` \|", (ROOT / "docs/api.md").read_text())
-    assert sorted(listed) == sorted(codes)
+    assert sorted(listed) == error_codes()

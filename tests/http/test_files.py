@@ -36,7 +36,7 @@ NAMED_TENSORS = {
     "unaligned BF16": lambda t: handmade_safetensors(each(bfloat16, t), misalignment=3),
     "unaligned F64": lambda t: handmade_safetensors(each(np.float64, t), misalignment=4),
     "stored npz": lambda t: npz_body(t, np.savez),
-    "deflated npz": lambda t: npz_body(t),
+    "deflated npz": npz_body,
     "Fortran npz": lambda t: npz_body(each(np.asfortranarray, t)),
     "JSON with a mark": lambda t: json_text(t).encode("utf-8-sig"),
     "JSON with CRLF": lambda t: json_text(t, "\r\n").encode(),

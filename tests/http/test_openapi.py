@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 
@@ -11,6 +10,7 @@ import pytest
 
 from daemon import ROOT
 from metrics import scrape
+from source_tables import error_codes, route_table
 
 FILE = ROOT / "proto/openapi.json"
 DOCUMENT = json.loads(FILE.read_text())
@@ -50,15 +50,6 @@ def resolved(node):
 
 def validate(value, schema):
     jsonschema.Draft202012Validator(schema | {"components": DOCUMENT["components"]}).validate(value)
-
-
-def route_table():
-    """The access of each route, from the source."""
-    source = (ROOT / "server/http/routes.c").read_text()
-    for macro, text in reversed(re.findall(r"#define (\w+) (.*)", source)):
-        source = source.replace(macro, text)
-    rows = re.findall(r'\{"([A-Z]+)", ([^,]+), Q8_ACCESS_(\w+)', source)
-    return {(method, re.sub('[" ]', "", path)): access for method, path, access in rows}
 
 
 def send_example(client, method, pattern):
@@ -102,9 +93,8 @@ def test_the_file_and_the_route_table_agree():
 
 
 def test_the_file_lists_every_error_code():
-    codes = re.findall(r'X\(Q8_E\w+, "(\w+)"\)', (ROOT / "kernels/base/status.h").read_text())
     listed = DOCUMENT["components"]["schemas"]["Error"]["properties"]["code"]["enum"]
-    assert sorted(listed) == sorted(codes)
+    assert sorted(listed) == error_codes()
 
 
 @pytest.mark.parametrize(("method", "pattern"), OPERATIONS)
