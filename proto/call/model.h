@@ -51,6 +51,7 @@ typedef struct {
     q8_tensor_list tensors;   /* the named constants */
     q8_names tensor_names;    /* to their places in that list */
     q8_labels labels;
+    q8_strings warnings; /* sentences about what is doubtful in it */
     const char *texts[Q8_MODEL_TEXTS];
     const char *summary; /* the description's inputs, outputs and tensors, as JSON members */
     char checksum[Q8_CHECKSUM_DIGITS + 1];

@@ -1,0 +1,7 @@
+server_sources += files(
+  'convert.c',
+  'flags.c',
+  'health.c',
+  'info.c',
+  'serve.c',
+)

@@ -1,0 +1,18 @@
+server_sources += files(
+  'access.c',
+  'body.c',
+  'calls.c',
+  'connection.c',
+  'http.c',
+  'keys.c',
+  'linger.c',
+  'metrics.c',
+  'models.c',
+  'record.c',
+  'request.c',
+  'response.c',
+  'routes.c',
+  'statistics.c',
+  'status.c',
+  'v2.c',
+)

@@ -1,0 +1,5 @@
+server_sources += files(
+  'batch.c',
+  'job.c',
+  'sched.c',
+)
