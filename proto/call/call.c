@@ -141,13 +141,33 @@ static size_t received_bytes(const q8_call *call)
     return bytes;
 }
 
+static bool points_into(const void *pointer, q8_bytes bytes)
+{
+    return (uintptr_t)pointer - (uintptr_t)bytes.data <= bytes.size;
+}
+
+/* Readers use data where it lies whenever they can, so only the tensors know if the body is needed.
+ */
+static void drop_body_if_unused(const q8_call *call)
+{
+    const q8_bytes body = call->message.body;
+    for (size_t i = 0; i < call->graph.slot_count; i++) {
+        const q8_slot *slot = &call->graph.slots[i];
+        const q8_tensor *tensor = slot->kind == Q8_SLOT_INPUT ? call->inputs[i] : slot->tensor;
+        if (tensor &&
+            (points_into(tensor->data, body) || points_into(tensor->qparams.scale, body) ||
+             points_into(tensor->qparams.zero_point, body)))
+            return;
+    }
+    q8_drop(call->work->arena, body.data);
+}
+
 static q8_status plan_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
     q8_arena *arena = call->work->arena;
     const q8_engine *engine = &call->runtime->engine;
-    if (call->body_is_spent)
-        q8_drop(arena, call->message.body.data);
+    drop_body_if_unused(call);
     Q8_TRY(q8_plan_make(arena, engine, &call->graph, call->inputs, &call->plan, err));
     Q8_TRY(list_results(call, err));
     size_t reply_bytes = 0;

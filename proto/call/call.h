@@ -14,7 +14,7 @@ typedef struct {
 
 /** A request as it arrived. */
 typedef struct {
-    q8_bytes body;     /* a whole allocation of the work's arena is freed once it is spent */
+    q8_bytes body;     /* an allocation of the work's arena, which the call may free */
     const char *query; /* still percent-encoded; "" if there is none */
     bool accepts_json;
     size_t json_size; /* for /v2: how much of the body is JSON; Q8_NONE if the client did not say */
@@ -45,7 +45,7 @@ typedef struct q8_call q8_call;
 typedef struct {
     /** Reads `message` into `body` and `query`. */
     q8_status (*read)(q8_call *call, q8_error *err);
-    /** Fills in `graph` and `inputs`. */
+    /** Fills in `graph` and `inputs`. Afterwards only their tensors may point into the body. */
     q8_status (*decode)(q8_call *call, q8_error *err);
     /** Narrows the planned `results` to those sent, and bounds the memory of encoding them. */
     q8_status (*plan_reply)(q8_call *call, size_t *bytes, q8_error *err);
@@ -78,7 +78,6 @@ struct q8_call {
 
     q8_body body;
     q8_value query;
-    bool body_is_spent; /* once decoded, nothing refers to `message.body` */
 
     q8_graph graph;
     const q8_tensor **inputs; /* by slot */

@@ -30,7 +30,6 @@ q8_status q8_v1_read(q8_call *call, q8_error *err)
         call->body = (q8_body){.format = Q8_FORMAT_JSON, .root.kind = Q8_VALUE_OBJECT};
     else
         Q8_TRY(q8_read_body(call->work, body.data, body.size, &call->body, err));
-    call->body_is_spent = call->body.format == Q8_FORMAT_JSON || call->body.format == Q8_FORMAT_NPZ;
     return q8_v1_read_query(call, err);
 }
 

@@ -258,7 +258,6 @@ static q8_status read_request(q8_call *call, q8_error *err)
         return q8_fail(err, Q8_EFORMAT, "this is a tensor file; send it to /v1/models/%s/infer",
                        call->model->name);
     call->body.format = Q8_FORMAT_JSON;
-    call->body_is_spent = size == body.size;
     return q8_read_json(call->work, body.data, size, &call->body.root, err);
 }
 
