@@ -28,6 +28,12 @@ static size_t padded(const q8_buffer *buffer)
     return q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT);
 }
 
+/* Inputs that decide shapes are the only ones whose data planning may read. */
+static const q8_tensor *setting_in(const q8_plan *plan, size_t slot)
+{
+    return plan->graph->slots[slot].kind == Q8_SLOT_INPUT ? plan->inputs[slot] : plan->values[slot];
+}
+
 /* A fused step reports under its layer's name, so a `k` that may be at fault stays with top_k. */
 static bool is_valid_k(const q8_tensor *k)
 {
@@ -46,7 +52,7 @@ static bool feeds_only_top_k(const q8_plan *plan, size_t index)
     return (!out_type->is_given || out_type->word == Q8_FLOAT32) &&
            q8_step_slot(&step[1], "input") == step->results[0] &&
            plan->last_uses[step->results[0]] == index + 1 &&
-           is_valid_k(plan->values[q8_step_slot(&step[1], "k")]);
+           is_valid_k(setting_in(plan, q8_step_slot(&step[1], "k")));
 }
 
 static q8_status fuse_top_k(const q8_step *layer, const q8_step *top_k, q8_step *fused,
@@ -99,6 +105,10 @@ static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *
 {
     q8_op_call *call = &planned->call;
     Q8_TRY(q8_step_arguments(step, plan->values, call, err));
+    for (int i = 0; step->op->args[i].name; i++) {
+        if (step->op->args[i].kind == Q8_ARG_SIZES && step->operands[i].count)
+            call->args[i].tensor = setting_in(plan, step->operands[i].slots[0]);
+    }
     if (q8_op_plan(call, err) != Q8_OK)
         return q8_fail_in(err, "%s", step->place);
     planned->place = step->place;
@@ -156,11 +166,24 @@ static void lay_out_memory(q8_plan *plan)
     plan->memory = q8_add(plan->memory, q8_add(plan->shared_bytes, scratch_bytes));
 }
 
+/* To an operator, an input looks like the result of an earlier step until the run starts. */
+static const q8_tensor *without_data(q8_arena *arena, const q8_tensor *input, q8_error *err)
+{
+    q8_tensor *header = q8_copy(arena, input, sizeof *input, err);
+    if (header) {
+        header->data = NULL;
+        header->qparams.scale = NULL;
+        header->qparams.zero_point = NULL;
+    }
+    return header;
+}
+
 q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph *graph,
                        const q8_tensor *const *inputs, q8_plan *plan, q8_error *err)
 {
     *plan = (q8_plan){
         .graph = graph,
+        .inputs = inputs,
         .rows_independent = true,
         .values = q8_alloc(arena, graph->slot_count * sizeof(void *), err),
         .steps = q8_alloc_zeroed(arena, graph->step_count, sizeof *plan->steps, err),
@@ -169,8 +192,10 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
     if (!plan->values || !plan->steps || !plan->last_uses)
         return q8_failure(err);
     for (size_t i = 0; i < graph->slot_count; i++) {
-        const q8_slot *slot = &graph->slots[i];
-        plan->values[i] = inputs && slot->kind == Q8_SLOT_INPUT ? inputs[i] : slot->tensor;
+        const bool is_input = inputs && graph->slots[i].kind == Q8_SLOT_INPUT;
+        plan->values[i] = is_input ? without_data(arena, inputs[i], err) : graph->slots[i].tensor;
+        if (is_input && !plan->values[i])
+            return q8_failure(err);
     }
     for (size_t i = 0; i < graph->outputs.count; i++)
         plan->rows_independent &= graph->slots[graph->outputs.slots[i]].kind != Q8_SLOT_CONSTANT;
@@ -266,6 +291,10 @@ static q8_status place_buffers(const q8_plan *plan, const q8_planned_step *plann
 
 q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err)
 {
+    for (size_t i = 0; plan->inputs && i < plan->graph->slot_count; i++) {
+        if (plan->graph->slots[i].kind == Q8_SLOT_INPUT)
+            *(q8_tensor *)plan->values[i] = *plan->inputs[i]; /* the plan's own header */
+    }
     char *shared = q8_alloc(work->arena, plan->shared_bytes, err);
     if (!shared)
         return q8_failure(err);

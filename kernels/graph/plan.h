@@ -20,12 +20,17 @@ typedef struct {
     size_t memory;         /* bytes of outputs, intermediates and scratch */
     bool rows_independent; /* runs may be stacked on axis 0 of every input and output */
 
+    const q8_tensor *const *inputs;
     q8_planned_step *steps;
     size_t *last_uses;
     size_t shared_bytes; /* of the one allocation that intermediates take turns in */
 } q8_plan;
 
-/** Plans a run. `inputs` is indexed by slot, and only the entries of input slots are read. */
+/**
+ * Plans a run. `inputs` is indexed by slot, only its entries for input slots are read, and it
+ * outlives the plan. Operators are shown only the types and shapes of inputs, so their data need
+ * not be there yet. The exception is an input that decides a shape, and has a few values at most.
+ */
 q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph *graph,
                        const q8_tensor *const *inputs, q8_plan *plan, q8_error *err);
 
@@ -46,7 +51,10 @@ typedef struct {
     q8_arena *plain, *packed;
 } q8_output_arenas;
 
-/** Allocates the run's memory and adds its passes, once. */
+/**
+ * Allocates the run's memory and adds its passes, once. The inputs have their memory by now, and
+ * their data by the time that the work gets here.
+ */
 q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err);
 
 #endif

@@ -67,7 +67,7 @@ typedef struct q8_op_def q8_op_def;
 /**
  * One use of an operator. The caller zeroes it and fills in the first part; it must not move.
  *
- * While planning, an argument that an earlier step produces has its type, its shape and the counts
+ * While planning, an argument that is not a constant has its type, its shape and the counts
  * and axis of its parameters, but NULL pointers; so have the outputs. Passes therefore fetch every
  * pointer from its q8_tensor as they run. Its `packed` is not NULL if it will be packed, but
  * points nowhere yet. An output shares no memory with an argument.

@@ -51,6 +51,7 @@ typedef struct {
     const q8_tensor *values;    /* or NULL for labels alone */
     const q8_tensor *shortlist; /* in which `indices` count, or NULL */
     q8_labels labels;
+    const q8_tensor *scores;
     q8_graph graph; /* these two find `values` and `indices`, if there are values */
     q8_plan plan;
 

@@ -73,7 +73,9 @@ q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_
     graph->arena = call->work->arena;
     Q8_TRY(check_rankable(call, scores, err));
     Q8_TRY(build_ranking(graph, count, err));
-    Q8_TRY(q8_plan_make(graph->arena, &call->runtime->engine, graph, &scores, &classes->plan, err));
+    classes->scores = scores;
+    Q8_TRY(q8_plan_make(graph->arena, &call->runtime->engine, graph, &classes->scores,
+                        &classes->plan, err));
     classes->values = classes->plan.values[graph->outputs.slots[0]];
     classes->indices = classes->plan.values[graph->outputs.slots[1]];
     if (scores == call->plan.values[q8_graph_main_output(&call->graph)])
