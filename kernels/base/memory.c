@@ -7,20 +7,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#ifdef __has_feature
-#if __has_feature(address_sanitizer)
-#define SEPARATE_BLOCKS 1
-#endif
-#endif
-/* AddressSanitizer sees an overrun or a leak only if each allocation comes from malloc. */
-#if defined(__SANITIZE_ADDRESS__) && !defined(SEPARATE_BLOCKS)
-#define SEPARATE_BLOCKS 1
-#endif
-#ifndef SEPARATE_BLOCKS
-#define SEPARATE_BLOCKS 0
-#endif
+#include "kernels/base/poison.h"
 
 enum {
+    /* With a malloc() for each allocation, AddressSanitizer keeps them apart and delays reuse. */
+    SEPARATE_BLOCKS = Q8_ADDRESS_SANITIZER,
     SHARED_BLOCK_BYTES = 16 << 10, /* small allocations are cut from blocks of this size */
     OWN_BLOCK_FROM = 8 << 10,
     /* Mapped blocks cannot fragment the heap, so resident memory falls when they are freed. */
@@ -33,10 +24,17 @@ enum {
 /* The header of a block, directly before its aligned payload. */
 struct q8_block {
     _Alignas(Q8_ALIGNMENT) q8_block *next;
-    size_t bytes;   /* header included */
-    void *heap;     /* what to free(), or NULL if mapped */
-    bool is_shared; /* holds several allocations */
+    size_t bytes;                                          /* header included */
+    void *heap;                                            /* what to free(), or NULL if mapped */
+    bool is_shared;                                        /* holds several allocations */
+    _Alignas(Q8_ALIGNMENT / 2) char gap[Q8_ALIGNMENT / 2]; /* poisoned, to catch an underrun */
 };
+
+/* The gap and the payload. */
+static size_t bytes_after_header(const q8_block *block)
+{
+    return block->bytes - offsetof(q8_block, gap);
+}
 
 bool (*q8_allocation_fails)(void);
 
@@ -173,8 +171,11 @@ static q8_block *obtain_block(q8_budget *budget, size_t bytes)
     } else if ((heap = malloc(bytes + Q8_ALIGNMENT))) { /* far quicker than posix_memalign */
         block = (q8_block *)((char *)heap + -(uintptr_t)heap % Q8_ALIGNMENT);
     }
-    if (block)
-        *block = (q8_block){.bytes = bytes, .heap = heap};
+    if (!block)
+        return NULL;
+    q8_unpoison(block, sizeof *block);
+    *block = (q8_block){.bytes = bytes, .heap = heap};
+    q8_poison(block->gap, bytes_after_header(block));
     return block;
 }
 
@@ -245,12 +246,15 @@ static q8_block *add_block(q8_arena *arena, size_t payload, q8_error *err)
 static void free_block(q8_arena *arena, q8_block *block)
 {
     refund(arena, block->bytes);
+    if (!block->heap && !(arena->budget && block->bytes <= arena->budget->spare_limit)) {
+        munmap(block, block->bytes);
+        return;
+    }
+    q8_mark_released(block->gap, bytes_after_header(block));
     if (block->heap)
         free(block->heap);
-    else if (arena->budget && block->bytes <= arena->budget->spare_limit)
-        keep_spare(arena->budget, block);
     else
-        munmap(block, block->bytes);
+        keep_spare(arena->budget, block);
 }
 
 static bool is_made_to_fail(void)
@@ -263,7 +267,10 @@ void *q8_alloc_alone(q8_arena *arena, size_t size, q8_error *err)
     if (is_made_to_fail())
         return out_of_memory(size, err);
     q8_block *block = add_block(arena, size, err);
-    return block ? block + 1 : NULL;
+    if (!block)
+        return NULL;
+    q8_mark_fresh(block + 1, size);
+    return block + 1;
 }
 
 void *q8_alloc(q8_arena *arena, size_t size, q8_error *err)
@@ -284,6 +291,7 @@ void *q8_alloc(q8_arena *arena, size_t size, q8_error *err)
     }
     char *start = arena->next + padding;
     arena->next = start + size;
+    q8_mark_fresh(start, size);
     return start;
 }
 
@@ -340,7 +348,7 @@ void q8_drop(q8_arena *arena, const void *allocation)
 }
 
 /* Unlike a copy, this is quick, and needs room only for the difference. */
-static void *remap_block(q8_arena *arena, q8_block **link, size_t size, q8_error *err)
+static void *remap_block(q8_arena *arena, q8_block **link, size_t kept, size_t size, q8_error *err)
 {
     const size_t old_bytes = (*link)->bytes;
     const size_t bytes = q8_round_up(q8_add(size, sizeof(q8_block)), MAPPING_STEP);
@@ -358,6 +366,7 @@ static void *remap_block(q8_arena *arena, q8_block **link, size_t size, q8_error
     refund(arena, old_bytes + growth - bytes);
     block->bytes = bytes;
     *link = block;
+    q8_mark_fresh((char *)(block + 1) + kept, size - kept);
     return block + 1;
 }
 
@@ -365,7 +374,7 @@ void *q8_resize(q8_arena *arena, void *allocation, size_t kept, size_t size, q8_
 {
     q8_block **link = kept > MAX_COPIED_BYTES ? find_own_block(arena, allocation) : NULL;
     if (link && !(*link)->heap)
-        return remap_block(arena, link, size, err);
+        return remap_block(arena, link, kept, size, err);
     void *resized = q8_alloc(arena, size, err);
     if (resized && allocation) {
         memcpy(resized, allocation, kept);

@@ -1,5 +1,7 @@
 #include "kernels/base/work.h"
 
+#include "kernels/base/poison.h"
+
 q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err)
 {
     if (pass->tiles == 0)
@@ -27,7 +29,9 @@ q8_status q8_work_run(q8_work *work, size_t begin, size_t end, void *scratch, q8
         work->last_added = pass;
         return pass->stage(pass->context, err);
     }
+    q8_mark_fresh(scratch, pass->scratch_bytes);
     const q8_status status = pass->run(pass->context, begin, end, scratch, err);
+    q8_mark_released(scratch, pass->scratch_bytes);
     if (status != Q8_OK && pass->place)
         return q8_fail_in(err, "%s", pass->place);
     return status;

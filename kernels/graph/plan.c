@@ -2,11 +2,14 @@
 
 #include <string.h>
 
+#include "kernels/base/poison.h"
+
 /* The buffers of one output, or a step's temporary ones, side by side. */
 typedef struct region {
     size_t bytes;
     size_t last_step; /* the graph's step_count for an output of the graph */
     size_t offset;
+    char *start; /* once the run has its memory */
     struct region *next_live;
 } region;
 
@@ -25,7 +28,8 @@ static size_t region_of(const q8_buffer *buffer)
 
 static size_t padded(const q8_buffer *buffer)
 {
-    return q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT);
+    enum { GAP = Q8_ADDRESS_SANITIZER ? Q8_ALIGNMENT : 0 };
+    return q8_add(q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT), GAP);
 }
 
 /* Inputs that decide shapes are the only ones whose data planning may read. */
@@ -264,22 +268,24 @@ bool q8_plan_chose_scale(const q8_plan *plan, size_t slot)
     return false;
 }
 
-static q8_status place_buffers(const q8_plan *plan, const q8_planned_step *planned, char *shared,
+static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, char *shared,
                                q8_output_arenas outputs, q8_error *err)
 {
     char *next[REGIONS] = {0};
     for (size_t r = 0; r < REGIONS; r++) {
-        const region *home = &planned->regions[r];
+        region *home = &planned->regions[r];
         if (!home->bytes)
             continue;
-        if (home->last_step != plan->graph->step_count) {
-            next[r] = shared + home->offset;
-            continue;
+        if (home->last_step == plan->graph->step_count) {
+            q8_arena *arena = planned->call.outputs[r]->packed ? outputs.packed : outputs.plain;
+            home->start = q8_alloc(arena, home->bytes, err);
+        } else {
+            home->start = shared + home->offset;
         }
-        q8_arena *arena = planned->call.outputs[r]->packed ? outputs.packed : outputs.plain;
-        next[r] = q8_alloc(arena, home->bytes, err);
+        next[r] = home->start;
         if (!next[r])
             return q8_failure(err);
+        q8_poison(home->start, home->bytes);
     }
     for (const q8_buffer *buffer = planned->call.buffers; buffer; buffer = buffer->next) {
         char **address = &next[region_of(buffer)];
@@ -287,6 +293,44 @@ static q8_status place_buffers(const q8_plan *plan, const q8_planned_step *plann
         *address += padded(buffer);
     }
     return Q8_OK;
+}
+
+/* The moment before a step, or after the last one. */
+typedef struct {
+    const q8_planned_step *steps;
+    size_t step_count, next_step;
+} boundary;
+
+/* Shows the tools which buffers end their lives at a boundary, and which begin theirs. */
+static q8_status mark_buffers(void *context, q8_error *err)
+{
+    (void)err;
+    const boundary *at = context;
+    for (size_t i = 0; i < at->next_step; i++) {
+        for (size_t r = 0; r < REGIONS; r++) {
+            const region *home = &at->steps[i].regions[r];
+            if (home->last_step + 1 == at->next_step)
+                q8_mark_released(home->start, home->bytes);
+        }
+    }
+    if (at->next_step == at->step_count)
+        return Q8_OK;
+    for (const q8_buffer *buffer = at->steps[at->next_step].call.buffers; buffer;
+         buffer = buffer->next) {
+        void *start;
+        memcpy(&start, buffer->address, sizeof start);
+        q8_mark_fresh(start, buffer->bytes);
+    }
+    return Q8_OK;
+}
+
+static q8_status add_boundary(const q8_plan *plan, size_t next_step, q8_work *work, q8_error *err)
+{
+    if (!Q8_POISONS)
+        return Q8_OK;
+    const boundary at = {plan->steps, plan->graph->step_count, next_step};
+    boundary *kept = q8_copy(work->arena, &at, sizeof at, err);
+    return kept ? q8_work_then(work, mark_buffers, kept, err) : q8_failure(err);
 }
 
 q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err)
@@ -299,8 +343,9 @@ q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, 
     if (!shared)
         return q8_failure(err);
     for (size_t i = 0; i < plan->graph->step_count; i++) {
-        const q8_planned_step *planned = &plan->steps[i];
+        q8_planned_step *planned = &plan->steps[i];
         Q8_TRY(place_buffers(plan, planned, shared, outputs, err));
+        Q8_TRY(add_boundary(plan, i, work, err));
         for (const q8_pass *pass = planned->call.passes.current; pass; pass = pass->next) {
             q8_pass placed = *pass;
             placed.place = pass->place
@@ -311,5 +356,5 @@ q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, 
             Q8_TRY(q8_work_add(work, &placed, err));
         }
     }
-    return Q8_OK;
+    return add_boundary(plan, plan->graph->step_count, work, err);
 }
