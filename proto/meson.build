@@ -1,6 +1,7 @@
 proto_sources = []
 subdir('formats')
 subdir('call')
+proto_sources += files('call/classes.c')
 
 openapi_text = import('fs').read('openapi.json')
 proto_sources += configure_file(

@@ -16,24 +16,6 @@ q8_step *q8_graph_last_layer(const q8_graph *graph)
     return NULL;
 }
 
-bool *q8_graph_last_layer_columns(const q8_graph *graph, q8_arena *arena, q8_error *err)
-{
-    bool *has_columns = q8_alloc_zeroed(arena, graph->slot_count, sizeof(bool), err);
-    if (!has_columns)
-        return NULL;
-    const q8_step *layer = q8_graph_last_layer(graph);
-    has_columns[layer->results[0]] = true;
-    for (const q8_step *step = layer + 1; step < graph->steps + graph->step_count; step++) {
-        for (int i = 0; step->op->width == Q8_WIDTH_KEPT && step->op->args[i].name; i++) {
-            const q8_operand *operand = &step->operands[i];
-            const bool is_data = step->op->args[i].flags & Q8_ARG_DATA;
-            for (size_t item = 0; is_data && item < operand->count; item++)
-                has_columns[step->results[0]] |= has_columns[operand->slots[item]];
-        }
-    }
-    return has_columns;
-}
-
 size_t q8_graph_main_output(const q8_graph *graph)
 {
     for (size_t i = 1; i < graph->outputs.count; i++) {
@@ -150,6 +132,8 @@ size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err
     }
     for (size_t i = 0; i < graph->outputs.count; i++)
         last_uses[graph->outputs.slots[i]] = graph->step_count;
+    for (size_t i = 0; i < graph->retained.count; i++)
+        last_uses[graph->retained.slots[i]] = graph->step_count;
     return last_uses;
 }
 

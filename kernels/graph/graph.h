@@ -54,6 +54,7 @@ typedef struct {
     q8_step *steps;
     size_t step_count, step_capacity;
     q8_slot_list outputs;
+    q8_slot_list retained; /* other values that a run keeps, as it does its outputs */
 } q8_graph;
 
 static inline bool q8_arg_takes_integers(const q8_arg_def *arg)
@@ -72,9 +73,6 @@ bool q8_step_is_layer(const q8_step *step);
 
 /** The last such step, or NULL. */
 q8_step *q8_graph_last_layer(const q8_graph *graph);
-
-/** For each slot, whether its columns are those of that step, which must exist. NULL on failure. */
-bool *q8_graph_last_layer_columns(const q8_graph *graph, q8_arena *arena, q8_error *err);
 
 /** The slot of the output named "output", or else of the first. There is at least one. */
 size_t q8_graph_main_output(const q8_graph *graph);
@@ -113,7 +111,7 @@ q8_status q8_graph_add_step(q8_graph *graph, q8_step *step, const char *const *n
 /** A copy in `arena` that can be changed, and that must not outlive the original. */
 q8_status q8_graph_copy(const q8_graph *graph, q8_arena *arena, q8_graph *copy, q8_error *err);
 
-/** For each slot, the last step that reads it, step_count for an output, or Q8_NONE. */
+/** For each slot, the last step that reads it, step_count if it is kept, or Q8_NONE. */
 size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err);
 
 /** Fills in the operator and the arguments of `call`, whose arena is set, from slots' values. */

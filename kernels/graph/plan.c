@@ -276,7 +276,7 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
         region *home = &planned->regions[r];
         if (!home->bytes)
             continue;
-        if (home->last_step == plan->graph->step_count) {
+        if (r != TEMPORARY && home->last_step == plan->graph->step_count) {
             q8_arena *arena = planned->call.outputs[r]->packed ? outputs.packed : outputs.plain;
             home->start = q8_alloc(arena, home->bytes, err);
         } else {

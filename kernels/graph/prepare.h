@@ -32,8 +32,8 @@ q8_status q8_graph_compact(const q8_graph *graph, q8_arena *arena, q8_graph *com
                            q8_error *err);
 
 /**
- * Gives a last layer with one output [w] and bias [b] the two outputs [0, w] and [0, b], so that
- * a softmax of them is the logistic function. Any other graph is left alone.
+ * If the scores come from a layer with one output, gives it a first one for the other class, such
+ * that a softmax or a sigmoid after it gives [1 - p, p]. Any other graph is left alone.
  */
 q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err);
 

@@ -113,7 +113,9 @@ static q8_status list_results(q8_call *call, q8_error *err)
     }
     for (size_t i = 0; i < outputs->count; i++)
         Q8_TRY(add_companions(call, outputs->slots[i], err));
-    return Q8_OK;
+    if (call->ranking == Q8_NONE)
+        return Q8_OK;
+    return q8_classes_of(call, q8_step_slot(last, "input"), &call->classes, err);
 }
 
 static q8_status read_stage(void *context, q8_error *err)
@@ -168,6 +170,7 @@ static q8_status plan_stage(void *context, q8_error *err)
     q8_arena *arena = call->work->arena;
     const q8_engine *engine = &call->runtime->engine;
     drop_body_if_unused(call);
+    Q8_TRY(q8_classes_retain(call, err));
     Q8_TRY(q8_plan_make(arena, engine, &call->graph, call->inputs, &call->plan, err));
     Q8_TRY(list_results(call, err));
     size_t reply_bytes = 0;
@@ -185,19 +188,6 @@ static q8_status run_stage(void *context, q8_error *err)
     return q8_plan_start(&call->plan, call->work, (q8_output_arenas){arena, arena}, err);
 }
 
-/* top_k saw only the shortlist, and clients count in the full layer. */
-static q8_status restore_indices(void *context, size_t begin, size_t end, void *scratch,
-                                 q8_error *err)
-{
-    (void)scratch, (void)err;
-    const q8_call *call = context;
-    int32_t *ranked = q8_call_output(call, call->ranking)->data;
-    const int32_t *shortlist = call->options.indices->data;
-    for (size_t i = begin; i < end; i++)
-        ranked[i] = shortlist[ranked[i]];
-    return Q8_OK;
-}
-
 static q8_status encode_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
@@ -208,12 +198,7 @@ static q8_status encode_stage(void *context, q8_error *err)
 static q8_status finish_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    if (call->options.indices && call->ranking != Q8_NONE) {
-        const size_t count = q8_tensor_count(q8_call_output(call, call->ranking));
-        const q8_pass pass = {
-            .run = restore_indices, .context = call, .tiles = count, .cost_ns = count};
-        Q8_TRY(q8_work_add(call->work, &pass, err));
-    }
+    Q8_TRY(q8_classes_restore_indices(call, err));
     return q8_work_then(call->work, encode_stage, call, err);
 }
 

@@ -2,7 +2,7 @@
 #ifndef Q8_CALL_H
 #define Q8_CALL_H
 
-#include "proto/call/model.h"
+#include "proto/call/classes.h"
 
 /** What calls need from the program around them. */
 typedef struct {
@@ -38,8 +38,6 @@ q8_status q8_reply_hold(q8_reply *reply, q8_model *model, q8_error *err);
 
 /** Call it before the arena of `body` is released. */
 void q8_reply_release(q8_reply *reply);
-
-typedef struct q8_call q8_call;
 
 /** A dialect of requests and replies. Each function may add passes, which precede the next one. */
 typedef struct {
@@ -89,6 +87,7 @@ struct q8_call {
     bool was_merged;          /* its outputs come from a run shared with other calls */
     q8_tensor_list results;   /* what the reply holds: outputs and their companions */
     size_t ranking;           /* the output that is the indices of a final top_k, or Q8_NONE */
+    q8_classes classes;       /* that it ranks */
 
     q8_format reply_format;
     bool format_is_demanded;
@@ -100,6 +99,12 @@ struct q8_call {
 static inline const q8_tensor *q8_call_output(const q8_call *call, size_t index)
 {
     return call->plan.values[call->graph.outputs.slots[index]];
+}
+
+/** The scores that go with the indices of `ranking`. They are kept if its classes have labels. */
+static inline const q8_tensor *q8_call_ranked_values(const q8_call *call)
+{
+    return call->plan.values[q8_graph_last_step(&call->graph)->results[0]];
 }
 
 /** Adds all stages of the call to its work. */

@@ -1,6 +1,7 @@
 /* Calls of a stored model: its inputs, and the options that change its last steps. */
 #include <string.h>
 
+#include "kernels/graph/columns.h"
 #include "proto/call/call.h"
 #include "proto/call/steps.h"
 
@@ -151,11 +152,10 @@ static q8_status check_ranks_shortlist(const q8_graph *graph, q8_error *err)
     const q8_step *last = q8_graph_last_step(graph);
     if (last->op != &q8_op_top_k)
         return Q8_OK;
-    const bool *has_columns = q8_graph_last_layer_columns(graph, graph->arena, err);
-    if (!has_columns)
-        return q8_failure(err);
     const size_t ranked = q8_step_slot(last, "input");
-    if (!has_columns[ranked])
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, ranked, graph->arena, &columns, err));
+    if (!columns.is_shared_by[q8_graph_last_layer(graph)->results[0]])
         return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but top_k ranks '%s' instead",
                        q8_graph_last_layer(graph)->place, graph->slots[ranked].name);
     return Q8_OK;

@@ -94,14 +94,16 @@ static q8_status gather_rows(void *context, size_t begin, size_t end, void *scra
     return Q8_OK;
 }
 
-static q8_status take_rows(const stack *s, size_t index, size_t output, q8_error *err)
+static q8_status take_rows(const stack *s, size_t index, size_t slot, q8_error *err)
 {
     q8_call *call = s->calls[index];
     q8_arena *arena = call->work->arena;
-    const q8_tensor *stacked = s->plan.values[s->plan.graph->outputs.slots[output]];
+    const q8_tensor *stacked = s->plan.values[slot];
     const q8_qparams *params = &stacked->qparams;
     /* The call's own plan made this tensor, and the reply already refers to it. */
-    q8_tensor *own = (q8_tensor *)q8_call_output(call, output);
+    q8_tensor *own = (q8_tensor *)call->plan.values[slot];
+    if (own->data)
+        return Q8_OK; /* it is both an output and retained */
     own->data = q8_copy(arena, rows_of(s, stacked, index), q8_tensor_bytes(own), err);
     own->qparams.scale = q8_copy(arena, params->scale, params->scale_count * sizeof(float), err);
     own->qparams.zero_point =
@@ -113,9 +115,12 @@ static q8_status scatter_rows(void *context, size_t begin, size_t end, void *scr
 {
     (void)scratch;
     const stack *s = context;
+    const q8_graph *graph = s->plan.graph;
     for (size_t index = begin; index < end; index++) {
-        for (size_t output = 0; output < s->plan.graph->outputs.count; output++)
-            Q8_TRY(take_rows(s, index, output, err));
+        for (size_t i = 0; i < graph->outputs.count; i++)
+            Q8_TRY(take_rows(s, index, graph->outputs.slots[i], err));
+        for (size_t i = 0; i < graph->retained.count; i++)
+            Q8_TRY(take_rows(s, index, graph->retained.slots[i], err));
         s->calls[index]->was_merged = true;
     }
     return Q8_OK;

@@ -79,14 +79,14 @@ static q8_status pick_only_result(q8_call *call, q8_error *err)
 
 static bool sends_labels(const q8_call *call)
 {
-    return call->labels.count && call->ranking != Q8_NONE && !call->picked_output &&
+    return call->classes.labels.count && !call->picked_output &&
            call->reply_format == Q8_FORMAT_JSON;
 }
 
 static size_t labels_bound(const q8_call *call)
 {
     const q8_shape *shape = &q8_call_output(call, call->ranking)->shape;
-    const size_t punctuation = 4 + 2 * (size_t)shape->rank;
+    const size_t punctuation = sizeof "null," + 2 * (size_t)shape->rank;
     return q8_mul(q8_shape_extent(shape), call->labels.longest * Q8_LONGEST_ESCAPE + punctuation);
 }
 
@@ -111,6 +111,7 @@ static q8_status write_labels(void *context, size_t begin, size_t end, void *scr
     const q8_call *call = context;
     q8_output *out = &call->reply->body;
     const q8_tensor *indices = q8_call_output(call, call->ranking);
+    const float *scores = q8_call_ranked_values(call)->data;
     const q8_shape *shape = &indices->shape;
     int depth = 0;
     while (depth < shape->rank && shape->dims[depth])
@@ -124,8 +125,11 @@ static q8_status write_labels(void *context, size_t begin, size_t end, void *scr
         } else {
             const size_t index = (size_t)((const int32_t *)indices->data)[i];
             const char *label = NULL;
-            Q8_TRY(q8_label_at(&call->labels, index, &label, err));
-            q8_output_json_string(out, label);
+            Q8_TRY(q8_class_label(&call->classes, index, scores[i], &label, err));
+            if (label)
+                q8_output_json_string(out, label);
+            else
+                q8_output_text(out, "null");
         }
         for (int axis = depth; axis-- > 0 && (i + 1) % q8_shape_product(shape, axis, depth) == 0;)
             q8_output_text(out, "]");

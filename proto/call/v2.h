@@ -47,12 +47,12 @@ q8_status q8_v2_encode(q8_call *call, q8_error *err);
 
 /** A BYTES tensor that names ranked classes: each is LABEL, or VALUE:INDEX[:LABEL]. */
 typedef struct {
-    const q8_tensor *indices;
-    const q8_tensor *values;    /* or NULL for labels alone */
-    const q8_tensor *shortlist; /* in which `indices` count, or NULL */
-    q8_labels labels;
+    const q8_tensor *indices, *values;
+    q8_classes classes;
+
+    /* For a classification, as against labels alone: the scores, and the run that ranks them. */
     const q8_tensor *scores;
-    q8_graph graph; /* these two find `values` and `indices`, if there are values */
+    q8_graph graph;
     q8_plan plan;
 
     bool is_binary;

@@ -49,19 +49,18 @@ static q8_status build_ranking(q8_graph *graph, size_t count, q8_error *err)
     return Q8_OK;
 }
 
-/* Only outputs that have the last layer's columns were narrowed by `indices`. */
-static q8_status follow_shortlist(const q8_call *call, const q8_tensor *scores,
-                                  q8_v2_classes *classes, q8_error *err)
+/* Of the outputs, only the main one is given labels. */
+static q8_status find_classes(const q8_call *call, const q8_tensor *scores, q8_classes *classes,
+                              q8_error *err)
 {
-    const q8_slot_list *outputs = &call->graph.outputs;
-    const bool *has_columns = q8_graph_last_layer_columns(&call->graph, call->work->arena, err);
-    if (!has_columns)
-        return q8_failure(err);
-    for (size_t i = 0; i < outputs->count; i++) {
-        if (q8_call_output(call, i) == scores && has_columns[outputs->slots[i]])
-            classes->shortlist = call->options.indices;
-    }
-    if (classes->labels.count && !classes->shortlist)
+    size_t output = 0;
+    while (q8_call_output(call, output) != scores)
+        output++;
+    const size_t slot = call->graph.outputs.slots[output];
+    Q8_TRY(q8_classes_of(call, slot, classes, err));
+    if (slot != q8_graph_main_output(&call->graph))
+        classes->labels = (q8_labels){0};
+    if (call->options.indices && classes->labels.count && !classes->shortlist)
         return q8_fail(err, Q8_EINVAL, "the columns of this output are not those of `indices`");
     return Q8_OK;
 }
@@ -78,33 +77,31 @@ q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_
                         &classes->plan, err));
     classes->values = classes->plan.values[graph->outputs.slots[0]];
     classes->indices = classes->plan.values[graph->outputs.slots[1]];
-    if (scores == call->plan.values[q8_graph_main_output(&call->graph)])
-        classes->labels = call->labels;
-    return call->options.indices ? follow_shortlist(call, scores, classes, err) : Q8_OK;
+    return find_classes(call, scores, &classes->classes, err);
 }
 
 size_t q8_v2_classes_bound(const q8_v2_classes *classes)
 {
     const size_t element =
-        LONGEST_PREFIX + classes->labels.longest * Q8_LONGEST_ESCAPE + PUNCTUATION;
+        LONGEST_PREFIX + classes->classes.labels.longest * Q8_LONGEST_ESCAPE + PUNCTUATION;
     return q8_add(q8_mul(q8_tensor_count(classes->indices), element), classes->plan.memory);
 }
 
 /* Puts element `i` in `text`. Values have six decimals, as Triton's have. */
 static q8_status print_element(const q8_v2_classes *classes, size_t i, char *text, q8_error *err)
 {
-    const q8_labels *labels = &classes->labels;
+    const q8_tensor *shortlist = classes->classes.shortlist;
+    const float value = ((const float *)classes->values->data)[i];
     size_t index = (size_t)((const int32_t *)classes->indices->data)[i];
-    if (classes->shortlist)
-        index = (size_t)((const int32_t *)classes->shortlist->data)[index];
-    const char *label = "";
-    if (labels->count)
-        Q8_TRY(q8_label_at(labels, index, &label, err));
-    if (classes->values)
-        text += snprintf(text, LONGEST_PREFIX, "%f:%zu%s",
-                         (double)((const float *)classes->values->data)[i], index,
-                         labels->count ? ":" : "");
-    stpcpy(text, label);
+    /* The indices of the call's own top_k count in the full layer already. */
+    if (shortlist && classes->scores)
+        index = (size_t)((const int32_t *)shortlist->data)[index];
+    const char *label = NULL;
+    Q8_TRY(q8_class_label(&classes->classes, index, value, &label, err));
+    if (classes->scores)
+        text += snprintf(text, LONGEST_PREFIX, "%f:%zu%s", (double)value, index,
+                         classes->classes.labels.count ? ":" : "");
+    stpcpy(text, label ? label : "");
     return Q8_OK;
 }
 
@@ -129,14 +126,14 @@ static q8_status write_elements(void *context, size_t begin, size_t end, void *s
 q8_status q8_v2_classes_write(q8_work *work, q8_v2_classes *classes, q8_error *err)
 {
     q8_arena *arena = classes->data.arena = work->arena;
-    if (classes->values)
+    if (classes->scores)
         Q8_TRY(q8_plan_start(&classes->plan, work, (q8_output_arenas){arena, arena}, err));
     const size_t count = q8_tensor_count(classes->indices);
     const q8_pass pass = {.run = write_elements,
                           .context = classes,
                           .tiles = count,
-                          .cost_ns = q8_mul(count, ELEMENT_NS + classes->labels.longest),
-                          .scratch_bytes = LONGEST_PREFIX + classes->labels.longest,
+                          .cost_ns = q8_mul(count, ELEMENT_NS + classes->classes.labels.longest),
+                          .scratch_bytes = LONGEST_PREFIX + classes->classes.labels.longest,
                           .is_serial = true};
     return q8_work_add(work, &pass, err);
 }

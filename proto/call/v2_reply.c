@@ -69,8 +69,9 @@ static q8_status offer_labels(const q8_call *call, output_list *offers, q8_error
     q8_v2_classes *classes = q8_alloc(call->work->arena, sizeof *classes, err);
     if (!classes)
         return q8_failure(err);
-    *classes =
-        (q8_v2_classes){.indices = q8_call_output(call, call->ranking), .labels = call->labels};
+    *classes = (q8_v2_classes){.indices = q8_call_output(call, call->ranking),
+                               .values = q8_call_ranked_values(call),
+                               .classes = call->classes};
     offers->items[offers->count++] = (output){.name = "labels", .classes = classes};
     return Q8_OK;
 }
@@ -83,7 +84,7 @@ static q8_status list_offers(const q8_call *call, output_list *offers, q8_error 
         return q8_failure(err);
     for (size_t i = 0; i < call->results.count; i++)
         Q8_TRY(offer_result(call, i, offers, err));
-    return call->labels.count && call->ranking != Q8_NONE ? offer_labels(call, offers, err) : Q8_OK;
+    return call->classes.labels.count ? offer_labels(call, offers, err) : Q8_OK;
 }
 
 /* ---- Choosing among them ---- */
