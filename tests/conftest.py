@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("client", "daemon")
+pytest.register_assert_rewrite("client", "daemon", "differential")
 
 from daemon import Server  # noqa: E402
 

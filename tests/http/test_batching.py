@@ -42,6 +42,10 @@ def models(rng):
             ],
             "outputs": ["h", "output"],
         },
+        "scaled": {
+            "tensors": {"w": matrix(), "mean": floats(rng, WIDTH)},
+            "steps": [{"op": "standardize", "mean": "mean"}, {"op": "linear", "weight": "w"}],
+        },
         "one_scale": {
             "tensors": {"w": matrix()},
             "steps": [{"op": "fully_connected", "weight": "w"}],
@@ -124,6 +128,13 @@ def test_all_formats_share_one_run(merger, rng, model):
         (f"/v2/models/{model}/infer", v2_binary, {"headers": v2_headers}),
     ]
     assert runs_for(merger, requests) == 1
+
+
+@pytest.mark.parametrize("model", ["layer", "scaled"])
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_integers_that_become_floats_are_converted_once_stacked(merger, rng, model, dtype):
+    inputs = [rng.integers(0, 256, (1, WIDTH)).astype(dtype) for _ in range(8)]
+    assert runs_for(merger, [infer(model, x) for x in inputs]) == 1
 
 
 def test_a_body_that_may_inflate_stays_out_of_batches(merger, rng):

@@ -103,7 +103,9 @@ def test_a_score_of_nan_has_no_label(client, model_name, put, outputs):
     steps = [{"op": "linear", "weight": "w"}, {"op": "top_k", "k": 1}]
     x = np.float32([[np.nan], [1]])
     assert put(steps, outputs=outputs, labels=ABC)({"input": x}).json()["labels"] == [[None], ["c"]]
-    labels = open_inference.outputs(open_inference.infer(client, model_name, {"input": x}))["labels"]
+    labels = open_inference.outputs(open_inference.infer(client, model_name, {"input": x}))[
+        "labels"
+    ]
     assert labels.tolist() == [[""], ["c"]]
 
 

@@ -1,20 +1,16 @@
-"""A layer of a real model, uploaded with curl and fed the activations that it sees in use.
-
-The model comes from Hugging Face on the first run, and from that client's cache afterwards.
-"""
+"""A layer of a real model, uploaded with curl and fed the activations that it sees in use."""
 
 import subprocess
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
 import reference
 from client import assert_same, raw_body
+from minilm import model_file
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LAYER = "encoder.layer.0.intermediate.dense"
 HEADS = 12
 SENTENCES = [  # model-written
@@ -29,11 +25,6 @@ SENTENCES = [  # model-written
     "She scored twice in the second half, and Lisbon went wild.",
     "Take the second left after the bridge; the museum is opposite the park.",
 ]
-
-
-def model_file(name):
-    cached = try_to_load_from_cache(MODEL, name)
-    return cached if isinstance(cached, str) else hf_hub_download(MODEL, name)
 
 
 @pytest.fixture(scope="module")

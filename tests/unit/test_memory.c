@@ -1,6 +1,8 @@
 #include <string.h>
 
 #include "kernels/base/memory.h"
+#include "kernels/base/poison.h"
+#include "kernels/base/work.h"
 #include "suite.h"
 
 static q8_error err;
@@ -102,6 +104,52 @@ START_TEST(resizing_keeps_the_bytes_and_the_accounts)
 }
 END_TEST
 
+#if Q8_CHECK_MEMORY
+START_TEST(reused_memory_holds_nothing_of_its_last_owner)
+{
+    q8_budget budget = {.limit = 64 << 20, .exhausted = Q8_EBUSY, .spare_limit = 32 << 20};
+    q8_arena arena = {.budget = &budget};
+    for (size_t size = 1; size < 4 << 20; size *= 3) {
+        for (int round = 0; round < 2; round++) {
+            unsigned char *data = q8_alloc(&arena, size, &err);
+            ck_assert(data[0] == Q8_FRESH_BYTE && data[size - 1] == Q8_FRESH_BYTE);
+            memset(data, 1, size);
+            q8_arena_release(&arena);
+        }
+    }
+    q8_budget_trim(&budget);
+}
+END_TEST
+#endif
+
+#if Q8_ADDRESS_SANITIZER
+static q8_status use_scratch(void *context, size_t begin, size_t end, void *scratch,
+                             q8_error *error)
+{
+    (void)context, (void)begin, (void)end, (void)error;
+    ck_assert_ptr_null(__asan_region_is_poisoned(scratch, 100));
+    return Q8_OK;
+}
+
+START_TEST(only_memory_in_use_can_be_touched)
+{
+    q8_arena arena = {0};
+    char *data = q8_alloc(&arena, 100, &err);
+    ck_assert_ptr_null(__asan_region_is_poisoned(data, 100));
+    ck_assert(__asan_address_is_poisoned(data - 1) && __asan_address_is_poisoned(data + 100));
+
+    q8_work work = {.arena = &arena};
+    const q8_pass pass = {.run = use_scratch, .tiles = 2, .scratch_bytes = 100};
+    ck_assert_int_eq(q8_work_add(&work, &pass, &err), Q8_OK);
+    for (size_t tile = 0; tile < pass.tiles; tile++) {
+        ck_assert_int_eq(q8_work_run(&work, tile, tile + 1, data, &err), Q8_OK);
+        ck_assert(__asan_address_is_poisoned(data));
+    }
+    q8_arena_release(&arena);
+}
+END_TEST
+#endif
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("memory");
@@ -112,6 +160,12 @@ Suite *test_suite(void)
     tcase_add_test(cases, spares_stay_within_their_limit);
     tcase_add_test(cases, a_spare_of_a_similar_size_is_reused);
     tcase_add_test(cases, resizing_keeps_the_bytes_and_the_accounts);
+#if Q8_CHECK_MEMORY
+    tcase_add_test(cases, reused_memory_holds_nothing_of_its_last_owner);
+#endif
+#if Q8_ADDRESS_SANITIZER
+    tcase_add_test(cases, only_memory_in_use_can_be_touched);
+#endif
     suite_add_tcase(suite, cases);
     return suite;
 }

@@ -1,0 +1,205 @@
+"""The kinds of model, and what NumPy says that they answer."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import reference
+from reference import Quantized
+from samples import codes, floats, quantized
+
+RANKING = ("top_k", "indices", "indices+top_k")
+LAYER_OPTIONS = (*RANKING, "int8", "uint8", "int32")
+
+
+@dataclass
+class Model:
+    tensors: dict
+    steps: list
+    row_shapes: dict  # of each input, without the axis of rows
+    options: tuple = ()  # the kinds that it takes
+    settings: dict = field(default_factory=dict)  # the document's other members
+    element_types: tuple = ()  # if it does not take them all
+    index_limit: int = 0  # if its input `indices` picks rows: how many there are
+    takes_nan: bool = False
+
+
+def _linear(prefix="", **arguments):
+    return {"op": "linear", "weight": f"{prefix}weight", "bias": f"{prefix}bias", **arguments}
+
+
+def _weights(rng, n, k, prefix=""):
+    return {
+        f"{prefix}weight": floats(rng, n, k) / np.float32(k**0.5),
+        f"{prefix}bias": floats(rng, n),
+    }
+
+
+def _labels(n):
+    return {"labels": [f"class {i}" for i in range(n)]} if 2 < n < 5000 else {}
+
+
+def layer(rng, n, k):
+    inputs = {"input": (k,)}
+    return Model(
+        _weights(rng, n, k), [_linear()], inputs, LAYER_OPTIONS, _labels(n), takes_nan=True
+    )
+
+
+def quantized_layer(rng, n, k):
+    weight = quantized(rng, rng.choice(["int8", "uint8"]), n, k, axis=0)
+    tensors = {"weight": weight, "bias": floats(rng, n)}
+    return Model(tensors, [_linear()], {"input": (k,)}, LAYER_OPTIONS)
+
+
+def integer_layer(rng, n, k):
+    tensors = {"weight": codes(rng, "int8", n, k), "bias": np.int32(codes(rng, "int16", n))}
+    steps = [_linear(out_type="int32")]
+    return Model(tensors, steps, {"input": (k,)}, ("indices",), element_types=("int8", "uint8"))
+
+
+def one_scale_layer(rng, n, k):
+    steps = [_linear(op="fully_connected")]
+    return Model(_weights(rng, n, k), steps, {"input": (k,)}, LAYER_OPTIONS, _labels(n))
+
+
+def standardized_layer(rng, n, k):
+    tensors = _weights(rng, n, k) | {"mean": floats(rng, k), "std": 1 + floats(rng, k) ** 2}
+    steps = [{"op": "standardize", "mean": "mean", "std": "std"}, _linear()]
+    return Model(tensors, steps, {"input": (k,)}, LAYER_OPTIONS, _labels(n), takes_nan=True)
+
+
+def static_mlp(rng, n, k):
+    steps = [
+        _linear("first.", activation="relu"),
+        {"op": "quantize", "dtype": "uint8", "scale": 0.03125, "zero_point": 3},
+        _linear(),
+    ]
+    tensors = _weights(rng, 19, k, "first.") | _weights(rng, n, 19)
+    return Model(tensors, steps, {"input": (k,)}, LAYER_OPTIONS, _labels(n))
+
+
+def mlp(rng, n, k):
+    last = rng.choice(["softmax", "sigmoid", "tanh", "gelu", "l2_normalize", "layer_norm"])
+    n = max(n, 2)
+    steps = [_linear("first."), {"op": "relu"}, _linear(), {"op": str(last)}]
+    tensors = _weights(rng, 21, k, "first.") | _weights(rng, n, 21)
+    return Model(tensors, steps, {"input": (k,)}, RANKING, _labels(n))
+
+
+def ranker(rng, n, k):
+    steps = [_linear(), {"op": "top_k", "k": int(rng.integers(1, 12))}]
+    return Model(_weights(rng, n, k), steps, {"input": (k,)}, ("indices",), _labels(n))
+
+
+def own_shortlist(rng, n, k):
+    settings = {"inputs": ["input", "indices"]} | _labels(n)
+    steps = [_linear(indices="indices")]
+    return Model(_weights(rng, n, k), steps, {"input": (k,)}, ("top_k",), settings, index_limit=n)
+
+
+def residual(rng, n, k):
+    steps = [_linear(output="hidden"), {"op": "sum", "inputs": ["hidden", "skip"]}]
+    settings = {"outputs": ["output", "hidden"]}
+    return Model(_weights(rng, n, k), steps, {"input": (k,), "skip": (n,)}, ("int8",), settings)
+
+
+def adder(rng, n, k):
+    steps = [{"op": "sum", "inputs": ["input", "other"]}]
+    return Model({}, steps, {"input": (k,), "other": (k,)}, ("top_k", "uint8"))
+
+
+def quantizer(rng, n, k):
+    steps = [{"op": "quantize", "dtype": "int8", "scale": 0.0625}, {"op": "dequantize"}]
+    return Model({}, steps, {"input": (k,)}, ("top_k",))
+
+
+def convolution(rng, n, k):
+    tensors = {"weight": floats(rng, min(n, 5), 2, 3), "bias": floats(rng, min(n, 5))}
+    steps = [_linear(op="conv", padding=1)]
+    return Model(tensors, steps, {"input": (2, -(-k // 2))})
+
+
+KINDS = (
+    layer,
+    quantized_layer,
+    integer_layer,
+    one_scale_layer,
+    standardized_layer,
+    static_mlp,
+    mlp,
+    ranker,
+    own_shortlist,
+    residual,
+    adder,
+    quantizer,
+    convolution,
+)
+
+
+def _product(function):
+    def multiply(input, **arguments):
+        data = input.data if isinstance(input, Quantized) else input
+        return function(reference.real(input) if data.dtype == np.int32 else input, **arguments)
+
+    return multiply
+
+
+def _quantize(input, dtype, scale, zero_point=0):
+    return Quantized(reference.quantize(input, dtype, scale, zero_point), scale, zero_point)
+
+
+def _smooth(name):
+    return lambda input: reference.SMOOTH[name](reference.real(input))
+
+
+# Those that give float64 are exact only within reference.TOLERANCE, so they must come last.
+OPERATORS = {
+    "linear": _product(reference.linear),
+    "fully_connected": _product(reference.fully_connected),
+    "conv": _product(reference.conv),
+    "sum": reference.sum,
+    "relu": lambda input: reference.activate(reference.real(input), "relu"),
+    "standardize": reference.standardize,
+    "quantize": _quantize,
+    "dequantize": reference.dequantize,
+    "softmax": reference.softmax,
+    "l2_normalize": reference.l2_normalize,
+    "layer_norm": reference.layer_norm,
+    **{name: _smooth(name) for name in reference.SMOOTH},
+}
+
+
+@dataclass
+class Expected:
+    outputs: dict  # the scores of a ranking are `output`
+    top_k: int | None
+    indices: np.ndarray | None  # what the reply calls each column, if not by its place
+    labels: list | None  # of each column
+
+
+def expected(model, inputs, options) -> Expected:
+    steps = [dict(step) for step in model.steps]
+    top_k = steps.pop()["k"] if steps[-1]["op"] == "top_k" else options.get("top_k")
+    steps[-1] |= {key: value for key, value in options.items() if key.startswith("out_")}
+    if "indices" in options:
+        [step for step in steps if "weight" in step][-1]["indices"] = options["indices"]
+
+    values = model.tensors | inputs
+    result = values["input"]
+    for step in steps:
+        op, name = step.pop("op"), step.pop("output", "output")
+        for key, argument in step.items():
+            if key == "inputs":
+                step[key] = [values[item] for item in argument]
+            elif isinstance(argument, str):
+                step[key] = values.get(argument, argument)
+        if "inputs" not in step:
+            step["input"] = result
+        result = values[name] = OPERATORS[op](**step)
+
+    outputs = {name: values[name] for name in model.settings.get("outputs", ["output"])}
+    picked, labels = options.get("indices", inputs.get("indices")), model.settings.get("labels")
+    if labels and picked is not None:
+        labels = [labels[i] for i in picked]
+    return Expected(outputs, top_k, options.get("indices"), labels)
