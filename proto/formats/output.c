@@ -173,3 +173,18 @@ char *q8_output_join(q8_output *out, q8_error *err)
     *at = '\0';
     return joined;
 }
+
+size_t q8_output_read(q8_output_reader *reader, char *buffer, size_t size)
+{
+    size_t done = 0;
+    while (reader->chunk && done < size) {
+        const q8_chunk *chunk = reader->chunk;
+        const size_t part = q8_min(size - done, chunk->size - reader->offset);
+        memcpy(buffer + done, chunk->data + reader->offset, part);
+        done += part;
+        reader->offset += part;
+        if (reader->offset == chunk->size)
+            *reader = (q8_output_reader){.chunk = chunk->next};
+    }
+    return done;
+}

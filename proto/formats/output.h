@@ -52,4 +52,13 @@ size_t q8_output_size(const q8_output *out);
 /** Returns all chunks as one NUL-terminated copy, or NULL after any failure. */
 char *q8_output_join(q8_output *out, q8_error *err);
 
+/** A place in a finished output. Set `chunk` to its first one and zero the rest. */
+typedef struct {
+    const q8_chunk *chunk; /* NULL once all has been read */
+    size_t offset;
+} q8_output_reader;
+
+/** Copies the next `size` bytes, or as many as are left, and returns their number. */
+size_t q8_output_read(q8_output_reader *reader, char *buffer, size_t size);
+
 #endif
