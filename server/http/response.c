@@ -7,6 +7,15 @@
 /* Several pieces cost libmicrohttpd more than copying this much does. */
 enum { JOINED_BYTES = 32 << 10 };
 
+/*
+ * libmicrohttpd copies a list of pieces into the connection's memory, which the request's headers
+ * may have all but filled. This many take less room than the reply's own headers have just left.
+ */
+enum { MAX_PIECES = 4 };
+
+/* A body of more pieces is copied out this much at a time. */
+enum { COPIED_BYTES = 64 << 10 };
+
 /* A request without a body may hold this much outside the budget. */
 enum { UNCOUNTED_BYTES = 64 << 10 };
 
@@ -32,31 +41,41 @@ static const struct {
     {Q8_EFULL, 507, NULL, NULL},
 };
 
+/* A response is sent once, so libmicrohttpd asks for its bytes in order. */
+static ssize_t read_body(void *reader, uint64_t position, char *buffer, size_t size)
+{
+    (void)position;
+    return (ssize_t)q8_output_read(reader, buffer, size);
+}
+
+/* Whatever the number of chunks in the body, libmicrohttpd sees at most MAX_PIECES. */
 static struct MHD_Response *from_chunks(q8_request *request, q8_error *err)
 {
     q8_output *body = &request->reply.body;
     if (q8_output_status(body, err) != Q8_OK)
         return NULL;
-    const size_t size = q8_output_size(body);
+    struct MHD_IoVec pieces[MAX_PIECES] = {{"", 0}};
+    size_t count = 0;
+    size_t size = 0;
+    for (const q8_chunk *chunk = body->first; chunk; chunk = chunk->next) {
+        if (chunk->size && count++ < MAX_PIECES)
+            pieces[count - 1] = (struct MHD_IoVec){chunk->data, chunk->size};
+        size += chunk->size;
+    }
     struct MHD_Response *response = NULL;
-    if (body->first == body->last || size <= JOINED_BYTES) {
-        const char *data = size == 0                   ? ""
-                           : body->first == body->last ? body->first->data
-                                                       : q8_output_join(body, err);
+    if (count <= 1 || size <= JOINED_BYTES) {
+        const void *data = count <= 1 ? pieces[0].iov_base : q8_output_join(body, err);
         if (!data)
             return NULL;
         response = MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_PERSISTENT);
+    } else if (count <= MAX_PIECES) {
+        response = MHD_create_response_from_iovec(pieces, (unsigned)count, NULL, NULL);
     } else {
-        unsigned count = 0;
-        for (const q8_chunk *chunk = body->first; chunk; chunk = chunk->next)
-            count++;
-        struct MHD_IoVec *pieces = q8_alloc(&request->arena, count * sizeof *pieces, err);
-        if (!pieces)
+        q8_output_reader *reader = q8_alloc(&request->arena, sizeof *reader, err);
+        if (!reader)
             return NULL;
-        count = 0;
-        for (const q8_chunk *chunk = body->first; chunk; chunk = chunk->next)
-            pieces[count++] = (struct MHD_IoVec){chunk->data, chunk->size};
-        response = MHD_create_response_from_iovec(pieces, count, NULL, NULL);
+        *reader = (q8_output_reader){.chunk = body->first};
+        response = MHD_create_response_from_callback(size, COPIED_BYTES, read_body, reader, NULL);
     }
     if (!response)
         q8_error_set(err, Q8_ENOMEM, "out of memory: could not start the reply");
