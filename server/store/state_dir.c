@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/log.h"
 #include "server/store/files.h"
 
 /* Hidden, so that no scan takes them for models. */
@@ -49,9 +50,8 @@ static q8_status remove_temporaries(int fd, q8_error *err)
     return Q8_OK;
 }
 
-q8_status q8_state_dir_open(const char *path, int *fd, q8_error *err)
+static q8_status open_and_lock(const char *path, int *fd, q8_error *err)
 {
-    Q8_TRY(make_directories(path, err));
     *fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (*fd < 0)
         return q8_file_error(err, "open", path);
@@ -62,6 +62,51 @@ q8_status q8_state_dir_open(const char *path, int *fd, q8_error *err)
     if (access(path, W_OK) != 0)
         return q8_file_error(err, "write to", path);
     return remove_temporaries(*fd, err);
+}
+
+q8_status q8_state_dir_open(q8_state_dir *dir, q8_error *err)
+{
+    Q8_TRY(make_directories(dir->path, err));
+    return open_and_lock(dir->path, &dir->fd, err);
+}
+
+void q8_state_dir_close(q8_state_dir *dir)
+{
+    if (dir->fd >= 0)
+        close(dir->fd);
+    dir->fd = -1;
+}
+
+static bool is_at_its_path(const q8_state_dir *dir)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(dir->fd, &held) == 0 && stat(dir->path, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/*
+ * Moves the lock to a directory that has taken the old one's place. A missing one is not made
+ * again: it may only have been moved aside, and `mv` and `cp` would then put it inside the new one.
+ */
+static q8_status follow_path(q8_state_dir *dir, q8_error *err)
+{
+    if (is_at_its_path(dir))
+        return Q8_OK;
+    q8_state_dir successor = {.path = dir->path};
+    if (open_and_lock(dir->path, &successor.fd, err) != Q8_OK) {
+        q8_state_dir_close(&successor);
+        return q8_fail_in(err, "the state directory was moved, removed or replaced; put it back");
+    }
+    /* Whoever put it there may not have synced its name. As at start-up, the parent may be shut. */
+    sync_parent(dir->path);
+    q8_state_dir_close(dir);
+    *dir = successor;
+    q8_log(Q8_WARNING,
+           "the state directory '%s' was replaced; changes go to the new one, and a restart "
+           "serves only what that holds",
+           dir->path);
+    return Q8_OK;
 }
 
 /* Where there are no hard links, a change goes ahead without a way back. */
@@ -88,15 +133,25 @@ static q8_status swap_in(int fd, const char *name, const q8_chunk *chunks, bool 
     return Q8_OK;
 }
 
-static q8_status replace(int fd, const char *name, const q8_chunk *chunks, q8_error *err)
+static q8_status confirm(const q8_state_dir *dir, const char *name, q8_error *err)
 {
+    if (fsync(dir->fd) != 0)
+        return q8_file_error(err, "sync the directory of", name);
+    if (!is_at_its_path(dir))
+        return q8_fail(err, Q8_EIO, "'%s' was moved during the change; try again", dir->path);
+    return Q8_OK;
+}
+
+static q8_status replace(const q8_state_dir *dir, const char *name, const q8_chunk *chunks,
+                         q8_error *err)
+{
+    const int fd = dir->fd;
     const bool is_new = faccessat(fd, name, F_OK, 0) != 0 && errno == ENOENT;
     if (is_new && !chunks)
         return Q8_OK;
     if (swap_in(fd, name, chunks, is_new, err) == Q8_OK) {
-        if (fsync(fd) == 0)
+        if (confirm(dir, name, err) == Q8_OK)
             return Q8_OK;
-        q8_file_error(err, "sync the directory of", name);
         if ((is_new ? unlinkat(fd, name, 0) : renameat(fd, old_file, fd, name)) != 0)
             return q8_fail_in(err, "the change is not in force, but may be after a restart");
         fsync(fd);
@@ -104,11 +159,33 @@ static q8_status replace(int fd, const char *name, const q8_chunk *chunks, q8_er
     return q8_fail_in(err, "the state directory is unchanged");
 }
 
-q8_status q8_state_dir_change(int fd, const char *model, const q8_chunk *chunks, q8_error *err)
+typedef struct {
+    char text[NAME_MAX + 1];
+} file_name;
+
+static file_name file_of(const char *model)
 {
-    char name[NAME_MAX + 1];
-    snprintf(name, sizeof name, "%s.safetensors", model);
-    const q8_status status = replace(fd, name, chunks, err);
-    remove_temporaries(fd, &(q8_error){0});
+    file_name name;
+    snprintf(name.text, sizeof name.text, "%s.safetensors", model);
+    return name;
+}
+
+q8_status q8_state_dir_change(q8_state_dir *dir, const char *model, const q8_chunk *chunks,
+                              q8_error *err)
+{
+    Q8_TRY(follow_path(dir, err));
+    const q8_status status = replace(dir, file_of(model).text, chunks, err);
+    remove_temporaries(dir->fd, &(q8_error){0});
     return status;
+}
+
+q8_status q8_state_dir_check_file(q8_state_dir *dir, const char *model, q8_error *err)
+{
+    Q8_TRY(follow_path(dir, err));
+    if (faccessat(dir->fd, file_of(model).text, R_OK, 0) == 0)
+        return Q8_OK;
+    return q8_fail(err, Q8_ECONFLICT,
+                   "the state directory no longer has a file to load model '%s' from; PUT the "
+                   "model again, or DELETE it",
+                   model);
 }

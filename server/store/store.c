@@ -1,25 +1,31 @@
 #include "server/store/store.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "server/log.h"
 #include "server/store/folder.h"
-#include "server/store/state_dir.h"
 
-q8_status q8_store_open(q8_store *store, q8_error *err)
+static q8_status check_state_dir_is_apart(const q8_store *store, q8_error *err)
 {
-    q8_catalog_init(&store->catalog);
-    store->state_fd = -1;
     const char *path = store->config->state_dir;
-    for (size_t i = 0; path && i < store->config->models.count; i++) {
+    for (size_t i = 0; i < store->config->models.count; i++) {
         if (q8_is_same_file(path, store->config->models.items[i]))
             return q8_fail(err, Q8_ECONFLICT,
                            "--state-dir: '%s' is given to --models too, which is never written; "
                            "use one flag or the other",
                            path);
     }
-    if (path && q8_state_dir_open(path, &store->state_fd, err) != Q8_OK)
+    return Q8_OK;
+}
+
+q8_status q8_store_open(q8_store *store, q8_error *err)
+{
+    q8_catalog_init(&store->catalog);
+    store->state_dir = (q8_state_dir){store->config->state_dir, -1};
+    if (!store->config->state_dir)
+        return Q8_OK;
+    Q8_TRY(check_state_dir_is_apart(store, err));
+    if (q8_state_dir_open(&store->state_dir, err) != Q8_OK)
         return q8_fail_in(err, "--state-dir");
     return Q8_OK;
 }
@@ -27,8 +33,7 @@ q8_status q8_store_open(q8_store *store, q8_error *err)
 void q8_store_close(q8_store *store)
 {
     q8_catalog_free(&store->catalog);
-    if (store->state_fd >= 0)
-        close(store->state_fd);
+    q8_state_dir_close(&store->state_dir);
 }
 
 /* If-Match is "*" or a list of strong tags; the quotes that people forget are not insisted on. */
@@ -95,11 +100,24 @@ static void commit(q8_store *store, q8_change *change)
     }
 }
 
+/* An upload is unloaded only if its file is there to bring it back. */
+static bool needs_state_dir(const q8_store *store, const q8_change *change)
+{
+    const q8_entry *entry = q8_catalog_find(&store->catalog, change->name);
+    return store->config->state_dir &&
+           (change->kind != Q8_CHANGE_UNLOAD || (entry->model && !entry->is_read_only));
+}
+
 static void write_to_disk(q8_disk_task *task)
 {
-    const q8_store *store = Q8_OWNER(task, q8_store, disk_task);
+    q8_store *store = Q8_OWNER(task, q8_store, disk_task);
     q8_change *change = store->being_written;
-    q8_state_dir_change(store->state_fd, change->name, change->file, &change->error);
+    if (check_state_dir_is_apart(store, &change->error) != Q8_OK)
+        return;
+    if (change->kind == Q8_CHANGE_UNLOAD)
+        q8_state_dir_check_file(&store->state_dir, change->name, &change->error);
+    else
+        q8_state_dir_change(&store->state_dir, change->name, change->file, &change->error);
 }
 
 static void after_writing(q8_disk_task *task)
@@ -121,7 +139,7 @@ static void start_change(q8_store *store, q8_change *change)
     } else if (q8_store_check(store, change, &change->error) != Q8_OK ||
                q8_catalog_reserve(&store->catalog, &change->error) != Q8_OK) {
         q8_store_finish(store);
-    } else if (store->state_fd >= 0 && change->kind != Q8_CHANGE_UNLOAD) {
+    } else if (needs_state_dir(store, change)) {
         store->being_written = change;
         store->disk_task = (q8_disk_task){.run = write_to_disk, .done = after_writing};
         q8_sched_submit_disk(store->sched, &store->disk_task);

@@ -5,6 +5,7 @@
 #include "server/config.h"
 #include "server/sched/sched.h"
 #include "server/store/catalog.h"
+#include "server/store/state_dir.h"
 
 typedef enum {
     Q8_CHANGE_PUT,
@@ -40,7 +41,7 @@ typedef struct {
 
     q8_catalog catalog;
     q8_outcomes file_loads;
-    int state_fd;
+    q8_state_dir state_dir; /* for disk tasks */
     q8_list changes; /* the first is under way */
     bool is_busy, is_starting_changes;
     q8_disk_task disk_task;

@@ -117,6 +117,84 @@ def test_one_process_locks_the_directory(start_server, tmp_path):
     assert os.listdir(tmp_path) == ["notes.txt"]
 
 
+def copy_back(state):
+    shutil.copytree(state.rename(state.with_name("aside")), state)
+
+
+def swap_link(state):
+    copy = shutil.copytree(state, state.with_name("copy"))
+    state.unlink()
+    state.symlink_to(copy)
+
+
+def swap_parent(state):
+    shutil.copytree(state.parent.rename(state.parent.with_name("aside")), state.parent)
+
+
+@pytest.fixture
+def stored(start_server, tmp_path):
+    """A server, and the link to its state directory, which holds the models a and b."""
+    state = tmp_path / "parent/state"
+    state.with_name("real").mkdir(parents=True)
+    state.symlink_to("real")
+    server = start_server("--state-dir", state)
+    for name in "ab":
+        server.client.put(f"/v1/models/{name}", model(1)).ok(201)
+    return server, state
+
+
+@pytest.mark.parametrize("replace", [copy_back, swap_link, swap_parent])
+@pytest.mark.parametrize("first", ["PUT", "DELETE"])
+def test_changes_follow_a_directory_that_was_replaced(start_server, stored, replace, first):
+    server, state = stored
+    replace(state)
+    if first == "DELETE":
+        server.client.delete("/v1/models/b").ok(204)
+    server.client.put("/v1/models/new", model(2)).ok(201)
+    if first == "PUT":
+        server.client.delete("/v1/models/b").ok(204)
+    assert server.stderr.count("warning: the state directory") == 1
+    assert "is locked" in run_q8d("serve", "--port", 0, "--state-dir", state).stderr
+    server.stop()
+    assert served(start_server("--state-dir", state).client) == {"a": (1, 1), "new": (2, 1)}
+
+
+def test_nothing_is_acknowledged_while_the_directory_is_away(start_server, stored):
+    server, state = stored
+    aside = state.resolve().rename(state.with_name("aside"))
+    for reply in [
+        server.client.put("/v1/models/a", model(2)),
+        server.client.delete("/v1/models/a"),
+        server.client.post("/v2/repository/models/a/unload"),
+    ]:
+        reply.error(500, "io_error", "moved, removed or replaced", str(state))
+    assert served(server.client) == {"a": (1, 1), "b": (1, 1)}
+    aside.rename(state.with_name("real"))
+    server.client.put("/v1/models/b", model(3)).ok()
+    server.stop()
+    assert served(start_server("--state-dir", state).client) == {"a": (1, 1), "b": (3, 1)}
+
+
+def test_a_directory_that_was_emptied_and_made_again(start_server, stored):
+    server, state = stored
+    shutil.rmtree(state.resolve())
+    state.resolve().mkdir()
+    server.client.post("/v2/repository/models/a/unload").error(409, "conflict", "no longer")
+    server.client.put("/v1/models/a", model(2)).ok()
+    server.client.post("/v2/repository/models/a/unload").ok()
+    server.stop()
+    assert served(start_server("--state-dir", state).client) == {"a": (2, 1)}
+
+
+def test_a_replaced_directory_that_another_server_took_is_left_alone(start_server, stored):
+    server, state = stored
+    copy_back(state)
+    start_server("--state-dir", state)
+    server.client.put("/v1/models/new", model(2)).error(409, "conflict", "is locked")
+    server.client.delete("/v1/models/a").error(409, "conflict", "is locked")
+    assert sorted(os.listdir(state)) == ["a.safetensors", "b.safetensors"]
+
+
 def test_a_state_directory_that_cannot_be_one(tmp_path):
     (tmp_path / "file").touch()
     for flags in [(tmp_path / "file",), (tmp_path, "--models", f"{tmp_path}/.")]:
