@@ -9,5 +9,5 @@ spec:
       modelFormat: {name: q8d}
       runtime: q8d
       protocolVersion: v2
-      # Models take the names of their files, so this folder holds digits.safetensors.
+      # A folder that holds one model, which is served under the name of this service.
       storageUri: pvc://models/digits

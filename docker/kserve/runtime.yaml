@@ -12,7 +12,8 @@ spec:
   containers:
     - name: kserve-container
       image: registry.example.com/q8d:0.1.0  # where you pushed the image
-      args: [serve, --port=8080, --models=/mnt/models, --log-format=json]
+      # KServe puts the name of the InferenceService in place of {{.Name}}.
+      args: [serve, --port=8080, "--models={{.Name}}=/mnt/models", --log-format=json]
       resources:
         requests: {cpu: "1", memory: 1Gi}
         limits: {cpu: "1", memory: 1Gi}

@@ -20,7 +20,7 @@ enum {
 static const q8_flag flags[] = {
     {"host", Q8_FLAG_TEXT, FIELD(host), "ADDRESS", "127.0.0.1", .help = "Where to listen"},
     {"port", Q8_FLAG_COUNT, FIELD(port), "N", "8000", "The port; 0 picks a free one", .max = 65535},
-    {"models", Q8_FLAG_PATHS, FIELD(models), "PATH", NULL,
+    {"models", Q8_FLAG_PATHS, FIELD(models), "[NAME=]PATH", NULL,
      .help = "A model file or a directory of them, never written; may be repeated"},
     {"state-dir", Q8_FLAG_TEXT, FIELD(state_dir), "DIR", NULL,
      .help = "Keep uploads here; without it they live in memory only"},

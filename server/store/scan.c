@@ -211,13 +211,13 @@ static void list_sources(q8_disk_task *task)
     const q8_config *config = s->store->config;
     q8_error *err = &s->change->error;
     for (size_t i = 0; i < config->models.count; i++) {
-        if (q8_sources_add(&s->sources, config->models.items[i], false, err) != Q8_OK) {
+        if (q8_sources_add(&s->sources, &s->store->locations[i], err) != Q8_OK) {
             q8_error_prefix(err, "--models");
             return;
         }
     }
     if (config->state_dir && s->change->kind != Q8_CHANGE_RESCAN)
-        q8_sources_add(&s->sources, config->state_dir, true, err);
+        q8_sources_add(&s->sources, &(q8_location){config->state_dir, .is_stored = true}, err);
 }
 
 /* A file that is unchanged keeps its name against newcomers. */

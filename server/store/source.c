@@ -145,7 +145,7 @@ static bool is_one_checkpoint(const q8_folder *folder)
             (q8_folder_find(folder, Q8_WEIGHTS_FILE) || q8_folder_find(folder, Q8_PICKLE_FILE)));
 }
 
-q8_status q8_sources_add(q8_sources *sources, const char *path, bool is_stored, q8_error *err)
+static q8_status add_path(q8_sources *sources, const char *path, bool is_stored, q8_error *err)
 {
     if (access(path, F_OK) != 0)
         return q8_file_error(err, "open", path);
@@ -160,6 +160,49 @@ q8_status q8_sources_add(q8_sources *sources, const char *path, bool is_stored, 
     for (size_t i = 0; i < folder.names.count; i++)
         Q8_TRY(add_entry(sources, &folder, folder.names.items[i], is_stored, err));
     return Q8_OK;
+}
+
+/* JSON files may prove to be no models, so loading them shows whether they clash. */
+static q8_status name_sources(q8_sources *sources, size_t first, const q8_location *location,
+                              q8_error *err)
+{
+    if (sources->count == first)
+        return q8_fail(err, Q8_ENOTFOUND, "'%s' holds no model to name '%s'", location->path,
+                       location->name);
+    q8_name_list files = {0};
+    size_t count = 0;
+    for (q8_source *s = &sources->items[first]; s < sources->items + sources->count; s++) {
+        s->name = location->name;
+        if (!s->is_optional) {
+            q8_name_list_add(&files, q8_base_name(s->path));
+            count++;
+        }
+    }
+    if (count > 1)
+        return q8_fail(err, Q8_ECONFLICT,
+                       "'%s=' names one model, but '%s' holds %zu; give the path of one, or leave "
+                       "the name out to serve them all: %s",
+                       location->name, location->path, count, files.text);
+    return Q8_OK;
+}
+
+q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_error *err)
+{
+    const size_t first = sources->count;
+    Q8_TRY(add_path(sources, location->path, location->is_stored, err));
+    return location->name ? name_sources(sources, first, location, err) : Q8_OK;
+}
+
+q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,
+                            q8_error *err)
+{
+    *location = (q8_location){.path = argument};
+    const size_t length = strcspn(argument, "=/");
+    if (argument[length] != '=' || access(argument, F_OK) == 0)
+        return Q8_OK;
+    location->path = argument + length + 1;
+    location->name = q8_copy(arena, argument, length, err);
+    return location->name ? q8_model_check_name(location->name, err) : q8_failure(err);
 }
 
 /* ---- Reading ---- */

@@ -21,9 +21,19 @@ typedef struct {
     size_t count, capacity;
 } q8_sources;
 
-/** Adds `path` if it is a file or a checkpoint, or else the models in it, in name order. It blocks.
- */
-q8_status q8_sources_add(q8_sources *sources, const char *path, bool is_stored, q8_error *err);
+/** What --models or --state-dir points to. */
+typedef struct {
+    const char *path;
+    const char *name; /* of the one model there, or NULL if models are named after their files */
+    bool is_stored;
+} q8_location;
+
+/** Reads PATH or NAME=PATH. An argument that exists is a path, whatever it holds. It blocks. */
+q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,
+                            q8_error *err);
+
+/** Adds a file or a checkpoint, or else the models in a folder, in name order. It blocks. */
+q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_error *err);
 
 /** A source on its way into memory. Zero it to begin. */
 typedef struct {

@@ -9,7 +9,7 @@ static q8_status check_state_dir_is_apart(const q8_store *store, q8_error *err)
 {
     const char *path = store->config->state_dir;
     for (size_t i = 0; i < store->config->models.count; i++) {
-        if (q8_is_same_file(path, store->config->models.items[i]))
+        if (q8_is_same_file(path, store->locations[i].path))
             return q8_fail(err, Q8_ECONFLICT,
                            "--state-dir: '%s' is given to --models too, which is never written; "
                            "use one flag or the other",
@@ -18,10 +18,23 @@ static q8_status check_state_dir_is_apart(const q8_store *store, q8_error *err)
     return Q8_OK;
 }
 
+static q8_status read_locations(q8_store *store, q8_error *err)
+{
+    const q8_strings arguments = store->config->models;
+    store->locations = q8_alloc(&store->arena, arguments.count * sizeof *store->locations, err);
+    if (!store->locations)
+        return q8_failure(err);
+    for (size_t i = 0; i < arguments.count; i++)
+        Q8_TRY(q8_location_parse(&store->arena, arguments.items[i], &store->locations[i], err));
+    return Q8_OK;
+}
+
 q8_status q8_store_open(q8_store *store, q8_error *err)
 {
     q8_catalog_init(&store->catalog);
     store->state_dir = (q8_state_dir){store->config->state_dir, -1};
+    if (read_locations(store, err) != Q8_OK)
+        return q8_fail_in(err, "--models");
     if (!store->config->state_dir)
         return Q8_OK;
     Q8_TRY(check_state_dir_is_apart(store, err));
@@ -34,6 +47,7 @@ void q8_store_close(q8_store *store)
 {
     q8_catalog_free(&store->catalog);
     q8_state_dir_close(&store->state_dir);
+    q8_arena_release(&store->arena);
 }
 
 /* If-Match is "*" or a list of strong tags; the quotes that people forget are not insisted on. */

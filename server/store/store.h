@@ -5,6 +5,7 @@
 #include "server/config.h"
 #include "server/sched/sched.h"
 #include "server/store/catalog.h"
+#include "server/store/source.h"
 #include "server/store/state_dir.h"
 
 typedef enum {
@@ -39,6 +40,8 @@ typedef struct {
     q8_sched *sched;
     q8_budget *budget;
 
+    q8_arena arena;
+    q8_location *locations; /* one for each of `config->models` */
     q8_catalog catalog;
     q8_outcomes file_loads;
     q8_state_dir state_dir; /* for disk tasks */
@@ -48,7 +51,7 @@ typedef struct {
     q8_change *being_written;
 } q8_store;
 
-/** Locks the state directory, if there is one. Call q8_store_close() even after a failure. */
+/** Reads --models, and locks any state directory. Call q8_store_close() even after a failure. */
 q8_status q8_store_open(q8_store *store, q8_error *err);
 void q8_store_close(q8_store *store);
 
