@@ -29,7 +29,7 @@ q8_usage *q8_usage_get(q8_usage **usage)
     if (*usage)
         return *usage;
     q8_arena arena = {0};
-    *usage = q8_alloc(&arena, sizeof **usage, &(q8_error){0});
+    *usage = q8_alloc_alone(&arena, sizeof **usage, &(q8_error){0});
     if (*usage)
         **usage = (q8_usage){.arena = arena};
     return *usage;
@@ -51,7 +51,7 @@ void q8_usage_count_request(q8_usage *usage, const char *method, const char *pat
             return;
         }
     }
-    *link = q8_alloc(&usage->arena, sizeof **link, &(q8_error){0});
+    *link = q8_alloc_alone(&usage->arena, sizeof **link, &(q8_error){0});
     if (*link)
         **link = (q8_request_count){method, pattern, status, 1, NULL};
 }

@@ -3,9 +3,11 @@ server_sources += files(
   'body.c',
   'calls.c',
   'connection.c',
+  'headers.c',
   'http.c',
   'keys.c',
   'linger.c',
+  'listing.c',
   'metrics.c',
   'models.c',
   'record.c',
@@ -14,5 +16,6 @@ server_sources += files(
   'routes.c',
   'statistics.c',
   'status.c',
+  'stream.c',
   'v2.c',
 )

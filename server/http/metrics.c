@@ -2,6 +2,8 @@
 #include <inttypes.h>
 
 #include "server/http/handlers.h"
+#include "server/http/headers.h"
+#include "server/http/listing.h"
 
 static void begin_family(q8_output *out, const char *name, const char *type, const char *help)
 {
@@ -17,60 +19,47 @@ static void write_label(q8_output *out, const char *before, const char *name, co
 
 /* ---- By model ---- */
 
-/* Index 0 is what belongs to no model, with an empty name; the catalog's entries follow. */
-static const q8_usage *usage_at(const q8_http *http, size_t index, const char **model)
-{
-    const q8_entry *entry = index ? &http->store->catalog.entries[index - 1] : NULL;
-    *model = entry ? entry->name : "";
-    return entry ? entry->usage : http->usage;
-}
+typedef struct usage_family usage_family;
 
-static void write_requests(q8_output *out, const q8_http *http)
-{
-    static const char name[] = "q8d_requests_total";
-    begin_family(out, name, "counter", "Requests that have ended.");
-    for (size_t i = 0; i <= http->store->catalog.count; i++) {
-        const char *model;
-        const q8_usage *usage = usage_at(http, i, &model);
-        for (const q8_request_count *c = usage ? usage->requests : NULL; c; c = c->next) {
-            q8_output_text(out, name);
-            write_label(out, "{", "model", model);
-            write_label(out, ",", "method", c->method ? c->method : "other");
-            write_label(out, ",", "route", c->pattern ? c->pattern : "other");
-            q8_output_printf(out, ",status=\"%u\"} %" PRIu64 "\n", c->status, c->count);
-        }
-    }
-}
+struct usage_family {
+    const char *name, *type, *help;
+    void (*write)(q8_output *out, const usage_family *family, const char *model,
+                  const q8_usage *usage);
 
-typedef struct {
-    const char *name;
+    /* Of a histogram. */
     size_t offset; /* in a q8_usage */
     const uint64_t *bounds;
     double per_unit;
-    const char *help;
-} histogram_family;
-
-static const histogram_family histograms[] = {
-    {"q8d_call_duration_seconds", offsetof(q8_usage, duration_ns), q8_time_bounds, 1e9,
-     "Time of successful calls, from their headers to the end of their reply."},
-    {"q8d_queue_duration_seconds", offsetof(q8_usage, queue_ns), q8_time_bounds, 1e9,
-     "Time that successful calls waited for a thread."},
-    {"q8d_compute_duration_seconds", offsetof(q8_usage, compute_ns), q8_time_bounds, 1e9,
-     "Time that successful calls took to decode, run and encode."},
-    {"q8d_batch_rows", offsetof(q8_usage, batch_rows), q8_row_bounds, 1,
-     "Rows in each run of a model, after merging."},
 };
 
+static void write_requests(q8_output *out, const usage_family *family, const char *model,
+                           const q8_usage *usage)
+{
+    for (const q8_request_count *c = usage->requests; c; c = c->next) {
+        q8_output_text(out, family->name);
+        write_label(out, "{", "model", model);
+        write_label(out, ",", "method", c->method ? c->method : "other");
+        write_label(out, ",", "route", c->pattern ? c->pattern : "other");
+        q8_output_printf(out, ",status=\"%u\"} %" PRIu64 "\n", c->status, c->count);
+    }
+}
+
+/* A model's name needs no escapes. */
 static void begin_sample(q8_output *out, const char *name, const char *suffix, const char *model)
 {
     q8_output_text(out, name);
     q8_output_text(out, suffix);
-    write_label(out, "{", "model", model);
+    q8_output_text(out, "{model=\"");
+    q8_output_text(out, model);
+    q8_output_text(out, "\"");
 }
 
-static void write_histogram(q8_output *out, const histogram_family *family, const char *model,
-                            const q8_histogram *histogram)
+static void write_histogram(q8_output *out, const usage_family *family, const char *model,
+                            const q8_usage *usage)
 {
+    const q8_histogram *histogram = (const void *)((const char *)usage + family->offset);
+    if (!histogram->total.count)
+        return;
     uint64_t so_far = 0;
     for (size_t i = 0; i < Q8_BUCKETS; i++) {
         so_far += histogram->buckets[i];
@@ -86,30 +75,55 @@ static void write_histogram(q8_output *out, const histogram_family *family, cons
     q8_output_printf(out, "} %" PRIu64 "\n", histogram->total.count);
 }
 
-static void write_histogram_family(q8_output *out, const q8_http *http,
-                                   const histogram_family *family)
+// clang-format off
+static const usage_family requests = {
+    "q8d_requests_total", "counter", "Requests that have ended.", .write = write_requests};
+static const usage_family call_times = {
+    "q8d_call_duration_seconds", "histogram",
+    "Time of successful calls, from their headers to the end of their reply.",
+    write_histogram, offsetof(q8_usage, duration_ns), q8_time_bounds, 1e9};
+static const usage_family queue_times = {
+    "q8d_queue_duration_seconds", "histogram", "Time that successful calls waited for a thread.",
+    write_histogram, offsetof(q8_usage, queue_ns), q8_time_bounds, 1e9};
+static const usage_family compute_times = {
+    "q8d_compute_duration_seconds", "histogram",
+    "Time that successful calls took to decode, run and encode.",
+    write_histogram, offsetof(q8_usage, compute_ns), q8_time_bounds, 1e9};
+static const usage_family batch_rows = {
+    "q8d_batch_rows", "histogram", "Rows in each run of a model, after merging.",
+    write_histogram, offsetof(q8_usage, batch_rows), q8_row_bounds, 1};
+// clang-format on
+
+/* What belongs to no model comes first, with an empty name. */
+static void begin_usage(q8_listing *listing)
 {
-    begin_family(out, family->name, "histogram", family->help);
-    for (size_t i = 0; i <= http->store->catalog.count; i++) {
-        const char *model;
-        const char *usage = (const char *)usage_at(http, i, &model);
-        const q8_histogram *histogram = usage ? (const void *)(usage + family->offset) : NULL;
-        if (histogram && histogram->total.count)
-            write_histogram(out, family, model, histogram);
-    }
+    const usage_family *family = listing->section->context;
+    q8_output *out = &listing->piece->body;
+    begin_family(out, family->name, family->type, family->help);
+    if (listing->http->usage)
+        family->write(out, family, "", listing->http->usage);
 }
 
-static void write_models(q8_output *out, const q8_catalog *catalog)
+static void list_usage(q8_listing *listing, const q8_entry *entry)
 {
-    static const char name[] = "q8d_model_memory_bytes";
-    begin_family(out, name, "gauge", "Memory of each model in service.");
-    for (size_t i = 0; i < catalog->count; i++) {
-        const q8_model *model = catalog->entries[i].model;
-        if (model) {
-            begin_sample(out, name, "", model->name);
-            q8_output_printf(out, "} %zu\n", model->arena.used);
-        }
-    }
+    const usage_family *family = listing->section->context;
+    if (entry->usage)
+        family->write(&listing->piece->body, family, entry->name, entry->usage);
+}
+
+static const char model_memory[] = "q8d_model_memory_bytes";
+
+static void begin_memory(q8_listing *listing)
+{
+    begin_family(&listing->piece->body, model_memory, "gauge", "Memory of each model in service.");
+}
+
+static void list_memory(q8_listing *listing, const q8_entry *entry)
+{
+    if (!entry->model)
+        return;
+    begin_sample(&listing->piece->body, model_memory, "", entry->name);
+    q8_output_printf(&listing->piece->body, "} %zu\n", entry->model->arena.used);
 }
 
 /* ---- Of the whole server ---- */
@@ -191,17 +205,26 @@ static void write_process(q8_output *out, const q8_http *http)
     q8_output_text(out, "} 1\n");
 }
 
+static void write_totals(q8_listing *listing)
+{
+    write_server(&listing->piece->body, listing->http);
+    write_process(&listing->piece->body, listing->http);
+}
+
 q8_status q8_get_metrics(q8_request *request, q8_error *err)
 {
-    (void)err;
-    const q8_http *http = request->http;
-    q8_output *out = &request->reply.body;
+    static const q8_section sections[] = {
+        {.begin = begin_usage, list_usage, &requests},
+        {.begin = begin_usage, list_usage, &call_times},
+        {.begin = begin_usage, list_usage, &queue_times},
+        {.begin = begin_usage, list_usage, &compute_times},
+        {.begin = begin_usage, list_usage, &batch_rows},
+        {.begin = begin_memory, list_memory},
+        {.begin = write_totals},
+    };
     request->reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
-    write_requests(out, http);
-    for (size_t i = 0; i < Q8_LENGTH(histograms); i++)
-        write_histogram_family(out, http, &histograms[i]);
-    write_models(out, &http->store->catalog);
-    write_server(out, http);
-    write_process(out, http);
-    return Q8_OK;
+    request->wants_gzip = q8_accepts_gzip(request);
+    Q8_TRY(q8_reply_header(&request->reply, MHD_HTTP_HEADER_VARY, MHD_HTTP_HEADER_ACCEPT_ENCODING,
+                           err));
+    return q8_listing_start(request, sections, Q8_LENGTH(sections), err);
 }

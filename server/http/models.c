@@ -2,6 +2,7 @@
 #include "proto/call/fields.h"
 #include "proto/call/model_file.h"
 #include "server/http/handlers.h"
+#include "server/http/listing.h"
 
 static q8_status refuse_arguments(const q8_value *query, q8_error *err)
 {
@@ -41,22 +42,20 @@ static q8_status describe_model(q8_request *request, q8_error *err)
     return Q8_OK;
 }
 
+static void list_model(q8_listing *listing, const q8_entry *entry)
+{
+    q8_reply *piece = listing->piece;
+    if (entry->model && q8_reply_hold(piece, entry->model, &piece->body.error) == Q8_OK)
+        q8_model_describe(entry->model, q8_listing_item(listing));
+}
+
 q8_status q8_list_models(q8_request *request, q8_error *err)
 {
+    static const q8_section sections[] = {{"{\"models\": [", .write_entry = list_model},
+                                          {.text = "]}\n"}};
     Q8_TRY(q8_refuse_query(request, err));
-    const q8_catalog *catalog = &request->http->store->catalog;
-    q8_output *out = q8_json_reply(request);
-    q8_output_text(out, "{\"models\": [");
-    for (size_t i = 0, listed = 0; i < catalog->count; i++) {
-        q8_model *model = catalog->entries[i].model;
-        if (!model)
-            continue;
-        Q8_TRY(q8_reply_hold(&request->reply, model, err));
-        q8_output_text(out, listed++ ? ",\n" : "");
-        q8_model_describe(model, out);
-    }
-    q8_output_text(out, "]}\n");
-    return Q8_OK;
+    q8_json_reply(request);
+    return q8_listing_start(request, sections, Q8_LENGTH(sections), err);
 }
 
 static q8_status export_model(void *context, q8_error *err)

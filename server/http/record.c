@@ -110,6 +110,8 @@ static void log_request(const q8_request *request, const q8_entry *entry, unsign
     const q8_job *job = &request->job;
     const bool has_failed = request->error.status != Q8_OK;
     const bool has_body = request->state == Q8_SENDING && !has_failed;
+    const size_t reply_size =
+        request->listing ? request->streamed_size : q8_output_size(&request->reply.body);
     const q8_log_field fields[] = {
         q8_text_field("client", client),
         q8_text_field("method", request->logged_method),
@@ -119,7 +121,7 @@ static void log_request(const q8_request *request, const q8_entry *entry, unsign
         q8_text_field("model", entry ? entry->name : NULL),
         q8_number_field("request_bytes", (double)(request->body_size + request->discarded_size),
                         true),
-        q8_number_field("reply_bytes", (double)q8_output_size(&request->reply.body), has_body),
+        q8_number_field("reply_bytes", (double)reply_size, has_body),
         q8_number_field("duration_ms", milliseconds(now - request->started_ns), true),
         q8_number_field("queue_ms", milliseconds(job->started_ns - job->submitted_ns),
                         job->started_ns),

@@ -15,6 +15,7 @@ typedef enum {
 } q8_request_state;
 
 typedef struct q8_request q8_request;
+typedef struct q8_listing q8_listing;
 
 /**
  * One step of a route, on the loop thread. It fails, or fills in the reply, or hands the request
@@ -76,6 +77,9 @@ struct q8_request {
 
     unsigned status;
     q8_reply reply;
+    q8_listing *listing;  /* writes what follows the reply's body, or NULL */
+    bool wants_gzip;      /* for such a listing */
+    size_t streamed_size; /* how much of the two has been sent */
     q8_error error;
 };
 
@@ -120,5 +124,8 @@ void q8_record_end(const q8_request *request);
 
 /** Queues the reply, or the error. */
 enum MHD_Result q8_response_send(q8_request *request);
+
+/** Charges an unsent reply's arena to request memory, even past its limit, unless it is small. */
+void q8_response_count_memory(const q8_request *request, q8_arena *arena);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "proto/formats/print.h"
 #include "server/http/connection.h"
+#include "server/http/listing.h"
 
 /* Several pieces cost libmicrohttpd more than copying this much does. */
 enum { JOINED_BYTES = 32 << 10 };
@@ -100,10 +101,40 @@ static void add_timing(struct MHD_Response *response, const q8_job *job)
     MHD_add_response_header(response, "Server-Timing", value);
 }
 
+static ssize_t read_nothing(void *context, uint64_t position, char *buffer, size_t size)
+{
+    (void)context, (void)position, (void)size;
+    *buffer = '\0';
+    return MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+/*
+ * For a HEAD or a 304 whose body's length is not known. It closes the connection, because
+ * libmicrohttpd would otherwise state a length of 0, or send a last chunk that nobody expects.
+ */
+static struct MHD_Response *without_length(q8_error *err)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1, read_nothing, NULL, NULL);
+    if (response)
+        MHD_set_response_options(response, MHD_RF_HTTP_VERSION_1_0_ONLY, MHD_RO_END);
+    else
+        q8_error_set(err, Q8_ENOMEM, "out of memory: could not start the reply");
+    return response;
+}
+
+static struct MHD_Response *body_response(q8_request *request, q8_error *err)
+{
+    if (request->listing)
+        return strcmp(request->method, "HEAD") == 0 ? without_length(err)
+                                                    : q8_stream_response(request, err);
+    return from_chunks(request, err);
+}
+
 static struct MHD_Response *success_response(q8_request *request, q8_error *err)
 {
     const q8_reply *reply = &request->reply;
-    struct MHD_Response *response = from_chunks(request, err);
+    struct MHD_Response *response = body_response(request, err);
     if (!response && request->has_changed_store)
         response = MHD_create_response_from_buffer(2, "{}", MHD_RESPMEM_PERSISTENT);
     if (!response)
@@ -160,6 +191,12 @@ static struct MHD_Response *error_response(q8_request *request)
     return response;
 }
 
+void q8_response_count_memory(const q8_request *request, q8_arena *arena)
+{
+    if (!arena->budget && arena->used > UNCOUNTED_BYTES)
+        q8_arena_overdraw_budget(arena, request->http->request_budget);
+}
+
 enum MHD_Result q8_response_send(q8_request *request)
 {
     request->state = Q8_SENDING;
@@ -171,8 +208,7 @@ enum MHD_Result q8_response_send(q8_request *request)
         response = error_response(request);
     if (!response)
         return MHD_NO;
-    if (!request->arena.budget && request->arena.used > UNCOUNTED_BYTES)
-        q8_arena_overdraw_budget(&request->arena, request->http->request_budget);
+    q8_response_count_memory(request, &request->arena);
     if (request->id)
         MHD_add_response_header(response, Q8_REQUEST_ID, request->id);
     if (request->http->is_draining)

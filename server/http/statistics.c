@@ -2,6 +2,10 @@
 #include <inttypes.h>
 
 #include "server/http/handlers.h"
+#include "server/http/listing.h"
+
+static const char opening[] = "{\"model_stats\": [";
+static const char closing[] = "]}\n";
 
 /* In milliseconds since the Unix epoch. */
 static uint64_t time_of_last_call(const q8_usage *usage)
@@ -50,30 +54,25 @@ static void write_entry(q8_output *out, const q8_entry *entry)
     q8_output_text(out, "}, \"batch_stats\": []}");
 }
 
-static void write_statistics(q8_output *out, const q8_entry *entries, size_t count)
+static void list_entry(q8_listing *listing, const q8_entry *entry)
 {
-    q8_output_text(out, "{\"model_stats\": [");
-    for (size_t i = 0, listed = 0; i < count; i++) {
-        if (entries[i].model) {
-            q8_output_text(out, listed++ ? ",\n" : "");
-            write_entry(out, &entries[i]);
-        }
-    }
-    q8_output_text(out, "]}\n");
+    if (entry->model)
+        write_entry(q8_listing_item(listing), entry);
 }
 
 q8_status q8_get_all_statistics(q8_request *request, q8_error *err)
 {
-    (void)err;
-    const q8_catalog *catalog = &request->http->store->catalog;
-    write_statistics(q8_json_reply(request), catalog->entries, catalog->count);
-    return Q8_OK;
+    static const q8_section sections[] = {{opening, .write_entry = list_entry}, {.text = closing}};
+    q8_json_reply(request);
+    return q8_listing_start(request, sections, Q8_LENGTH(sections), err);
 }
 
 q8_status q8_get_statistics(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_find_model_version(request, err));
-    write_statistics(q8_json_reply(request),
-                     q8_catalog_find(&request->http->store->catalog, request->model->name), 1);
+    q8_output *out = q8_json_reply(request);
+    q8_output_text(out, opening);
+    write_entry(out, q8_catalog_find(&request->http->store->catalog, request->model->name));
+    q8_output_text(out, closing);
     return Q8_OK;
 }

@@ -7,6 +7,7 @@
 
 #include "proto/call/fields.h"
 #include "server/http/handlers.h"
+#include "server/http/listing.h"
 
 q8_status q8_get_v2(q8_request *request, q8_error *err)
 {
@@ -110,28 +111,39 @@ static q8_status read_body_then(q8_request *request, q8_handler *next, q8_error 
     return q8_request_compute(request, next, err);
 }
 
+/* NULL if the model is ready. */
+static const char *why_unavailable(const q8_entry *entry)
+{
+    return entry->model ? NULL : "unloaded";
+}
+
+static void list_any(q8_listing *listing, const q8_entry *entry)
+{
+    const char *reason = why_unavailable(entry);
+    q8_output_printf(
+        q8_listing_item(listing),
+        "{\"name\": \"%s\", \"version\": \"%zu\", \"state\": \"%s\", \"reason\": \"%s\"}",
+        entry->name, entry->version, reason ? "UNAVAILABLE" : "READY", reason ? reason : "");
+}
+
+static void list_if_ready(q8_listing *listing, const q8_entry *entry)
+{
+    if (!why_unavailable(entry))
+        list_any(listing, entry);
+}
+
 static q8_status write_index(q8_request *request, q8_error *err)
 {
+    static const q8_section all[] = {{"[", .write_entry = list_any}, {.text = "]\n"}};
+    static const q8_section ready[] = {{"[", .write_entry = list_if_ready}, {.text = "]\n"}};
     const q8_value *root = &request->call.body.root;
     bool only_ready = false;
     if (root->kind != Q8_VALUE_OBJECT)
         return q8_fail(err, Q8_ETYPE, "the body is %s; expected none, or {\"ready\": true}",
                        q8_value_describe(root));
     Q8_TRY(q8_v2_read_flag(root, "ready", &only_ready, err));
-    const q8_catalog *catalog = &request->http->store->catalog;
-    q8_output *out = q8_json_reply(request);
-    q8_output_text(out, "[");
-    for (size_t i = 0, listed = 0; i < catalog->count; i++) {
-        const q8_entry *entry = &catalog->entries[i];
-        if (entry->model || !only_ready)
-            q8_output_printf(
-                out,
-                "%s{\"name\": \"%s\", \"version\": \"%zu\", \"state\": \"%s\", \"reason\": \"%s\"}",
-                listed++ ? ",\n" : "", entry->name, entry->version,
-                entry->model ? "READY" : "UNAVAILABLE", entry->model ? "" : "unloaded");
-    }
-    q8_output_text(out, "]\n");
-    return Q8_OK;
+    q8_json_reply(request);
+    return q8_listing_start(request, only_ready ? ready : all, Q8_LENGTH(all), err);
 }
 
 q8_status q8_post_v2_index(q8_request *request, q8_error *err)

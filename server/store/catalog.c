@@ -9,23 +9,29 @@ void q8_catalog_init(q8_catalog *catalog)
     uv_mutex_init(&catalog->lock);
 }
 
+static void free_entry(q8_entry *entry)
+{
+    q8_model_release(entry->model);
+    q8_usage_free(entry->usage);
+    q8_arena_release(&entry->arena);
+}
+
 void q8_catalog_free(q8_catalog *catalog)
 {
-    for (size_t i = 0; i < catalog->count; i++) {
-        q8_model_release(catalog->entries[i].model);
-        q8_usage_free(catalog->entries[i].usage);
-    }
+    for (size_t i = 0; i < catalog->count; i++)
+        free_entry(catalog->entries[i]);
+    if (catalog->spare)
+        free_entry(catalog->spare);
     q8_arena_release(&catalog->arena);
     uv_mutex_destroy(&catalog->lock);
 }
 
-/* Where `name` is, or would go. */
-static size_t position_of(const q8_catalog *catalog, const char *name)
+size_t q8_catalog_position_after(const q8_catalog *catalog, const char *name)
 {
     size_t low = 0;
     for (size_t high = catalog->count; low < high;) {
         const size_t middle = low + (high - low) / 2;
-        if (strcmp(catalog->entries[middle].name, name) < 0)
+        if (strcmp(catalog->entries[middle]->name, name) <= 0)
             low = middle + 1;
         else
             high = middle;
@@ -35,9 +41,9 @@ static size_t position_of(const q8_catalog *catalog, const char *name)
 
 q8_entry *q8_catalog_find(const q8_catalog *catalog, const char *name)
 {
-    const size_t at = position_of(catalog, name);
-    const bool is_there = at < catalog->count && strcmp(catalog->entries[at].name, name) == 0;
-    return is_there ? &catalog->entries[at] : NULL;
+    const size_t after = q8_catalog_position_after(catalog, name);
+    q8_entry *entry = after ? catalog->entries[after - 1] : NULL;
+    return entry && strcmp(entry->name, name) == 0 ? entry : NULL;
 }
 
 q8_model *q8_catalog_retain(void *context, const char *name)
@@ -52,9 +58,16 @@ q8_model *q8_catalog_retain(void *context, const char *name)
 
 q8_status q8_catalog_reserve(q8_catalog *catalog, q8_error *err)
 {
+    if (!catalog->spare) {
+        q8_arena arena = {0};
+        catalog->spare = q8_alloc_alone(&arena, sizeof(q8_entry), err);
+        if (!catalog->spare)
+            return q8_failure(err);
+        *catalog->spare = (q8_entry){.arena = arena};
+    }
     uv_mutex_lock(&catalog->lock);
-    q8_entry *entries = q8_grow(&catalog->arena, catalog->entries, catalog->count,
-                                &catalog->capacity, sizeof *entries, err);
+    q8_entry **entries = q8_grow(&catalog->arena, catalog->entries, catalog->count,
+                                 &catalog->capacity, sizeof(q8_entry *), err);
     if (entries)
         catalog->entries = entries;
     uv_mutex_unlock(&catalog->lock);
@@ -74,12 +87,14 @@ q8_entry *q8_catalog_put(q8_catalog *catalog, const char *name, q8_model *model)
 {
     q8_entry *entry = q8_catalog_find(catalog, name);
     if (!entry) {
-        const size_t at = position_of(catalog, name);
-        entry = &catalog->entries[at];
-        uv_mutex_lock(&catalog->lock);
-        memmove(entry + 1, entry, (catalog->count++ - at) * sizeof *entry);
-        *entry = (q8_entry){0};
+        const size_t at = q8_catalog_position_after(catalog, name);
+        q8_entry **place = &catalog->entries[at];
+        entry = catalog->spare;
+        catalog->spare = NULL;
         snprintf(entry->name, sizeof entry->name, "%s", name);
+        uv_mutex_lock(&catalog->lock);
+        memmove(place + 1, place, (catalog->count++ - at) * sizeof(q8_entry *));
+        *place = entry;
         uv_mutex_unlock(&catalog->lock);
     }
     memcpy(model->name, entry->name, sizeof model->name);
@@ -96,11 +111,10 @@ void q8_catalog_unload(q8_catalog *catalog, q8_entry *entry)
 
 void q8_catalog_remove(q8_catalog *catalog, q8_entry *entry)
 {
-    q8_catalog_unload(catalog, entry);
-    q8_usage_free(entry->usage);
-    const size_t after = (size_t)(&catalog->entries[catalog->count] - (entry + 1));
+    const size_t after = q8_catalog_position_after(catalog, entry->name);
+    q8_entry **rest = &catalog->entries[after];
     uv_mutex_lock(&catalog->lock);
-    memmove(entry, entry + 1, after * sizeof *entry);
-    catalog->count--;
+    memmove(rest - 1, rest, (catalog->count-- - after) * sizeof(q8_entry *));
     uv_mutex_unlock(&catalog->lock);
+    free_entry(entry);
 }

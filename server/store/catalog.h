@@ -16,11 +16,13 @@ typedef struct {
     bool is_from_json;    /* of a file that a scan would skip if it were no model */
     uint64_t fingerprint; /* of the files it was loaded from, or 0 */
     q8_usage *usage;      /* of all its versions, or NULL */
+    q8_arena arena;       /* holds the entry */
 } q8_entry;
 
 typedef struct {
-    q8_entry *entries; /* sorted by name; pointers into it last until the next change */
+    q8_entry **entries; /* sorted by name */
     size_t count, capacity;
+    q8_entry *spare; /* for the next new name, or NULL */
     q8_arena arena;
     uv_mutex_t lock; /* held to change the catalog, and by other threads to read it */
 } q8_catalog;
@@ -30,6 +32,9 @@ void q8_catalog_free(q8_catalog *catalog);
 
 /** NULL if there is no such name. */
 q8_entry *q8_catalog_find(const q8_catalog *catalog, const char *name);
+
+/** The position of the first entry whose name comes after `name`. */
+size_t q8_catalog_position_after(const q8_catalog *catalog, const char *name);
 
 /** A new reference to a loaded model, or NULL; `context` is the catalog. For any thread. */
 q8_model *q8_catalog_retain(void *context, const char *name);

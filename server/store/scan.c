@@ -5,21 +5,34 @@
 #include "server/store/source.h"
 #include "server/store/store.h"
 
-typedef struct {
+/* How long a walk over the sources or the catalog keeps requests waiting. */
+enum { TURN_NS = 1000000 };
+
+typedef struct scan scan;
+typedef void scan_fn(scan *s);
+
+struct scan {
     q8_store *store;
     q8_change *change;
     q8_arena arena; /* holds the scan and its sources */
     q8_sources sources;
     q8_names claimed; /* the names that sources have taken so far, to those sources */
-    size_t next;
+    size_t next;      /* among the sources */
     q8_disk_task disk_task;
+    scan_fn *after_pause;
+
+    /* For finding the models whose files are gone. */
+    q8_names offered;     /* each name that a source has, to its place in `offer_counts` */
+    size_t *offer_counts; /* sources of that name that have not proved to be no model */
+    size_t unchecked;     /* entries at the start of the catalog */
+    scan_fn *after_removing;
 
     /* For the source being loaded. */
     q8_arena file_arena;
     q8_source_content content;
     q8_job job;
     q8_model *model;
-} scan;
+};
 
 static void load_next(scan *s);
 
@@ -29,6 +42,75 @@ static void end_scan(scan *s)
     s->change->job = NULL;
     q8_arena_release(&s->arena);
     q8_store_finish(store);
+}
+
+/* ---- Letting requests in ---- */
+
+static void do_nothing(q8_disk_task *task)
+{
+    (void)task;
+}
+
+static void resume(q8_disk_task *task)
+{
+    scan *s = Q8_OWNER(task, scan, disk_task);
+    s->after_pause(s);
+}
+
+/* If the turn that began at `start_ns` is over, has `next` called after the loop's other work. */
+static bool pause_if_due(scan *s, uint64_t start_ns, scan_fn *next)
+{
+    if (uv_hrtime() - start_ns < TURN_NS)
+        return false;
+    s->after_pause = next;
+    s->disk_task = (q8_disk_task){.run = do_nothing, .done = resume};
+    q8_sched_submit_disk(s->store->sched, &s->disk_task);
+    return true;
+}
+
+/* ---- Models whose files are gone ---- */
+
+static q8_status count_offers(scan *s, q8_error *err)
+{
+    s->offer_counts = q8_alloc_zeroed(&s->arena, s->sources.count, sizeof(size_t), err);
+    if (!s->offer_counts)
+        return q8_failure(err);
+    for (size_t i = 0; i < s->sources.count; i++) {
+        const char *name = s->sources.items[i].name;
+        const size_t place = q8_min(q8_names_get(&s->offered, name), i);
+        Q8_TRY(q8_names_set(&s->offered, name, place, err));
+        s->offer_counts[place]++;
+    }
+    return Q8_OK;
+}
+
+static bool is_offered(const scan *s, const char *name)
+{
+    const size_t place = q8_names_get(&s->offered, name);
+    return place != Q8_NONE && s->offer_counts[place];
+}
+
+/* No other change is made during a scan, so positions in the catalog outlast a pause. */
+static void remove_next(scan *s)
+{
+    q8_catalog *catalog = &s->store->catalog;
+    for (const uint64_t start = uv_hrtime(); s->unchecked;) {
+        q8_entry *entry = catalog->entries[--s->unchecked];
+        if (entry->is_read_only && !is_offered(s, entry->name)) {
+            q8_log(Q8_INFO, "removed model '%s': its file is gone", entry->name);
+            q8_catalog_remove(catalog, entry);
+        }
+        if (pause_if_due(s, start, remove_next))
+            return;
+    }
+    s->after_removing(s);
+}
+
+static void remove_vanished(scan *s, scan_fn *next)
+{
+    s->unchecked = s->store->catalog.count;
+    s->after_removing = next;
+    remove_next(s);
 }
 
 /* ---- One source ---- */
@@ -82,13 +164,13 @@ static void report_failure(scan *s, const q8_source *source, q8_error *err)
 static void after_preparing(q8_job *job)
 {
     scan *s = Q8_OWNER(job, scan, job);
-    q8_source *source = &s->sources.items[s->next++];
+    const q8_source *source = &s->sources.items[s->next++];
     const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
     /* JSON that was a model before is now a broken one. */
     const bool is_no_model = s->content.is_no_model && !q8_status_is_shortage(job->error.status) &&
                              !(entry && entry->is_from_json);
     const bool is_skipped = is_no_model || s->change->is_cancelled;
-    source->was_skipped = is_skipped;
+    s->offer_counts[q8_names_get(&s->offered, source->name)] -= is_skipped;
     if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK))
         report_failure(s, source, &job->error);
     if (!is_skipped)
@@ -140,27 +222,6 @@ static bool needs_loading(const scan *s, const q8_source *source)
     }
 }
 
-static bool has_source(const scan *s, const char *name)
-{
-    for (size_t i = 0; i < s->sources.count; i++) {
-        if (!s->sources.items[i].was_skipped && strcmp(s->sources.items[i].name, name) == 0)
-            return true;
-    }
-    return false;
-}
-
-static void remove_vanished(scan *s)
-{
-    q8_catalog *catalog = &s->store->catalog;
-    for (size_t i = catalog->count; i-- > 0;) {
-        q8_entry *entry = &catalog->entries[i];
-        if (entry->is_read_only && !has_source(s, entry->name)) {
-            q8_log(Q8_INFO, "removed model '%s': its file is gone", entry->name);
-            q8_catalog_remove(catalog, entry);
-        }
-    }
-}
-
 /* Loading an upload that lives in memory is a success with nothing to do. */
 static void check_was_loaded(scan *s)
 {
@@ -185,7 +246,8 @@ static void load_next(scan *s)
 {
     if (s->change->is_cancelled)
         q8_error_set(&s->change->error, Q8_ECANCELLED, "loading was given up");
-    for (; s->next < s->sources.count && s->change->error.status == Q8_OK; s->next++) {
+    const uint64_t start = uv_hrtime();
+    while (s->next < s->sources.count && s->change->error.status == Q8_OK) {
         const q8_source *source = &s->sources.items[s->next];
         if (needs_loading(s, source)) {
             s->model = NULL;
@@ -196,50 +258,64 @@ static void load_next(scan *s)
             q8_sched_submit_disk(s->store->sched, &s->disk_task);
             return;
         }
+        s->next++;
+        if (pause_if_due(s, start, load_next))
+            return;
     }
     if (s->change->kind == Q8_CHANGE_LOAD)
         check_was_loaded(s);
     /* Only now is it known which JSON files were no models. */
     if (s->change->kind == Q8_CHANGE_RESCAN && s->change->error.status == Q8_OK)
-        remove_vanished(s);
-    end_scan(s);
+        remove_vanished(s, end_scan);
+    else
+        end_scan(s);
+}
+
+static q8_status add_all_sources(scan *s, q8_error *err)
+{
+    const q8_config *config = s->store->config;
+    for (size_t i = 0; i < config->models.count; i++) {
+        if (q8_sources_add(&s->sources, &s->store->locations[i], err) != Q8_OK)
+            return q8_fail_in(err, "--models");
+    }
+    const q8_location stored = {.path = config->state_dir, .is_stored = true};
+    if (stored.path && s->change->kind != Q8_CHANGE_RESCAN)
+        Q8_TRY(q8_sources_add(&s->sources, &stored, err));
+    return count_offers(s, err);
 }
 
 static void list_sources(q8_disk_task *task)
 {
     scan *s = Q8_OWNER(task, scan, disk_task);
-    const q8_config *config = s->store->config;
-    q8_error *err = &s->change->error;
-    for (size_t i = 0; i < config->models.count; i++) {
-        if (q8_sources_add(&s->sources, &s->store->locations[i], err) != Q8_OK) {
-            q8_error_prefix(err, "--models");
-            return;
-        }
-    }
-    if (config->state_dir && s->change->kind != Q8_CHANGE_RESCAN)
-        q8_sources_add(&s->sources, &(q8_location){config->state_dir, .is_stored = true}, err);
+    add_all_sources(s, &s->change->error);
 }
 
 /* A file that is unchanged keeps its name against newcomers. */
-static q8_status claim_unchanged(scan *s, q8_error *err)
+static void claim_unchanged(scan *s)
 {
-    for (size_t i = 0; i < s->sources.count; i++) {
-        const q8_source *source = &s->sources.items[i];
+    for (const uint64_t start = uv_hrtime(); s->next < s->sources.count;) {
+        const size_t index = s->next++;
+        const q8_source *source = &s->sources.items[index];
         const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
-        if (entry && entry->fingerprint == source->fingerprint)
-            Q8_TRY(q8_names_set(&s->claimed, source->name, i, err));
+        if (entry && entry->fingerprint == source->fingerprint &&
+            q8_names_set(&s->claimed, source->name, index, &s->change->error) != Q8_OK) {
+            end_scan(s);
+            return;
+        }
+        if (pause_if_due(s, start, claim_unchanged))
+            return;
     }
-    return Q8_OK;
+    s->next = 0;
+    remove_vanished(s, load_next);
 }
 
 static void after_listing(q8_disk_task *task)
 {
     scan *s = Q8_OWNER(task, scan, disk_task);
-    q8_error *err = &s->change->error;
-    if (s->change->kind == Q8_CHANGE_RESCAN && err->status == Q8_OK &&
-        claim_unchanged(s, err) == Q8_OK)
-        remove_vanished(s);
-    load_next(s);
+    if (s->change->kind == Q8_CHANGE_RESCAN && s->change->error.status == Q8_OK)
+        claim_unchanged(s);
+    else
+        load_next(s);
 }
 
 void q8_store_scan(q8_store *store, q8_change *change)
@@ -256,6 +332,7 @@ void q8_store_scan(q8_store *store, q8_change *change)
         .arena = arena,
         .sources = {.arena = &s->arena, .state_dir = store->config->state_dir},
         .claimed.arena = &s->arena,
+        .offered.arena = &s->arena,
         .disk_task = {.run = list_sources, .done = after_listing},
     };
     change->job = &s->job;
