@@ -1,8 +1,7 @@
 /* Routes that compute. */
-#include <string.h>
-
 #include "proto/call/steps.h"
 #include "server/http/handlers.h"
+#include "server/http/headers.h"
 
 /* Decoding may take this much beyond the tensors: parse trees, plans, and conversions. */
 enum { BOOKKEEPING_BYTES = 4 << 20 };
@@ -28,7 +27,6 @@ static bool may_inflate(const q8_request *request)
 
 q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err)
 {
-    const char *accept = q8_request_header(request, MHD_HTTP_HEADER_ACCEPT);
     q8_call *call = &request->call;
     call->runtime = request->http->runtime;
     call->codec = codec;
@@ -36,30 +34,57 @@ q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *
     call->reply = &request->reply;
     call->model = request->model;
     call->message.query = request->query;
-    call->message.accepts_json = accept && strcasestr(accept, "application/json");
+    call->message.accepts_json = q8_prefers_json(request);
     limit_decoding(request);
     Q8_TRY(q8_body_decode(request, &call->message.body, err));
+    if (request->route->body == Q8_BODY_RAW)
+        Q8_TRY(q8_refuse_text_body(request, err));
     Q8_TRY(q8_call_begin(call, err));
     if (call->model && !may_inflate(request))
         request->job.call = call;
     return q8_request_compute(request, next, err);
 }
 
-static q8_status call_model(q8_request *request, const q8_codec *codec, q8_error *err)
+q8_status q8_find_runnable_model(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_find_model(request, err));
-    Q8_TRY(q8_model_check_runnable(request->model, err));
-    return q8_start_call(request, codec, NULL, err);
+    return q8_model_check_runnable(request->model, err);
+}
+
+/* Any other client is already sending its body, and is answered after that. */
+static bool waits_to_send(const q8_request *request)
+{
+    return q8_request_header(request, MHD_HTTP_HEADER_EXPECT);
+}
+
+/* The model is found again once the body is here, so that a slow client keeps no old one alive. */
+q8_status q8_precheck_infer(q8_request *request, q8_error *err)
+{
+    if (!waits_to_send(request))
+        return Q8_OK;
+    const q8_status status = q8_find_runnable_model(request, err);
+    q8_model_release(request->model);
+    request->model = NULL;
+    return status;
 }
 
 q8_status q8_post_infer(q8_request *request, q8_error *err)
 {
-    return call_model(request, &q8_codec_infer, err);
+    Q8_TRY(q8_find_runnable_model(request, err));
+    return q8_start_call(request, &q8_codec_infer, NULL, err);
 }
 
 q8_status q8_post_tensor(q8_request *request, q8_error *err)
 {
-    return call_model(request, &q8_codec_tensor, err);
+    Q8_TRY(q8_find_runnable_model(request, err));
+    return q8_start_call(request, &q8_codec_tensor, NULL, err);
+}
+
+q8_status q8_precheck_op(q8_request *request, q8_error *err)
+{
+    if (!waits_to_send(request))
+        return Q8_OK;
+    return q8_op_lookup(request->parameters[0], Q8_ENOTFOUND, &request->call.op, err);
 }
 
 q8_status q8_post_op(q8_request *request, q8_error *err)

@@ -10,25 +10,37 @@ q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_ops, q8_get_openapi;
 /* models.c; the first parameter is a model's name */
 q8_handler q8_list_models, q8_get_model, q8_precheck_put, q8_put_model, q8_delete_model;
 
-/** Sets `request->model` to the loaded model of that name. */
+/**
+ * Sets `request->model` to the loaded model of that name. It must meet the request's conditions,
+ * and have the version that a second parameter gives.
+ */
 q8_status q8_find_model(q8_request *request, q8_error *err);
 
 /* v2.c; the parameters are a model's name and, on some routes, its version */
 q8_handler q8_get_v2, q8_get_v2_metadata, q8_get_v2_config, q8_get_v2_model_ready, q8_post_v2_infer;
 q8_handler q8_post_v2_index, q8_post_v2_load, q8_post_v2_unload;
 
-/** Like q8_find_model(), and the version must be the one that is served. */
-q8_status q8_find_model_version(q8_request *request, q8_error *err);
-
 /* metrics.c and statistics.c */
 q8_handler q8_get_metrics, q8_get_all_statistics, q8_get_statistics;
 
 /* calls.c */
 q8_handler q8_post_infer, q8_post_tensor, q8_post_op, q8_post_run;
+q8_handler q8_precheck_infer, q8_precheck_op;
+
+/** Like q8_find_model(), and it must not be a set of weights. */
+q8_status q8_find_runnable_model(q8_request *request, q8_error *err);
 
 /** Sends the request down the one path of calls, with `request->model` if it is set. */
 q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next,
                         q8_error *err);
+
+/* mistakes.c */
+
+/** Fails, saying what to send instead, if the path is one of another model server's. */
+q8_status q8_refuse_foreign_route(const q8_request *request, q8_error *err);
+
+/** Fails a call of raw bytes, now or by a stage of its work, if its Content-Type shows text. */
+q8_status q8_refuse_text_body(q8_request *request, q8_error *err);
 
 /** Makes the reply JSON, and returns its body. */
 q8_output *q8_json_reply(q8_request *request);

@@ -1,6 +1,10 @@
 /* Routes that store, show and delete models. */
+#include <stdio.h>
+#include <string.h>
+
 #include "proto/call/fields.h"
 #include "proto/call/model_file.h"
+#include "server/http/conditions.h"
 #include "server/http/handlers.h"
 #include "server/http/listing.h"
 
@@ -18,9 +22,21 @@ q8_status q8_refuse_query(q8_request *request, q8_error *err)
     return refuse_arguments(&query, err);
 }
 
+static q8_status check_version(const q8_model *model, const char *wanted, q8_error *err)
+{
+    char current[24];
+    snprintf(current, sizeof current, "%zu", model->version);
+    if (strcmp(wanted, current) == 0)
+        return Q8_OK;
+    return q8_fail(err, Q8_ENOTFOUND,
+                   "model '%s' has no version '%.40s'; only version %s is served", model->name,
+                   wanted, current);
+}
+
 q8_status q8_find_model(q8_request *request, q8_error *err)
 {
     const char *name = request->parameters[0];
+    const char *version = request->parameters[1];
     const q8_entry *entry = q8_catalog_find(&request->http->store->catalog, name);
     if (!entry)
         return q8_fail(err, Q8_ENOTFOUND, "there is no model '%.140s'; GET /v1/models lists them",
@@ -29,6 +45,9 @@ q8_status q8_find_model(q8_request *request, q8_error *err)
         return q8_fail(err, Q8_ENOTFOUND,
                        "model '%s' is unloaded; POST /v2/repository/models/%s/load brings it back",
                        name, name);
+    if (version)
+        Q8_TRY(check_version(entry->model, version, err));
+    Q8_TRY(q8_check_conditions(request, entry->checksum, err));
     request->model = q8_model_retain(entry->model);
     return Q8_OK;
 }
@@ -75,18 +94,26 @@ q8_status q8_get_model(q8_request *request, q8_error *err)
     Q8_TRY(q8_fields_word(&query, "format", formats, &wants_file, err));
     q8_fields_take(&query, "format", &(q8_value){0});
     Q8_TRY(refuse_arguments(&query, err));
+    request->reply_tag = wants_file ? Q8_TAG_OF_FILE : Q8_TAG_OF_MODEL;
+    const bool is_unmodified = q8_answer_if_unmodified(request);
     if (!wants_file)
         return describe_model(request, err);
+    if (is_unmodified)
+        return Q8_OK;
     Q8_TRY(q8_arena_join_budget(&request->arena, request->http->request_budget, err));
     Q8_TRY(q8_work_then(&request->job.work, export_model, request, err));
     return q8_request_compute(request, NULL, err);
 }
 
+static q8_status check_change(q8_change *change, const char *checksum, q8_error *err)
+{
+    return q8_check_conditions(Q8_OWNER(change, q8_request, change), checksum, err);
+}
+
 static void start_change(q8_request *request, q8_change_kind kind)
 {
-    request->change = (q8_change){.kind = kind,
-                                  .name = request->parameters[0],
-                                  .if_match = q8_request_header(request, MHD_HTTP_HEADER_IF_MATCH)};
+    request->change =
+        (q8_change){.kind = kind, .name = request->parameters[0], .check = check_change};
 }
 
 /* ---- PUT ---- */

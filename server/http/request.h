@@ -32,6 +32,9 @@ typedef enum {
     Q8_BODY_UPLOAD, /* a model; if binary, it counts as model memory */
 } q8_body_kind;
 
+/** The ETag of a reply to a request that has a model. */
+typedef enum { Q8_TAG_OF_MODEL, Q8_TAG_OF_FILE, Q8_NO_TAG } q8_reply_tag;
+
 enum { Q8_MAX_PATH_PARAMETERS = 2 };
 
 #define Q8_REQUEST_ID "X-Request-Id"
@@ -72,11 +75,12 @@ struct q8_request {
     q8_job job;       /* its work's arena is the one that holds the body */
     q8_call call;
     q8_change change;
-    q8_model *model;        /* a reference, or NULL; its checksum is the reply's ETag */
+    q8_model *model;        /* a reference, or NULL */
     bool has_changed_store; /* so it must not be reported as a failure */
 
     unsigned status;
     q8_reply reply;
+    q8_reply_tag reply_tag;
     q8_listing *listing;  /* writes what follows the reply's body, or NULL */
     bool wants_gzip;      /* for such a listing */
     size_t streamed_size; /* how much of the two has been sent */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "proto/formats/print.h"
+#include "server/http/conditions.h"
 #include "server/http/connection.h"
 #include "server/http/listing.h"
 
@@ -128,6 +129,9 @@ static struct MHD_Response *body_response(q8_request *request, q8_error *err)
     if (request->listing)
         return strcmp(request->method, "HEAD") == 0 ? without_length(err)
                                                     : q8_stream_response(request, err);
+    /* libmicrohttpd gives a 304 the length of its body, and leaves the body out. */
+    if (request->status == MHD_HTTP_NOT_MODIFIED && !request->reply.body.first)
+        return without_length(err);
     return from_chunks(request, err);
 }
 
@@ -143,9 +147,10 @@ static struct MHD_Response *success_response(q8_request *request, q8_error *err)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply->content_type);
     for (size_t i = 0; i < reply->header_count; i++)
         MHD_add_response_header(response, reply->headers[i].key, reply->headers[i].value);
-    if (request->model) {
-        char tag[Q8_CHECKSUM_DIGITS + 3];
-        stpcpy(stpcpy(stpcpy(tag, "\""), request->model->checksum), "\"");
+    if (request->model && request->reply_tag != Q8_NO_TAG) {
+        char tag[Q8_CHECKSUM_DIGITS + sizeof "\"\"" Q8_FILE_TAG_SUFFIX];
+        stpcpy(stpcpy(stpcpy(tag, "\""), request->model->checksum),
+               request->reply_tag == Q8_TAG_OF_FILE ? Q8_FILE_TAG_SUFFIX "\"" : "\"");
         MHD_add_response_header(response, MHD_HTTP_HEADER_ETAG, tag);
     }
     if (request->job.started_ns)

@@ -11,17 +11,17 @@
 /* The first route that matches is taken. */
 // clang-format off
 static const q8_route routes[] = {
-    {"POST", "/v1/models/{name}/infer", Q8_ACCESS_USE, q8_post_infer, Q8_BODY_DATA, NULL},
-    {"POST", "/v1/models/{name}/tensor", Q8_ACCESS_USE, q8_post_tensor, Q8_BODY_RAW, NULL},
-    {"POST", "/v1/ops/{op}", Q8_ACCESS_USE, q8_post_op, Q8_BODY_DATA, NULL},
+    {"POST", "/v1/models/{name}/infer", Q8_ACCESS_USE, q8_post_infer, Q8_BODY_DATA, q8_precheck_infer},
+    {"POST", "/v1/models/{name}/tensor", Q8_ACCESS_USE, q8_post_tensor, Q8_BODY_RAW, q8_precheck_infer},
+    {"POST", "/v1/ops/{op}", Q8_ACCESS_USE, q8_post_op, Q8_BODY_DATA, q8_precheck_op},
     {"POST", "/v1/run", Q8_ACCESS_USE, q8_post_run, Q8_BODY_DATA, NULL},
     {"GET", "/v1/ops", Q8_ACCESS_USE, q8_get_ops, Q8_BODY_NONE, NULL},
     {"GET", "/v1/models", Q8_ACCESS_USE, q8_list_models, Q8_BODY_NONE, NULL},
     {"GET", "/v1/models/{name}", Q8_ACCESS_USE, q8_get_model, Q8_BODY_NONE, NULL},
     {"PUT", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_put_model, Q8_BODY_UPLOAD, q8_precheck_put},
     {"DELETE", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_delete_model, Q8_BODY_NONE, NULL},
-    {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, NULL},
-    {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, NULL},
+    {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer},
+    {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer},
     {"GET", "/v2/models/stats", Q8_ACCESS_USE, q8_get_all_statistics, Q8_BODY_NONE, NULL},
     {"GET", V2_MODEL "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
     {"GET", V2_VERSION "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
@@ -82,6 +82,7 @@ static q8_status refuse(q8_request *request, q8_error *err)
     Q8_TRY(q8_access_check(request, Q8_ACCESS_USE, err));
     if (strstr(request->path, "%00"))
         return q8_fail(err, Q8_EMALFORMED, "path: it holds a NUL");
+    Q8_TRY(q8_refuse_foreign_route(request, err));
     char *allowed = request->allowed_methods;
     for (size_t i = 0; i < Q8_LENGTH(routes); i++) {
         segment parameters[Q8_MAX_PATH_PARAMETERS];
@@ -89,7 +90,8 @@ static q8_status refuse(q8_request *request, q8_error *err)
         if (path_matches(routes[i].pattern, request->path, parameters) &&
             !strstr(allowed, routes[i].method))
             snprintf(allowed + length, sizeof request->allowed_methods - length, "%s%s",
-                     length ? ", " : "", routes[i].method);
+                     length ? ", " : "",
+                     strcmp(routes[i].method, "GET") == 0 ? "GET, HEAD" : routes[i].method);
     }
     if (*allowed)
         return q8_fail(err, Q8_EMETHOD, "%.200s takes %s, not %.20s", request->path, allowed,

@@ -69,7 +69,8 @@ q8_status q8_get_all_statistics(q8_request *request, q8_error *err)
 
 q8_status q8_get_statistics(q8_request *request, q8_error *err)
 {
-    Q8_TRY(q8_find_model_version(request, err));
+    Q8_TRY(q8_find_model(request, err));
+    request->reply_tag = Q8_NO_TAG; /* they change while the model does not */
     q8_output *out = q8_json_reply(request);
     q8_output_text(out, opening);
     write_entry(out, q8_catalog_find(&request->http->store->catalog, request->model->name));

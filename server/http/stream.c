@@ -152,8 +152,8 @@ struct MHD_Response *q8_stream_response(q8_request *request, q8_error *err)
         MHD_SIZE_UNKNOWN, UNCHUNKED_BYTES, is_gzip ? read_gzip : read_plain, s, free_stream);
     if (!response) {
         free_stream(s);
-    } else if (is_gzip && !MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_ENCODING,
-                                                   "gzip")) {
+    } else if (is_gzip &&
+               !MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_ENCODING, "gzip")) {
         MHD_destroy_response(response);
         response = NULL;
     }

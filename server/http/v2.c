@@ -1,11 +1,11 @@
 /* Routes of the Open Inference Protocol, but for health and statistics. */
 #include "proto/call/v2.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/call/fields.h"
+#include "server/http/conditions.h"
 #include "server/http/handlers.h"
 #include "server/http/listing.h"
 
@@ -21,38 +21,25 @@ q8_status q8_get_v2(q8_request *request, q8_error *err)
 
 /* ---- One model ---- */
 
-q8_status q8_find_model_version(q8_request *request, q8_error *err)
-{
-    Q8_TRY(q8_find_model(request, err));
-    const char *wanted = request->parameters[1];
-    if (!wanted)
-        return Q8_OK;
-    char current[24];
-    snprintf(current, sizeof current, "%zu", request->model->version);
-    if (strcmp(wanted, current) == 0)
-        return Q8_OK;
-    return q8_fail(err, Q8_ENOTFOUND,
-                   "model '%s' has no version '%.40s'; only version %s is served",
-                   request->model->name, wanted, current);
-}
-
+/* It is never a 304: clients act on its version, which can change under the same checksum. */
 q8_status q8_get_v2_metadata(q8_request *request, q8_error *err)
 {
-    Q8_TRY(q8_find_model_version(request, err));
+    Q8_TRY(q8_find_model(request, err));
     q8_v2_write_metadata(request->model, q8_json_reply(request));
     return Q8_OK;
 }
 
 q8_status q8_get_v2_config(q8_request *request, q8_error *err)
 {
-    Q8_TRY(q8_find_model_version(request, err));
+    Q8_TRY(q8_find_model(request, err));
+    q8_answer_if_unmodified(request);
     q8_v2_write_config(request->model, q8_json_reply(request));
     return Q8_OK;
 }
 
 q8_status q8_get_v2_model_ready(q8_request *request, q8_error *err)
 {
-    Q8_TRY(q8_find_model_version(request, err));
+    Q8_TRY(q8_find_runnable_model(request, err));
     if (request->http->is_draining)
         return q8_fail(err, Q8_ENOTREADY, "the server is shutting down");
     q8_output_printf(q8_json_reply(request), "{\"name\": \"%s\", \"ready\": true}\n",
@@ -81,8 +68,7 @@ static q8_status read_json_size(const q8_request *request, size_t *size, q8_erro
 
 q8_status q8_post_v2_infer(q8_request *request, q8_error *err)
 {
-    Q8_TRY(q8_find_model_version(request, err));
-    Q8_TRY(q8_model_check_runnable(request->model, err));
+    Q8_TRY(q8_find_runnable_model(request, err));
     Q8_TRY(read_json_size(request, &request->call.message.json_size, err));
     return q8_start_call(request, &q8_codec_v2, NULL, err);
 }
@@ -114,7 +100,9 @@ static q8_status read_body_then(q8_request *request, q8_handler *next, q8_error 
 /* NULL if the model is ready. */
 static const char *why_unavailable(const q8_entry *entry)
 {
-    return entry->model ? NULL : "unloaded";
+    if (!entry->model)
+        return "unloaded";
+    return entry->model->outputs.count ? NULL : "a set of weights with no steps";
 }
 
 static void list_any(q8_listing *listing, const q8_entry *entry)

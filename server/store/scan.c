@@ -140,9 +140,7 @@ static q8_status serve(scan *s, const q8_source *source, q8_error *err)
     if (!is_same || !entry->model) {
         if (is_same)
             entry->version--; /* it is back, not new */
-        entry = q8_catalog_put(catalog, source->name, s->model);
-        q8_log(Q8_INFO, "loaded model '%s', version %zu, from %s", entry->name, entry->version,
-               source->path);
+        entry = q8_store_serve(s->store, source->name, s->model, source->path);
     }
     entry->is_read_only = !source->is_stored;
     entry->is_from_json = source->is_optional;

@@ -1,7 +1,5 @@
 #include "server/store/store.h"
 
-#include <string.h>
-
 #include "server/log.h"
 #include "server/store/folder.h"
 
@@ -50,23 +48,7 @@ void q8_store_close(q8_store *store)
     q8_arena_release(&store->arena);
 }
 
-/* If-Match is "*" or a list of strong tags; the quotes that people forget are not insisted on. */
-static bool tag_matches(const char *header, const char *checksum)
-{
-    static const char between[] = " \t,";
-    for (const char *tag = header + strspn(header, between); *tag; tag += strspn(tag, between)) {
-        const size_t length = strcspn(tag, between);
-        const size_t quotes = length >= 2 && tag[0] == '"' && tag[length - 1] == '"';
-        if ((length == 1 && *tag == '*') ||
-            (length - 2 * quotes == Q8_CHECKSUM_DIGITS &&
-             memcmp(tag + quotes, checksum, Q8_CHECKSUM_DIGITS) == 0))
-            return true;
-        tag += length;
-    }
-    return false;
-}
-
-q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_error *err)
+q8_status q8_store_check(const q8_store *store, q8_change *change, q8_error *err)
 {
     const q8_entry *entry = q8_catalog_find(&store->catalog, change->name);
     if (!entry && change->kind != Q8_CHANGE_PUT)
@@ -84,17 +66,31 @@ q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_erro
                        "model '%s' comes from --models, which is never written; change its file "
                        "and send SIGHUP, or use another name",
                        change->name);
-    if (change->if_match && !entry)
-        return q8_fail(err, Q8_EPRECONDITION, "If-Match: there is no model '%s'", change->name);
-    if (change->if_match && !tag_matches(change->if_match, entry->checksum))
-        return q8_fail(err, Q8_EPRECONDITION, "If-Match: the ETag of model '%s' is now \"%s\"",
-                       change->name, entry->checksum);
-    return Q8_OK;
+    return change->check ? change->check(change, entry ? entry->checksum : NULL, err) : Q8_OK;
 }
 
 static q8_change *current_change(const q8_store *store)
 {
     return Q8_OWNER(store->changes.first, q8_change, link);
+}
+
+q8_entry *q8_store_serve(q8_store *store, const char *name, q8_model *model, const char *path)
+{
+    const q8_entry *old = q8_catalog_find(&store->catalog, name);
+    const bool was_runnable = old && old->model && old->model->outputs.count;
+    q8_entry *entry = q8_catalog_put(&store->catalog, name, model);
+    if (path)
+        q8_log(Q8_INFO, "loaded model '%s', version %zu, from %s", name, entry->version, path);
+    else
+        q8_log(Q8_INFO, "stored model '%s', version %zu", name, entry->version);
+    for (size_t i = 0; i < model->warnings.count; i++)
+        q8_log(Q8_WARNING, "model '%s': %s", name, model->warnings.items[i]);
+    if (was_runnable && !model->outputs.count)
+        q8_log(
+            Q8_WARNING,
+            "model '%s' could be run, but is now a set of weights with no steps; was %s left out?",
+            name, path ? "q8d convert --layers" : "?layers=");
+    return entry;
 }
 
 static void commit(q8_store *store, q8_change *change)
@@ -103,8 +99,7 @@ static void commit(q8_store *store, q8_change *change)
     q8_entry *entry = q8_catalog_find(catalog, change->name);
     change->did_replace = entry;
     if (change->kind == Q8_CHANGE_PUT) {
-        entry = q8_catalog_put(catalog, change->name, change->model);
-        q8_log(Q8_INFO, "stored model '%s', version %zu", entry->name, entry->version);
+        q8_store_serve(store, change->name, change->model, NULL);
     } else if (change->kind == Q8_CHANGE_DELETE) {
         q8_catalog_remove(catalog, entry);
         q8_log(Q8_INFO, "deleted model '%s'", change->name);

@@ -21,7 +21,8 @@ typedef enum {
 typedef struct q8_change {
     q8_change_kind kind;
     const char *name;
-    const char *if_match;                   /* the header's value, or NULL */
+    /** Optional: may refuse the change, given the checksum that the name has then, or NULL. */
+    q8_status (*check)(struct q8_change *change, const char *checksum, q8_error *err);
     q8_model *model;                        /* to put; the store takes its own reference */
     const q8_chunk *file;                   /* its file, if there is a state directory */
     void (*done)(struct q8_change *change); /* called once, perhaps before submitting returns */
@@ -45,7 +46,7 @@ typedef struct {
     q8_catalog catalog;
     q8_outcomes file_loads;
     q8_state_dir state_dir; /* for disk tasks */
-    q8_list changes; /* the first is under way */
+    q8_list changes;        /* the first is under way */
     bool is_busy, is_starting_changes;
     q8_disk_task disk_task;
     q8_change *being_written;
@@ -56,7 +57,7 @@ q8_status q8_store_open(q8_store *store, q8_error *err);
 void q8_store_close(q8_store *store);
 
 /** Whether the change could be made now, so that an upload can be refused before it is sent. */
-q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_error *err);
+q8_status q8_store_check(const q8_store *store, q8_change *change, q8_error *err);
 
 void q8_store_submit(q8_store *store, q8_change *change);
 
@@ -69,6 +70,9 @@ void q8_change_cancel(q8_change *change);
 /* For scan.c, which does the changes that read from disk. */
 
 void q8_store_scan(q8_store *store, q8_change *change);
+
+/** Like q8_catalog_put(), and logs it with any warnings. `path` is NULL for an upload. */
+q8_entry *q8_store_serve(q8_store *store, const char *name, q8_model *model, const char *path);
 
 /** Ends the change under way. */
 void q8_store_finish(q8_store *store);

@@ -69,6 +69,24 @@ def test_a_null_filter_of_the_index_is_none(client, model_name):
     assert model_name in [entry["name"] for entry in listed]
 
 
+def test_a_set_of_weights_is_not_ready(start_server, rng):
+    server = start_server()
+    client, layers = server.client, {"a.weight": floats(rng, 3, 3), "b.weight": floats(rng, 2, 3)}
+    client.put("/v1/models/m", layers).ok(201)
+    client.put("/v1/models/m", layers, layers="a,b").ok()
+    client.get("/v2/models/m/ready").ok()
+    assert "set of weights with no steps; was" not in server.stderr
+
+    client.put("/v1/models/m", layers).ok()
+    server.wait_for_log(r"warning: model 'm' could be run, .* set of weights.*\?layers=")
+    for path in ["m", "m/versions/3"]:
+        client.get(f"/v2/models/{path}/ready").error(400, "invalid_argument", "set of weights")
+    (entry,) = client.post("/v2/repository/index").json()
+    assert (entry["state"], entry["reason"]) == ("UNAVAILABLE", "a set of weights with no steps")
+    assert states(client, {"ready": True}) == {}
+    client.get("/v2/health/ready").ok()
+
+
 def test_unload_and_load(repository, tmp_path):
     for _ in range(2):
         body = {"parameters": {"unload_dependents": False}}
