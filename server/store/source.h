@@ -6,8 +6,8 @@
 
 typedef struct {
     const char *name, *path;
-    bool is_stored;   /* it lies in the state directory */
-    bool is_optional; /* it is skipped if it turns out to be no model */
+    bool is_stored;       /* it lies in the state directory */
+    bool is_optional;     /* it is skipped if it turns out to be no model */
     uint64_t fingerprint; /* changes when its files do; never 0 */
 } q8_source;
 
