@@ -132,10 +132,10 @@ def test_models_come_and_go_during_a_listing(start_server):
     for name in names:
         client.put(f"/v1/models/{name}", document).ok(201)
     response = start_reading(server, b"/v1/models")
-    for name in names[:-1]:
-        client.delete(f"/v1/models/{name}").ok(204)
     for name in ["a-before", "z-after"]:
         client.put(f"/v1/models/{name}", document).ok(201)
+    for name in reversed(names[:-1]):  # towards the listing, which may still be filling buffers
+        client.delete(f"/v1/models/{name}").ok(204)
     models = json.loads(response.read())["models"]
     sent_early = len(models) - 2
     assert 0 < sent_early < len(names) - 1
