@@ -15,6 +15,7 @@ typedef enum {
 } q8_request_state;
 
 typedef struct q8_request q8_request;
+typedef struct q8_listing q8_listing;
 
 /**
  * One step of a route, on the loop thread. It fails, or fills in the reply, or hands the request
@@ -30,6 +31,9 @@ typedef enum {
     Q8_BODY_RAW,    /* binary, whatever it looks like */
     Q8_BODY_UPLOAD, /* a model; if binary, it counts as model memory */
 } q8_body_kind;
+
+/** The ETag of a reply to a request that has a model. */
+typedef enum { Q8_TAG_OF_MODEL, Q8_TAG_OF_FILE, Q8_NO_TAG } q8_reply_tag;
 
 enum { Q8_MAX_PATH_PARAMETERS = 2 };
 
@@ -71,11 +75,15 @@ struct q8_request {
     q8_job job;       /* its work's arena is the one that holds the body */
     q8_call call;
     q8_change change;
-    q8_model *model;        /* a reference, or NULL; its checksum is the reply's ETag */
+    q8_model *model;        /* a reference, or NULL */
     bool has_changed_store; /* so it must not be reported as a failure */
 
     unsigned status;
     q8_reply reply;
+    q8_reply_tag reply_tag;
+    q8_listing *listing;  /* writes what follows the reply's body, or NULL */
+    bool wants_gzip;      /* for such a listing */
+    size_t streamed_size; /* how much of the two has been sent */
     q8_error error;
 };
 
@@ -120,5 +128,8 @@ void q8_record_end(const q8_request *request);
 
 /** Queues the reply, or the error. */
 enum MHD_Result q8_response_send(q8_request *request);
+
+/** Charges an unsent reply's arena to request memory, even past its limit, unless it is small. */
+void q8_response_count_memory(const q8_request *request, q8_arena *arena);
 
 #endif

@@ -2,7 +2,9 @@
 #include <string.h>
 
 #include "proto/formats/print.h"
+#include "server/http/conditions.h"
 #include "server/http/connection.h"
+#include "server/http/listing.h"
 
 /* Several pieces cost libmicrohttpd more than copying this much does. */
 enum { JOINED_BYTES = 32 << 10 };
@@ -100,10 +102,43 @@ static void add_timing(struct MHD_Response *response, const q8_job *job)
     MHD_add_response_header(response, "Server-Timing", value);
 }
 
+static ssize_t read_nothing(void *context, uint64_t position, char *buffer, size_t size)
+{
+    (void)context, (void)position, (void)size;
+    *buffer = '\0';
+    return MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+/*
+ * For a HEAD or a 304 whose body's length is not known. It closes the connection, because
+ * libmicrohttpd would otherwise state a length of 0, or send a last chunk that nobody expects.
+ */
+static struct MHD_Response *without_length(q8_error *err)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1, read_nothing, NULL, NULL);
+    if (response)
+        MHD_set_response_options(response, MHD_RF_HTTP_VERSION_1_0_ONLY, MHD_RO_END);
+    else
+        q8_error_set(err, Q8_ENOMEM, "out of memory: could not start the reply");
+    return response;
+}
+
+static struct MHD_Response *body_response(q8_request *request, q8_error *err)
+{
+    if (request->listing)
+        return strcmp(request->method, "HEAD") == 0 ? without_length(err)
+                                                    : q8_stream_response(request, err);
+    /* libmicrohttpd gives a 304 the length of its body, and leaves the body out. */
+    if (request->status == MHD_HTTP_NOT_MODIFIED && !request->reply.body.first)
+        return without_length(err);
+    return from_chunks(request, err);
+}
+
 static struct MHD_Response *success_response(q8_request *request, q8_error *err)
 {
     const q8_reply *reply = &request->reply;
-    struct MHD_Response *response = from_chunks(request, err);
+    struct MHD_Response *response = body_response(request, err);
     if (!response && request->has_changed_store)
         response = MHD_create_response_from_buffer(2, "{}", MHD_RESPMEM_PERSISTENT);
     if (!response)
@@ -112,9 +147,10 @@ static struct MHD_Response *success_response(q8_request *request, q8_error *err)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply->content_type);
     for (size_t i = 0; i < reply->header_count; i++)
         MHD_add_response_header(response, reply->headers[i].key, reply->headers[i].value);
-    if (request->model) {
-        char tag[Q8_CHECKSUM_DIGITS + 3];
-        stpcpy(stpcpy(stpcpy(tag, "\""), request->model->checksum), "\"");
+    if (request->model && request->reply_tag != Q8_NO_TAG) {
+        char tag[Q8_CHECKSUM_DIGITS + sizeof "\"\"" Q8_FILE_TAG_SUFFIX];
+        stpcpy(stpcpy(stpcpy(tag, "\""), request->model->checksum),
+               request->reply_tag == Q8_TAG_OF_FILE ? Q8_FILE_TAG_SUFFIX "\"" : "\"");
         MHD_add_response_header(response, MHD_HTTP_HEADER_ETAG, tag);
     }
     if (request->job.started_ns)
@@ -160,6 +196,12 @@ static struct MHD_Response *error_response(q8_request *request)
     return response;
 }
 
+void q8_response_count_memory(const q8_request *request, q8_arena *arena)
+{
+    if (!arena->budget && arena->used > UNCOUNTED_BYTES)
+        q8_arena_overdraw_budget(arena, request->http->request_budget);
+}
+
 enum MHD_Result q8_response_send(q8_request *request)
 {
     request->state = Q8_SENDING;
@@ -171,8 +213,7 @@ enum MHD_Result q8_response_send(q8_request *request)
         response = error_response(request);
     if (!response)
         return MHD_NO;
-    if (!request->arena.budget && request->arena.used > UNCOUNTED_BYTES)
-        q8_arena_overdraw_budget(&request->arena, request->http->request_budget);
+    q8_response_count_memory(request, &request->arena);
     if (request->id)
         MHD_add_response_header(response, Q8_REQUEST_ID, request->id);
     if (request->http->is_draining)

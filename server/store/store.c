@@ -1,25 +1,42 @@
 #include "server/store/store.h"
 
-#include <string.h>
-#include <unistd.h>
-
 #include "server/log.h"
 #include "server/store/folder.h"
-#include "server/store/state_dir.h"
 
-q8_status q8_store_open(q8_store *store, q8_error *err)
+static q8_status check_state_dir_is_apart(const q8_store *store, q8_error *err)
 {
-    q8_catalog_init(&store->catalog);
-    store->state_fd = -1;
     const char *path = store->config->state_dir;
-    for (size_t i = 0; path && i < store->config->models.count; i++) {
-        if (q8_is_same_file(path, store->config->models.items[i]))
+    for (size_t i = 0; i < store->config->models.count; i++) {
+        if (q8_is_same_file(path, store->locations[i].path))
             return q8_fail(err, Q8_ECONFLICT,
                            "--state-dir: '%s' is given to --models too, which is never written; "
                            "use one flag or the other",
                            path);
     }
-    if (path && q8_state_dir_open(path, &store->state_fd, err) != Q8_OK)
+    return Q8_OK;
+}
+
+static q8_status read_locations(q8_store *store, q8_error *err)
+{
+    const q8_strings arguments = store->config->models;
+    store->locations = q8_alloc(&store->arena, arguments.count * sizeof *store->locations, err);
+    if (!store->locations)
+        return q8_failure(err);
+    for (size_t i = 0; i < arguments.count; i++)
+        Q8_TRY(q8_location_parse(&store->arena, arguments.items[i], &store->locations[i], err));
+    return Q8_OK;
+}
+
+q8_status q8_store_open(q8_store *store, q8_error *err)
+{
+    q8_catalog_init(&store->catalog);
+    store->state_dir = (q8_state_dir){store->config->state_dir, -1};
+    if (read_locations(store, err) != Q8_OK)
+        return q8_fail_in(err, "--models");
+    if (!store->config->state_dir)
+        return Q8_OK;
+    Q8_TRY(check_state_dir_is_apart(store, err));
+    if (q8_state_dir_open(&store->state_dir, err) != Q8_OK)
         return q8_fail_in(err, "--state-dir");
     return Q8_OK;
 }
@@ -27,27 +44,11 @@ q8_status q8_store_open(q8_store *store, q8_error *err)
 void q8_store_close(q8_store *store)
 {
     q8_catalog_free(&store->catalog);
-    if (store->state_fd >= 0)
-        close(store->state_fd);
+    q8_state_dir_close(&store->state_dir);
+    q8_arena_release(&store->arena);
 }
 
-/* If-Match is "*" or a list of strong tags; the quotes that people forget are not insisted on. */
-static bool tag_matches(const char *header, const char *checksum)
-{
-    static const char between[] = " \t,";
-    for (const char *tag = header + strspn(header, between); *tag; tag += strspn(tag, between)) {
-        const size_t length = strcspn(tag, between);
-        const size_t quotes = length >= 2 && tag[0] == '"' && tag[length - 1] == '"';
-        if ((length == 1 && *tag == '*') ||
-            (length - 2 * quotes == Q8_CHECKSUM_DIGITS &&
-             memcmp(tag + quotes, checksum, Q8_CHECKSUM_DIGITS) == 0))
-            return true;
-        tag += length;
-    }
-    return false;
-}
-
-q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_error *err)
+q8_status q8_store_check(const q8_store *store, q8_change *change, q8_error *err)
 {
     const q8_entry *entry = q8_catalog_find(&store->catalog, change->name);
     if (!entry && change->kind != Q8_CHANGE_PUT)
@@ -65,17 +66,31 @@ q8_status q8_store_check(const q8_store *store, const q8_change *change, q8_erro
                        "model '%s' comes from --models, which is never written; change its file "
                        "and send SIGHUP, or use another name",
                        change->name);
-    if (change->if_match && !entry)
-        return q8_fail(err, Q8_EPRECONDITION, "If-Match: there is no model '%s'", change->name);
-    if (change->if_match && !tag_matches(change->if_match, entry->checksum))
-        return q8_fail(err, Q8_EPRECONDITION, "If-Match: the ETag of model '%s' is now \"%s\"",
-                       change->name, entry->checksum);
-    return Q8_OK;
+    return change->check ? change->check(change, entry ? entry->checksum : NULL, err) : Q8_OK;
 }
 
 static q8_change *current_change(const q8_store *store)
 {
     return Q8_OWNER(store->changes.first, q8_change, link);
+}
+
+q8_entry *q8_store_serve(q8_store *store, const char *name, q8_model *model, const char *path)
+{
+    const q8_entry *old = q8_catalog_find(&store->catalog, name);
+    const bool was_runnable = old && old->model && old->model->outputs.count;
+    q8_entry *entry = q8_catalog_put(&store->catalog, name, model);
+    if (path)
+        q8_log(Q8_INFO, "loaded model '%s', version %zu, from %s", name, entry->version, path);
+    else
+        q8_log(Q8_INFO, "stored model '%s', version %zu", name, entry->version);
+    for (size_t i = 0; i < model->warnings.count; i++)
+        q8_log(Q8_WARNING, "model '%s': %s", name, model->warnings.items[i]);
+    if (was_runnable && !model->outputs.count)
+        q8_log(
+            Q8_WARNING,
+            "model '%s' could be run, but is now a set of weights with no steps; was %s left out?",
+            name, path ? "q8d convert --layers" : "?layers=");
+    return entry;
 }
 
 static void commit(q8_store *store, q8_change *change)
@@ -84,8 +99,7 @@ static void commit(q8_store *store, q8_change *change)
     q8_entry *entry = q8_catalog_find(catalog, change->name);
     change->did_replace = entry;
     if (change->kind == Q8_CHANGE_PUT) {
-        entry = q8_catalog_put(catalog, change->name, change->model);
-        q8_log(Q8_INFO, "stored model '%s', version %zu", entry->name, entry->version);
+        q8_store_serve(store, change->name, change->model, NULL);
     } else if (change->kind == Q8_CHANGE_DELETE) {
         q8_catalog_remove(catalog, entry);
         q8_log(Q8_INFO, "deleted model '%s'", change->name);
@@ -95,11 +109,24 @@ static void commit(q8_store *store, q8_change *change)
     }
 }
 
+/* An upload is unloaded only if its file is there to bring it back. */
+static bool needs_state_dir(const q8_store *store, const q8_change *change)
+{
+    const q8_entry *entry = q8_catalog_find(&store->catalog, change->name);
+    return store->config->state_dir &&
+           (change->kind != Q8_CHANGE_UNLOAD || (entry->model && !entry->is_read_only));
+}
+
 static void write_to_disk(q8_disk_task *task)
 {
-    const q8_store *store = Q8_OWNER(task, q8_store, disk_task);
+    q8_store *store = Q8_OWNER(task, q8_store, disk_task);
     q8_change *change = store->being_written;
-    q8_state_dir_change(store->state_fd, change->name, change->file, &change->error);
+    if (check_state_dir_is_apart(store, &change->error) != Q8_OK)
+        return;
+    if (change->kind == Q8_CHANGE_UNLOAD)
+        q8_state_dir_check_file(&store->state_dir, change->name, &change->error);
+    else
+        q8_state_dir_change(&store->state_dir, change->name, change->file, &change->error);
 }
 
 static void after_writing(q8_disk_task *task)
@@ -121,7 +148,7 @@ static void start_change(q8_store *store, q8_change *change)
     } else if (q8_store_check(store, change, &change->error) != Q8_OK ||
                q8_catalog_reserve(&store->catalog, &change->error) != Q8_OK) {
         q8_store_finish(store);
-    } else if (store->state_fd >= 0 && change->kind != Q8_CHANGE_UNLOAD) {
+    } else if (needs_state_dir(store, change)) {
         store->being_written = change;
         store->disk_task = (q8_disk_task){.run = write_to_disk, .done = after_writing};
         q8_sched_submit_disk(store->sched, &store->disk_task);
