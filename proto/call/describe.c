@@ -65,10 +65,12 @@ static q8_status write_step(q8_output *out, const q8_graph *graph, const q8_step
 
 static void write_port_names(q8_output *out, q8_ports ports)
 {
+    q8_output_text(out, "[");
     for (size_t i = 0; i < ports.count; i++) {
         q8_output_text(out, separator(i));
         q8_output_json_string(out, ports.items[i].name);
     }
+    q8_output_text(out, "]");
 }
 
 void q8_write_outline_shape(q8_output *out, const q8_shape *shape, int first_axis)
@@ -110,36 +112,62 @@ static void write_summary(q8_output *out, const q8_model *model)
     q8_output_text(out, "]");
 }
 
-static q8_status keep(q8_model *model, q8_output *out, const char **text, q8_error *err)
+static q8_status keep(q8_model *model, const q8_output *out, const char **text, q8_error *err)
 {
-    const char *joined = q8_output_join(out, err);
-    *text = joined ? q8_copy(&model->arena, joined, strlen(joined), err) : NULL;
+    q8_output in_model = *out;
+    in_model.arena = &model->arena;
+    *text = q8_output_join(&in_model, err);
     return *text ? Q8_OK : q8_failure(err);
 }
 
-q8_status q8_model_write_texts(q8_model *model, q8_arena *scratch, q8_error *err)
+static q8_status write_texts(q8_model *model, q8_arena *scratch, q8_error *err)
 {
     q8_output texts[Q8_MODEL_TEXTS];
-    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++) {
+    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
         texts[i] = (q8_output){.arena = scratch};
-        q8_output_text(&texts[i], "[");
-    }
+    q8_output *steps = &texts[Q8_TEXT_STEPS];
+    q8_output_text(steps, "[");
     for (size_t i = 0; i < model->graph.step_count; i++) {
-        q8_output_text(&texts[Q8_TEXT_STEPS], separator(i));
-        Q8_TRY(write_step(&texts[Q8_TEXT_STEPS], &model->graph, &model->graph.steps[i], err));
+        q8_output_text(steps, separator(i));
+        Q8_TRY(write_step(steps, &model->graph, &model->graph.steps[i], err));
     }
+    q8_output_text(steps, "]");
     write_port_names(&texts[Q8_TEXT_INPUTS], model->inputs);
     write_port_names(&texts[Q8_TEXT_OUTPUTS], model->outputs);
-    for (size_t i = 0; i < model->labels.count; i++) {
-        q8_output_text(&texts[Q8_TEXT_LABELS], separator(i));
-        q8_output_json_string(&texts[Q8_TEXT_LABELS], model->labels.items[i]);
-    }
-    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++) {
-        q8_output_text(&texts[i], "]");
+    q8_write_strings(&texts[Q8_TEXT_LABELS], model->labels.items, model->labels.count);
+    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
         Q8_TRY(keep(model, &texts[i], &model->texts[i], err));
+    return Q8_OK;
+}
+
+static q8_status write_notes(q8_model *model, const q8_notes *notes, q8_arena *scratch,
+                             q8_error *err)
+{
+    if (notes->warning_count) {
+        q8_output warnings = {.arena = scratch};
+        q8_write_strings(&warnings, notes->warnings, notes->warning_count);
+        Q8_TRY(keep(model, &warnings, &model->stored_warnings, err));
     }
+    if (notes->dropped_count == 0)
+        return Q8_OK;
+    q8_output dropped = {.arena = scratch};
+    q8_notes_write_dropped(notes, &dropped);
+    return keep(model, &dropped, &model->dropped, err);
+}
+
+q8_status q8_model_write_texts(q8_model *model, const q8_notes *notes, bool shows_dropped,
+                               q8_arena *scratch, q8_error *err)
+{
+    Q8_TRY(write_texts(model, scratch, err));
+    Q8_TRY(write_notes(model, notes, scratch, err));
     q8_output summary = {.arena = scratch};
     write_summary(&summary, model);
+    q8_output_text(&summary, ", \"warnings\": ");
+    q8_write_strings(&summary, model->warnings.items, model->warnings.count);
+    if (shows_dropped || notes->dropped_count) {
+        q8_output_text(&summary, ", \"dropped\": ");
+        q8_notes_write_dropped(notes, &summary);
+    }
     return keep(model, &summary, &model->summary, err);
 }
 

@@ -3,15 +3,20 @@
 #include <string.h>
 
 #include "kernels/graph/prepare.h"
+#include "proto/call/companions.h"
+#include "proto/call/labels.h"
+#include "proto/call/metadata.h"
+#include "proto/call/model_file.h"
+#include "proto/call/unused.h"
 
 /* What a document can say besides its tensors. */
-static const struct {
-    const char *key;
-    bool is_in_metadata;
-} settings_table[] = {
-    {"steps", true},   {"inputs", true},         {"outputs", true},         {"labels", true},
-    {"layers", false}, {"weight_layout", false}, {"weight_scaling", false}, {"drop_unused", false},
+static const char *const setting_keys[] = {
+    "steps",  "inputs",        "outputs",        "labels",
+    "layers", "weight_layout", "weight_scaling", "drop_unused",
 };
+
+/* Where a short form looks for labels among its tensors. The first is scikit-learn's. */
+static const char *const label_tensors[] = {"classes_", "labels"};
 
 /* The query can complete a .npy file, which holds only the weight. */
 static const char *const query_tensors[] = {"bias", "weight_scale", "weight_zero_point"};
@@ -20,29 +25,30 @@ static const q8_word layout_words[] = {{"out_in", false}, {"in_out", true}, {0}}
 static const q8_word scaling_words[] = {
     {"output", Q8_SCALE_ROWS}, {"row", Q8_SCALE_ROWS}, {"tensor", Q8_SCALE_TENSOR}, {0}};
 
-static bool is_setting(const char *key)
+static bool is_listed(const char *key, const char *const *keys, size_t count)
 {
-    for (size_t i = 0; i < Q8_LENGTH(settings_table); i++) {
-        if (strcmp(key, settings_table[i].key) == 0)
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(key, keys[i]) == 0)
             return true;
     }
     return false;
 }
 
+static bool is_setting(const char *key)
+{
+    return is_listed(key, setting_keys, Q8_LENGTH(setting_keys));
+}
+
 static bool is_query_tensor(const char *key)
 {
-    for (size_t i = 0; i < Q8_LENGTH(query_tensors); i++) {
-        if (strcmp(key, query_tensors[i]) == 0)
-            return true;
-    }
-    return false;
+    return is_listed(key, query_tensors, Q8_LENGTH(query_tensors));
 }
 
 static q8_status unknown_field(const q8_value *member, q8_error *err)
 {
     q8_name_list known = {0};
-    for (size_t i = 0; i < Q8_LENGTH(settings_table); i++)
-        q8_name_list_add(&known, settings_table[i].key);
+    for (size_t i = 0; i < Q8_LENGTH(setting_keys); i++)
+        q8_name_list_add(&known, setting_keys[i]);
     return q8_fail(err, Q8_EUNKNOWN, "unknown argument '%.100s'; a model takes tensors, %s",
                    member->key, known.text);
 }
@@ -50,8 +56,10 @@ static q8_status unknown_field(const q8_value *member, q8_error *err)
 /* An array with a stray item counts, for its own message; misspelt steps or labels do not. */
 static bool is_meant_as_tensor(const q8_value *member)
 {
-    if (strcmp(member->key, "weight") == 0)
+    if (strcmp(member->key, "weight") == 0 || strcmp(member->key, label_tensors[0]) == 0)
         return true;
+    if (member->kind == Q8_VALUE_NULL)
+        return q8_is_bias_name(member->key);
     if (member->kind != Q8_VALUE_LIST || member->count == 0)
         return q8_value_is_tensor(member);
     return member->items[0].kind != Q8_VALUE_STRING && member->items[0].kind != Q8_VALUE_OBJECT;
@@ -82,38 +90,43 @@ static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_e
     return Q8_OK;
 }
 
-/* Steps in the query replace those of the file, with the inputs and outputs that go with them. */
-static q8_status add_metadata(q8_arena *arena, const q8_value *metadata, q8_value *settings,
-                              q8_error *err)
-{
-    const bool has_steps =
-        q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
-    for (size_t i = 0; i < Q8_LENGTH(settings_table); i++) {
-        const char *key = settings_table[i].key;
-        const q8_value *text = q8_value_member(metadata, key);
-        if (!text || !settings_table[i].is_in_metadata || q8_value_member(settings, key) ||
-            (has_steps && strcmp(key, "labels") != 0))
-            continue;
-        q8_value value;
-        if (q8_read_json_text(arena, text->string, &value, err) != Q8_OK)
-            return q8_fail_in(err, "__metadata__: %s", key);
-        q8_fields_put(settings, key, &value);
-    }
-    return Q8_OK;
-}
-
 static q8_status sort_fields(q8_arena *arena, const q8_body *body, const q8_value *query,
                              sorted_fields *fields, q8_error *err)
 {
     q8_value members;
     Q8_TRY(q8_fields_of_body(arena, body, "weight", &members, err));
-    Q8_TRY(q8_fields_new(arena, Q8_LENGTH(settings_table), &fields->settings, err));
+    Q8_TRY(q8_fields_new(arena, Q8_LENGTH(setting_keys), &fields->settings, err));
     Q8_TRY(q8_fields_new(arena, members.count + query->count, &fields->loose_tensors, err));
     for (size_t i = 0; i < members.count; i++)
         Q8_TRY(sort_member(&members.items[i], fields, err));
     for (size_t i = 0; i < query->count; i++)
         Q8_TRY(sort_member(&query->items[i], fields, err));
-    return add_metadata(arena, &body->metadata, &fields->settings, err);
+    return Q8_OK;
+}
+
+/* Python's None stands for a part that a layer or a scaler does not have. */
+static void remove_nulls(q8_value *tensors)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const q8_value *member = &tensors->items[i];
+        const char *leaf = q8_name_leaf(member->key);
+        if (member->kind != Q8_VALUE_NULL ||
+            !(q8_is_bias_name(leaf) || q8_name_is_among(leaf, "mean std")))
+            tensors->items[kept++] = *member;
+    }
+    tensors->count = kept;
+}
+
+static q8_status keep_given_names(q8_arena *arena, q8_document *document, q8_error *err)
+{
+    const q8_value *tensors = &document->tensors;
+    document->given_names = q8_alloc(arena, tensors->count * sizeof(char *), err);
+    if (!document->given_names)
+        return q8_failure(err);
+    for (size_t i = 0; i < tensors->count; i++)
+        document->given_names[i] = tensors->items[i].key;
+    return Q8_OK;
 }
 
 static q8_status read_strings(q8_arena *arena, const q8_value *settings, const char *key,
@@ -139,7 +152,43 @@ static q8_status read_settings(q8_arena *arena, const q8_value *settings, q8_doc
     document->scaling = (q8_scaling)scaling;
     Q8_TRY(read_strings(arena, settings, "inputs", &document->inputs, err));
     Q8_TRY(read_strings(arena, settings, "outputs", &document->outputs, err));
-    return read_strings(arena, settings, "labels", &document->labels, err);
+    const q8_value *labels = q8_value_member(settings, "labels");
+    if (labels && q8_read_labels(arena, labels, &document->labels, err) != Q8_OK)
+        return q8_fail_in(err, "labels");
+    return Q8_OK;
+}
+
+static bool names_tensor(const q8_value *steps, const char *name)
+{
+    for (size_t i = 0; i < steps->count; i++) {
+        for (size_t arg = 0; arg < steps->items[i].count; arg++) {
+            if (strcmp(steps->items[i].items[arg].string, name) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* For a short form. Under drop_unused, such a tensor is dropped like any other. */
+static q8_status take_label_tensor(q8_arena *arena, q8_document *document, q8_error *err)
+{
+    q8_value *tensors = &document->tensors;
+    if (document->steps.count == 0 || document->drops_unused || document->outputs.count)
+        return Q8_OK;
+    for (size_t i = 0; !document->labels.count && i < Q8_LENGTH(label_tensors); i++) {
+        const q8_value *member = q8_value_member(tensors, label_tensors[i]);
+        if (!member || names_tensor(&document->steps, member->key))
+            continue;
+        const size_t index = (size_t)(member - tensors->items);
+        const char **name = &document->given_names[index];
+        q8_value labels;
+        q8_fields_take(tensors, label_tensors[i], &labels);
+        memmove(name, name + 1, (tensors->count - index) * sizeof *name);
+        document->loose_labels = Q8_NOT_LOOSE;
+        if (q8_read_labels(arena, &labels, &document->labels, err) != Q8_OK)
+            return q8_fail_in(err, "%s", label_tensors[i]);
+    }
+    return Q8_OK;
 }
 
 static q8_status read_layers(q8_arena *arena, q8_value layers, q8_document *document, q8_error *err)
@@ -155,11 +204,14 @@ static q8_status read_layers(q8_arena *arena, q8_value layers, q8_document *docu
 q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value *query,
                            q8_document *document, q8_error *err)
 {
-    *document = (q8_document){0};
+    *document = (q8_document){.is_model_file = q8_is_model_file(body)};
     sorted_fields fields = {0};
     Q8_TRY(sort_fields(arena, body, query, &fields, err));
+    Q8_TRY(q8_metadata_read(arena, body, &fields.settings, document, err));
     Q8_TRY(q8_fields_join(arena, &fields.listed_tensors, &fields.loose_tensors, &document->tensors,
                           err));
+    remove_nulls(&document->tensors);
+    Q8_TRY(keep_given_names(arena, document, err));
     Q8_TRY(read_settings(arena, &fields.settings, document, err));
 
     const q8_value *steps = q8_value_member(&fields.settings, "steps");
@@ -171,17 +223,44 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
     if (layers && read_layers(arena, *layers, document, err) != Q8_OK)
         return q8_fail_in(err, "layers");
     if (!steps && !layers)
-        return q8_document_expand_matrix(arena, document, err);
-    return Q8_OK;
+        Q8_TRY(q8_document_expand_matrix(arena, document, err));
+    return steps ? Q8_OK : take_label_tensor(arena, document, err);
+}
+
+/* True unless the last layer shows that the labels are too few or too many. */
+static bool can_label(const q8_graph *graph, size_t count)
+{
+    const q8_step *layer = q8_graph_last_layer(graph);
+    const q8_tensor *weight = layer ? graph->slots[q8_step_slot(layer, "weight")].tensor : NULL;
+    if (!weight || weight->shape.rank == 0 || q8_step_operand(layer, "indices")->is_given)
+        return true;
+    const size_t outputs = q8_shape_product(&weight->shape, 0, weight->shape.rank - 1);
+    return count == outputs || (count == 2 && outputs == 1);
+}
+
+static q8_status settle_loose_labels(const q8_graph *graph, q8_document *document, q8_error *err)
+{
+    const size_t count = document->labels.count;
+    const bool is_set = q8_document_is_weight_set(document);
+    if (!document->loose_labels || count == 0 || (!is_set && can_label(graph, count)))
+        return Q8_OK;
+    document->labels = (q8_strings){0};
+    if (is_set || document->loose_labels != Q8_LOOSE_LIST)
+        return Q8_OK;
+    return q8_notes_warn(graph->arena, &document->notes,
+                         "The labels in the file's metadata are not one for each output, and were "
+                         "ignored",
+                         err);
 }
 
 /* The graph of a set of weights has every tensor as an output, and its matrices packed. */
-static q8_status read_weight_set(q8_step_reader *reader, const q8_document *document, q8_error *err)
+static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, q8_error *err)
 {
     q8_graph *graph = reader->graph;
     const size_t count = document->tensors.count;
     if (count == 0)
         return q8_fail(err, Q8_EMISSING, "there are no tensors and no steps");
+    Q8_TRY(settle_loose_labels(graph, document, err));
     if (document->labels.count || document->inputs.count)
         return q8_fail(err, Q8_EINVAL, "labels and inputs need steps; name them with layers=");
     graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count};
@@ -194,12 +273,11 @@ static q8_status read_weight_set(q8_step_reader *reader, const q8_document *docu
         if (is_matrix && graph->slots[*slot].tensor->dtype != Q8_INT32)
             Q8_TRY(q8_graph_add_packing(graph, slot, document->scaling, err));
     }
-    return Q8_OK;
+    return q8_review_weight_set(graph, document, err);
 }
 
-q8_status q8_document_graph(q8_work *work, const q8_document *document,
-                            q8_tensor_finder *find_stored, void *finder_context, q8_graph *graph,
-                            q8_error *err)
+q8_status q8_document_graph(q8_work *work, q8_document *document, q8_tensor_finder *find_stored,
+                            void *finder_context, q8_graph *graph, q8_error *err)
 {
     *graph = (q8_graph){.arena = work->arena};
     q8_step_reader reader = {
@@ -215,5 +293,6 @@ q8_status q8_document_graph(q8_work *work, const q8_document *document,
         return read_weight_set(&reader, document, err);
     Q8_TRY(q8_steps_read(&reader, &document->steps, err));
     Q8_TRY(q8_steps_set_outputs(&reader, document->outputs, err));
-    return document->drops_unused ? Q8_OK : q8_steps_check_all_used(&reader, err);
+    Q8_TRY(settle_loose_labels(graph, document, err));
+    return q8_review_unused(&reader, document, err);
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/graph/prepare.h"
 #include "proto/call/document.h"
+#include "proto/call/doubts.h"
 #include "proto/call/model_file.h"
 
 typedef struct {
@@ -109,16 +110,52 @@ q8_status q8_label_at(const q8_labels *labels, size_t index, const char **label,
 
 q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err)
 {
+    size_t bytes = 0;
+    for (size_t i = 0; i < names.count; i++)
+        bytes += strlen(names.items[i]) + 1;
     *labels = (q8_labels){q8_alloc(arena, names.count * sizeof(char *), err), names.count, 0};
-    if (!labels->items)
+    char *text = labels->items ? q8_alloc(arena, bytes, err) : NULL;
+    if (!text)
         return q8_failure(err);
     for (size_t i = 0; i < names.count; i++) {
         const size_t length = strlen(names.items[i]);
         labels->longest = q8_max(labels->longest, length);
-        labels->items[i] = q8_copy(arena, names.items[i], length, err);
-        if (!labels->items[i])
-            return q8_failure(err);
+        labels->items[i] = memcpy(text, names.items[i], length + 1);
+        text += length + 1;
     }
+    return Q8_OK;
+}
+
+/* MODEL/weight finds a lone matrix in a set of weights, as it does in a model of one layer. */
+static q8_status name_lone_matrix(q8_model *model, q8_error *err)
+{
+    size_t count = 0;
+    size_t matrix = 0;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        if (model->tensors.items[i].tensor->packed) {
+            matrix = i;
+            count++;
+        }
+    }
+    if (model->outputs.count || count != 1 ||
+        q8_names_get(&model->tensor_names, "weight") != Q8_NONE)
+        return Q8_OK;
+    return q8_names_set(&model->tensor_names, "weight", matrix, err);
+}
+
+/* First those from its import, which its file keeps, and then those that every load finds anew. */
+static q8_status list_warnings(q8_model *model, const q8_notes *kept, q8_arena *scratch,
+                               q8_error *err)
+{
+    q8_notes found = {0};
+    Q8_TRY(q8_doubt_model(scratch, &model->graph, &found, err));
+    const char *all[2 * Q8_MAX_WARNINGS];
+    memcpy(all, kept->warnings, sizeof kept->warnings);
+    memcpy(all + kept->warning_count, found.warnings, sizeof found.warnings);
+    const q8_strings sentences = {all, kept->warning_count + found.warning_count};
+    q8_labels copy;
+    Q8_TRY(q8_labels_copy(&model->arena, sentences, &copy, err));
+    model->warnings = (q8_strings){copy.items, copy.count};
     return Q8_OK;
 }
 
@@ -136,7 +173,10 @@ static q8_status finish_model(void *context, q8_error *err)
         Q8_TRY(q8_labels_copy(&model->arena, l->document.labels, &model->labels, err));
     }
     Q8_TRY(list_tensors(model, err));
-    Q8_TRY(q8_model_write_texts(model, l->work->arena, err));
+    Q8_TRY(name_lone_matrix(model, err));
+    const q8_notes *notes = &l->document.notes;
+    Q8_TRY(list_warnings(model, notes, l->work->arena, err));
+    Q8_TRY(q8_model_write_texts(model, notes, l->document.drops_unused, l->work->arena, err));
     return q8_model_set_checksum(l->work, model, err);
 }
 
@@ -149,6 +189,14 @@ static q8_status prepare_graph(void *context, q8_error *err)
                                         q8_is_model_file(l->body) && l->query->count == 0};
     return q8_graph_prepare(l->work, l->engine, &l->graph, options, &l->model->arena,
                             &l->model->graph, err);
+}
+
+/* Scales that q8d chose itself are right, however large. */
+static q8_status review_scales(void *context, q8_error *err)
+{
+    loader *l = context;
+    return l->document.is_model_file ? Q8_OK
+                                     : q8_doubt_given_scales(&l->graph, &l->document.notes, err);
 }
 
 static q8_status read_document(void *context, q8_error *err)
@@ -178,7 +226,8 @@ q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budge
     if (!l)
         return q8_failure(err);
     *l = (loader){.work = work, .engine = engine, .body = body, .query = query, .model = *model};
-    static q8_stage_fn *const stages[] = {verify_file, read_document, prepare_graph, finish_model};
+    static q8_stage_fn *const stages[] = {verify_file, read_document, review_scales, prepare_graph,
+                                          finish_model};
     for (size_t i = 0; i < Q8_LENGTH(stages); i++)
         Q8_TRY(q8_work_then(work, stages[i], l, err));
     return Q8_OK;

@@ -4,6 +4,7 @@
 
 #include "kernels/graph/check.h"
 #include "kernels/graph/plan.h"
+#include "proto/call/notes.h"
 #include "proto/formats/write.h"
 
 enum { Q8_MAX_MODEL_NAME = 128, Q8_CHECKSUM_DIGITS = 32 };
@@ -38,7 +39,7 @@ typedef struct {
 /** Fails if there are too few, which a model of no fixed width shows only when it runs. */
 q8_status q8_label_at(const q8_labels *labels, size_t index, const char **label, q8_error *err);
 
-/** Copies names into `arena`. */
+/** Copies names into `arena`, in one piece. */
 q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err);
 
 typedef struct {
@@ -53,7 +54,8 @@ typedef struct {
     q8_labels labels;
     q8_strings warnings; /* sentences about what is doubtful in it */
     const char *texts[Q8_MODEL_TEXTS];
-    const char *summary; /* the description's inputs, outputs and tensors, as JSON members */
+    const char *stored_warnings, *dropped; /* JSON for its file; NULL if there are none */
+    const char *summary; /* the description but for its steps and labels, as JSON members */
     char checksum[Q8_CHECKSUM_DIGITS + 1];
 
     q8_arena arena; /* holds all of the above */
@@ -78,8 +80,12 @@ q8_status q8_model_check_name(const char *name, q8_error *err);
 q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_strings labels,
                           q8_error *err);
 
-/** Fills in `texts` and `summary`, using `scratch` for the rest. */
-q8_status q8_model_write_texts(q8_model *model, q8_arena *scratch, q8_error *err);
+/**
+ * Fills in the model's JSON texts, using `scratch` for the rest. `notes` are those that its file
+ * is to keep. With `shows_dropped`, the description has "dropped" even if nothing was.
+ */
+q8_status q8_model_write_texts(q8_model *model, const q8_notes *notes, bool shows_dropped,
+                               q8_arena *scratch, q8_error *err);
 
 /** Writes the axes from `first_axis` on as a JSON array, with -1 for any length. */
 void q8_write_outline_shape(q8_output *out, const q8_shape *shape, int first_axis);

@@ -134,11 +134,16 @@ q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err)
 
 q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err)
 {
-    q8_metadata metadata[2 + Q8_MODEL_TEXTS] = {{format_key, format_version},
+    q8_metadata metadata[4 + Q8_MODEL_TEXTS] = {{format_key, format_version},
                                                 {checksum_key, model->checksum}};
+    size_t count = 2;
     for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
-        metadata[2 + i] = (q8_metadata){text_keys[i], model->texts[i]};
-    return q8_write_safetensors(work, out, model->tensors, metadata, Q8_LENGTH(metadata), err);
+        metadata[count++] = (q8_metadata){text_keys[i], model->texts[i]};
+    if (model->stored_warnings)
+        metadata[count++] = (q8_metadata){Q8_WARNINGS_KEY, model->stored_warnings};
+    if (model->dropped)
+        metadata[count++] = (q8_metadata){Q8_DROPPED_KEY, model->dropped};
+    return q8_write_safetensors(work, out, model->tensors, metadata, count, err);
 }
 
 bool q8_is_model_file(const q8_body *body)

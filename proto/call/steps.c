@@ -374,17 +374,15 @@ q8_status q8_steps_set_outputs(q8_step_reader *reader, q8_strings names, q8_erro
     return Q8_OK;
 }
 
-q8_status q8_steps_check_all_used(const q8_step_reader *reader, q8_error *err)
+bool q8_steps_use_tensor(const q8_step_reader *reader, size_t index)
 {
     static const size_t unread[Q8_LENGTH(*reader->tensor_slots)];
-    q8_name_list unused = {0};
-    for (size_t i = 0; i < reader->tensors.count; i++) {
-        if (memcmp(reader->tensor_slots[i], unread, sizeof unread) == 0)
-            q8_name_list_add(&unused, reader->tensors.items[i].key);
-    }
-    if (unused.length)
-        return q8_fail(err, Q8_EUNKNOWN,
-                       "no step uses %s; name every layer, or allow this with drop_unused=true",
-                       unused.text);
-    return Q8_OK;
+    return memcmp(reader->tensor_slots[index], unread, sizeof unread) != 0;
+}
+
+bool q8_step_takes_codes_as_values(const q8_step *step, const q8_tensor *weight)
+{
+    const q8_operand *scale = q8_step_operand(step, "scale");
+    return weight->dtype != Q8_FLOAT32 && !weight->qparams.scale_count &&
+           !(scale && scale->is_given) && !q8_step_gives_int32(step);
 }

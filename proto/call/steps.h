@@ -42,8 +42,11 @@ q8_status q8_steps_set_outputs(q8_step_reader *reader, q8_strings names, q8_erro
 q8_status q8_steps_tensor_slot(q8_step_reader *reader, size_t index, bool is_weight, size_t *slot,
                                q8_error *err);
 
-/** Fails, and lists them, if there are tensors that nothing has named. */
-q8_status q8_steps_check_all_used(const q8_step_reader *reader, q8_error *err);
+/** True if a step or an output has named the tensor at `index`. */
+bool q8_steps_use_tensor(const q8_step_reader *reader, size_t index);
+
+/** True if the step makes real values of an integer weight that nothing scales. */
+bool q8_step_takes_codes_as_values(const q8_step *step, const q8_tensor *weight);
 
 /** Finds an operator, or fails with the status `failure`. */
 q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op, q8_error *err);

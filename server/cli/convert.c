@@ -95,9 +95,6 @@ static q8_status write_model(q8_convert_job *job, const char *path, q8_output *r
     Q8_TRY(write_atomically(&job->arena, path, file.first, err));
     q8_output_printf(report, "\nWrote %s: %zu bytes, checksum %s\n", path, q8_output_size(&file),
                      job->model->checksum);
-    if (job->model->outputs.count == 0)
-        q8_output_text(report,
-                       "It is a set of weights; for a model that runs, name its --layers.\n");
     return Q8_OK;
 }
 
@@ -148,6 +145,7 @@ static q8_status read_original(q8_convert_job *job, const q8_body *body, const q
     q8_document document;
     Q8_TRY(q8_document_read(&job->arena, body, query, &document, err));
     Q8_TRY(q8_document_graph(&job->work, &document, NULL, NULL, &job->original, err));
+    job->notes = document.notes;
     Q8_TRY(q8_progress_finish(&job->work, "Measuring", err));
     return document.labels.count == 2 ? q8_graph_add_negative_class(&job->original, err) : Q8_OK;
 }
@@ -182,6 +180,7 @@ static q8_status convert(q8_convert_job *job, const convert_settings *settings, 
     note_missing_shards(inputs, report);
     if (samples_path && q8_convert_check(job, &samples, report, err) != Q8_OK)
         return q8_fail_in(err, "--check");
+    q8_convert_report_notes(job, report);
     return write_model(job, settings->output, report, err);
 }
 
@@ -194,6 +193,8 @@ static void advise_with_flags(q8_error *err)
         {"drop_unused=true", "--drop-unused"},
         {"weight_layout=", "--weight-layout="},
         {"layers=", "--layers"},
+        {"steps=", "--steps="},
+        {"labels=", "--labels="},
     };
     for (size_t i = 0; i < Q8_LENGTH(spellings); i++) {
         const q8_error old = *err;

@@ -110,5 +110,12 @@ q8_status q8_convert_check(q8_convert_job *job, const q8_body *samples, q8_outpu
     Q8_TRY(q8_graph_use_floats(&job->original, err));
     Q8_TRY(evaluate(job, &job->model->graph, samples, "Running in int8", &scores, err));
     Q8_TRY(evaluate(job, &job->original, samples, "Running in float32", &expected, err));
-    return compare(scores, expected, out, err);
+    Q8_TRY(compare(scores, expected, out, err));
+    if (job->model->warnings.count)
+        q8_output_text(out, "These figures do not show that the model is right: they measure only "
+                            "rounding,\nand both runs share what the warnings below describe.\n");
+    else if (job->notes.dropped_count)
+        q8_output_text(out, "These figures measure only rounding: both runs lack the dropped "
+                            "tensors.\n");
+    return Q8_OK;
 }

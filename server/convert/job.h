@@ -12,6 +12,7 @@ typedef struct {
     q8_engine engine;
     q8_model *model;
     q8_graph original; /* the same steps, over the tensors as they were given */
+    q8_notes notes;    /* for what was dropped; the model has all the warnings */
 } q8_convert_job;
 
 /** How far results are from their references. Zero it to begin. */
@@ -47,6 +48,9 @@ q8_status q8_progress_finish(q8_work *work, const char *activity, q8_error *err)
 
 /** Writes a table of each weight's size and error. */
 q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err);
+
+/** Writes the tensors that were dropped, and the model's warnings. */
+void q8_convert_report_notes(const q8_convert_job *job, q8_output *out);
 
 /** Runs the samples through the model and through its steps in float32, and compares the two. */
 q8_status q8_convert_check(q8_convert_job *job, const q8_body *samples, q8_output *out,

@@ -103,3 +103,20 @@ q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err)
     }
     return Q8_OK;
 }
+
+void q8_convert_report_notes(const q8_convert_job *job, q8_output *out)
+{
+    const q8_notes *notes = &job->notes;
+    if (notes->dropped_count) {
+        q8_output_printf(out, "\nDropped %zu tensor%s:\n", notes->dropped_count,
+                         notes->dropped_count == 1 ? "" : "s");
+        for (size_t i = 0; i < notes->dropped_name_count; i++)
+            q8_output_printf(out, "  %s\n", notes->dropped_names[i]);
+        if (notes->dropped_count > notes->dropped_name_count)
+            q8_output_printf(out, "  and %zu more\n",
+                             notes->dropped_count - notes->dropped_name_count);
+    }
+    const q8_strings *warnings = &job->model->warnings;
+    for (size_t i = 0; i < warnings->count; i++)
+        q8_output_printf(out, "%sWarning: %s\n", i ? "" : "\n", warnings->items[i]);
+}

@@ -88,3 +88,31 @@ def exported(client, name, body=None, **query) -> bytes:
     if body is not None:
         assert (reply := client.put(f"/v1/models/{name}", body, **query)).status < 300, reply
     return client.get(f"/v1/models/{name}", format="safetensors").ok().body
+
+
+def write_modules(folder, *types, in_root=False):
+    """The modules.json of sentence-transformers. Returns the folder of each module."""
+    paths = ["" if in_root and i == 0 else f"{i}_{kind}" for i, kind in enumerate(types)]
+    entries = [
+        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for i, (path, kind) in enumerate(zip(paths, types, strict=True))
+    ]
+    write(folder / "modules.json", entries)
+    return [folder / path for path in paths]
+
+
+def metadata_of(file: bytes) -> dict[str, str]:
+    (length,) = struct.unpack_from("<Q", file)
+    return json.loads(file[8 : 8 + length])["__metadata__"]
+
+
+def quantize_rows(weight):
+    """int8 codes, and the largest magnitude of each row."""
+    largest = np.abs(weight).max(axis=1)
+    return np.rint(weight * 127 / np.where(largest, largest, 1)[:, None]).astype(np.int8), largest
+
+
+def assert_near(actual, exact):
+    """Within the rounding of a few int8 layers."""
+    assert actual.shape == exact.shape
+    assert np.linalg.norm(actual - exact) < 0.03 * np.linalg.norm(exact)

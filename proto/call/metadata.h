@@ -1,0 +1,18 @@
+/* Tells q8d's settings in safetensors metadata from other programs' entries of the same names. */
+#ifndef Q8_METADATA_H
+#define Q8_METADATA_H
+
+#include "proto/call/document.h"
+
+/** True if its "steps" are meant for q8d, with or without mistakes. */
+bool q8_metadata_has_steps(const q8_value *metadata);
+
+/**
+ * Adds to the OBJECT `settings`, which has room, those that it lacks and the body's metadata has.
+ * Steps in `settings` replace those of the file, with the inputs and outputs that go with them.
+ * Also fills in the document's `notes` and `loose_labels`.
+ */
+q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
+                           q8_document *document, q8_error *err);
+
+#endif
