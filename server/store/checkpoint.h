@@ -2,6 +2,7 @@
 #ifndef Q8_CHECKPOINT_H
 #define Q8_CHECKPOINT_H
 
+#include "kernels/base/names.h"
 #include "proto/formats/read.h"
 #include "server/store/folder.h"
 
@@ -15,12 +16,21 @@ typedef struct {
     q8_body body;
 } q8_part;
 
+/** An entry of a sentence-transformers modules.json. */
+typedef struct {
+    const char *type; /* its class, without the package */
+    q8_bytes config;  /* its config.json; `data` is NULL if it has none */
+    size_t part;      /* the first that holds its weights, or Q8_NONE */
+} q8_module;
+
 /** Set `arena` and zero the rest. */
 typedef struct {
     q8_arena *arena;
     const char *named_path; /* the last one given to q8_checkpoint_read(); only it may be a pipe */
     q8_part *parts;
     size_t part_count, part_capacity;
+    q8_module *modules; /* in the order that they run */
+    size_t module_count, module_capacity;
     q8_strings paths_read; /* of the parts, and of the files that describe them */
     size_t path_capacity;
 } q8_checkpoint;

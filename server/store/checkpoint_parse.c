@@ -4,7 +4,7 @@
 #include "kernels/base/names.h"
 #include "proto/call/fields.h"
 #include "server/store/checkpoint.h"
-#include "server/store/dense.h"
+#include "server/store/modules.h"
 
 typedef struct {
     q8_work *work;
@@ -98,10 +98,7 @@ static q8_status join(void *context, q8_error *err)
         *j->body = c->parts[0].body;
     else
         Q8_TRY(join_several(j, err));
-    if (c->parts[0].config_path &&
-        q8_dense_add_steps(j->work->arena, c->parts[0].config, j->body, err) != Q8_OK)
-        return q8_fail_in(err, "%s", Q8_CONFIG_FILE);
-    return Q8_OK;
+    return q8_modules_add_steps(j->work->arena, c, j->body, err);
 }
 
 q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body *body,

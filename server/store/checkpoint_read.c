@@ -161,18 +161,19 @@ static q8_status read_weights(q8_checkpoint *c, const q8_folder *folder, const c
     return path ? found->read(c, path, like, err) : q8_failure(err);
 }
 
-static bool is_dense_module(const q8_value *module)
+/* Releases have moved the classes between packages, so only the last name counts. */
+static const char *module_type(const q8_value *entry)
 {
-    const q8_value *type = q8_value_member(module, "type");
-    return type && type->kind == Q8_VALUE_STRING && q8_name_matches(type->string, "*.Dense");
+    const q8_value *type = q8_value_member(entry, "type");
+    if (!type || type->kind != Q8_VALUE_STRING)
+        return "(no type)";
+    const char *dot = strrchr(type->string, '.');
+    return dot ? dot + 1 : type->string;
 }
 
-static q8_status read_module(q8_checkpoint *c, const q8_folder *parent, const q8_value *module,
-                             q8_error *err)
+static q8_status read_subfolder(q8_checkpoint *c, const q8_folder *parent, const q8_value *name,
+                                q8_module *module, q8_error *err)
 {
-    const q8_value *name = q8_value_member(module, "path");
-    if (!name || (name->kind == Q8_VALUE_STRING && !name->string[0]))
-        return Q8_OK;
     if (check_entry_name(name, err) != Q8_OK)
         return q8_fail_in(err, "%s: path", Q8_MODULES_FILE);
     const char *path = q8_folder_path(c->arena, parent, name->string, err);
@@ -182,20 +183,64 @@ static q8_status read_module(q8_checkpoint *c, const q8_folder *parent, const q8
     q8_folder folder = {0};
     if (q8_is_folder(path))
         Q8_TRY(q8_folder_list(c->arena, path, &folder, err));
-    if (is_dense_module(module) && !layout_of(&folder))
+    if (layout_of(&folder)) {
+        module->part = c->part_count;
+        return read_weights(c, &folder, name->string, err);
+    }
+    if (strcmp(module->type, "Dense") == 0)
         return q8_fail(err, Q8_EMISSING, "%s names the layer %s, but it has no %s", Q8_MODULES_FILE,
                        name->string, Q8_WEIGHTS_FILE);
-    return read_weights(c, &folder, name->string, err);
+    if (!q8_folder_find(&folder, Q8_CONFIG_FILE))
+        return Q8_OK;
+    return read_file(c, q8_folder_path(c->arena, &folder, Q8_CONFIG_FILE, err), &module->config,
+                     err);
+}
+
+/* `own_part` holds the weights of the folder itself, or is Q8_NONE. */
+static q8_status read_module(q8_checkpoint *c, const q8_folder *folder, size_t own_part,
+                             const q8_value *entry, q8_error *err)
+{
+    q8_module module = {.type = module_type(entry), .part = Q8_NONE};
+    const q8_value *name = q8_value_member(entry, "path");
+    if (!name ||
+        (name->kind == Q8_VALUE_STRING && (!name->string[0] || strcmp(name->string, ".") == 0)))
+        module.part = own_part;
+    else
+        Q8_TRY(read_subfolder(c, folder, name, &module, err));
+    if (module.part != Q8_NONE)
+        module.config = c->parts[module.part].config;
+    c->modules =
+        q8_grow(c->arena, c->modules, c->module_count, &c->module_capacity, sizeof module, err);
+    if (!c->modules)
+        return q8_failure(err);
+    c->modules[c->module_count++] = module;
+    return Q8_OK;
 }
 
 /* sentence-transformers keeps later layers in subfolders. */
-static q8_status read_modules(q8_checkpoint *c, const q8_folder *folder, q8_error *err)
+static q8_status read_modules(q8_checkpoint *c, const q8_folder *folder, size_t own_part,
+                              q8_error *err)
 {
     q8_value modules;
     Q8_TRY(read_json(c, q8_folder_path(c->arena, folder, Q8_MODULES_FILE, err), &modules, err));
     for (size_t i = 0; i < modules.count; i++)
-        Q8_TRY(read_module(c, folder, &modules.items[i], err));
+        Q8_TRY(read_module(c, folder, own_part, &modules.items[i], err));
     return Q8_OK;
+}
+
+static q8_status no_checkpoint(const q8_checkpoint *c, const char *path, q8_error *err)
+{
+    q8_name_list types = {0};
+    for (size_t i = 0; i < c->module_count; i++)
+        q8_name_list_add(&types, c->modules[i].type);
+    if (types.length)
+        return q8_fail(err, Q8_EMISSING,
+                       "the folder '%s' holds no checkpoint: none of its modules (%s) has a %s; "
+                       "where one has subfolders, as a Router has, name one of those",
+                       path, types.text, Q8_WEIGHTS_FILE);
+    return q8_fail(err, Q8_EMISSING,
+                   "the folder '%s' holds no checkpoint; expected %s, or shards with an index",
+                   path, Q8_WEIGHTS_FILE);
 }
 
 static q8_status read_folder(q8_checkpoint *c, const char *path, q8_error *err)
@@ -205,12 +250,8 @@ static q8_status read_folder(q8_checkpoint *c, const char *path, q8_error *err)
     Q8_TRY(q8_folder_list(c->arena, path, &folder, err));
     Q8_TRY(read_weights(c, &folder, NULL, err));
     if (q8_folder_find(&folder, Q8_MODULES_FILE))
-        Q8_TRY(read_modules(c, &folder, err));
-    if (c->part_count == parts_before)
-        return q8_fail(err, Q8_EMISSING,
-                       "the folder '%s' holds no checkpoint; expected %s, or shards with an index",
-                       path, Q8_WEIGHTS_FILE);
-    return Q8_OK;
+        Q8_TRY(read_modules(c, &folder, layout_of(&folder) ? parts_before : Q8_NONE, err));
+    return c->part_count == parts_before ? no_checkpoint(c, path, err) : Q8_OK;
 }
 
 q8_status q8_checkpoint_read(q8_checkpoint *checkpoint, const char *path, q8_error *err)
