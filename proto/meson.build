@@ -1,7 +1,6 @@
 proto_sources = []
 subdir('formats')
 subdir('call')
-proto_sources += files('call/classes.c')
 
 openapi_text = import('fs').read('openapi.json')
 proto_sources += configure_file(

@@ -177,14 +177,14 @@ static void borrow_text(q8_output *out, const char *before, const char *text)
     q8_output_borrow(out, text, strlen(text));
 }
 
-void q8_model_describe(const q8_model *model, q8_output *out)
+void q8_model_describe(const q8_model *model, q8_output *out, bool with_labels)
 {
     q8_output_printf(out,
                      "{\"name\": \"%s\", \"version\": %zu, \"checksum\": \"%s\", \"bytes\": %zu",
                      model->name, model->version, model->checksum, model->arena.used);
     borrow_text(out, ", ", model->summary);
     borrow_text(out, ", \"steps\": ", model->texts[Q8_TEXT_STEPS]);
-    if (model->labels.count)
+    if (with_labels && model->labels.count)
         borrow_text(out, ", \"labels\": ", model->texts[Q8_TEXT_LABELS]);
     q8_output_text(out, "}");
 }

@@ -1,5 +1,6 @@
 proto_sources += files(
   'call.c',
+  'classes.c',
   'companions.c',
   'degenerate.c',
   'describe.c',

@@ -91,6 +91,6 @@ q8_status q8_model_write_texts(q8_model *model, const q8_notes *notes, bool show
 void q8_write_outline_shape(q8_output *out, const q8_shape *shape, int first_axis);
 
 /** Writes the JSON description, which refers to the model's memory. */
-void q8_model_describe(const q8_model *model, q8_output *out);
+void q8_model_describe(const q8_model *model, q8_output *out, bool with_labels);
 
 #endif

@@ -56,25 +56,35 @@ static q8_status describe_model(q8_request *request, q8_error *err)
 {
     (void)err;
     q8_output *out = q8_json_reply(request);
-    q8_model_describe(request->model, out);
+    q8_model_describe(request->model, out, true);
     q8_output_text(out, "\n");
     return Q8_OK;
 }
 
+/* The section's context says whether to write the labels. */
 static void list_model(q8_listing *listing, const q8_entry *entry)
 {
+    const bool *with_labels = listing->section->context;
     q8_reply *piece = listing->piece;
     if (entry->model && q8_reply_hold(piece, entry->model, &piece->body.error) == Q8_OK)
-        q8_model_describe(entry->model, q8_listing_item(listing));
+        q8_model_describe(entry->model, q8_listing_item(listing), *with_labels);
 }
 
 q8_status q8_list_models(q8_request *request, q8_error *err)
 {
-    static const q8_section sections[] = {{"{\"models\": [", .write_entry = list_model},
-                                          {.text = "]}\n"}};
-    Q8_TRY(q8_refuse_query(request, err));
+    static const bool choices[] = {false, true};
+    static const q8_section sections[][2] = {
+        {{"{\"models\": [", NULL, list_model, &choices[0]}, {.text = "]}\n"}},
+        {{"{\"models\": [", NULL, list_model, &choices[1]}, {.text = "]}\n"}},
+    };
+    q8_value query;
+    int with_labels = true;
+    Q8_TRY(q8_read_query(&request->arena, request->query, &query, err));
+    Q8_TRY(q8_fields_word(&query, "labels", q8_flag_words, &with_labels, err));
+    q8_fields_take(&query, "labels", &(q8_value){0});
+    Q8_TRY(refuse_arguments(&query, err));
     q8_json_reply(request);
-    return q8_listing_start(request, sections, Q8_LENGTH(sections), err);
+    return q8_listing_start(request, sections[with_labels], Q8_LENGTH(sections[0]), err);
 }
 
 static q8_status export_model(void *context, q8_error *err)

@@ -58,6 +58,17 @@ def test_long_listings_are_whole(crowded):
         assert [entry["name"] for entry in entries] == NAMES
 
 
+def test_a_listing_can_leave_out_labels(start_server):
+    client = start_server().client
+    whole = client.put("/v1/models/m", ONE, labels="cat").ok(201).json()
+    assert whole["labels"] == ["cat"]
+    for query in ["", "?labels=true"]:
+        assert client.get(f"/v1/models{query}").json() == {"models": [whole]}
+    del whole["labels"]
+    assert client.get("/v1/models?labels=false").json() == {"models": [whole]}
+    client.get("/v1/models?labels=cat").error(400, "invalid_argument", "labels")
+
+
 def test_a_short_listing_has_a_length(start_server):
     client = start_server().client
     for path in ["/v1/models", "/v2/models/stats", "/metrics"]:

@@ -49,7 +49,7 @@ def test_unknown_routes_and_methods(client):
     client.get("/v1/models", limit=1).error(400, "unknown_argument", "limit")
     reply = client.post("/v1/models/a", SUM)
     reply.error(405, "method_not_allowed", "PUT")
-    assert reply.headers["Allow"] == "GET, PUT, DELETE"
+    assert reply.headers["Allow"] == "GET, HEAD, PUT, DELETE"
 
 
 def test_errors_keep_the_connection(client):

@@ -39,6 +39,19 @@ def test_uploads_outlast_the_process(start_server, tmp_path):
     assert served(start_server("--state-dir", folder).client) == {"a": (2, 1), "b.npy": (3, 1)}
 
 
+def test_warnings_are_logged_when_a_model_is_stored_and_loaded(tmp_path):
+    calibrated = {"fc.weight": np.int8([[1, 2]]), "fc.weight_scale": 0.5, "fc.input_scale": 0.1}
+    with Server("--state-dir", tmp_path) as first:
+        reply = first.client.put("/v1/models/m", calibrated, layers="fc", drop_unused=True)
+        warnings = reply.ok(201).json()["warnings"]
+    with Server("--state-dir", tmp_path) as second:
+        pass
+    assert warnings
+    for server in (first, second):
+        logged = [line for line in server.stderr.splitlines() if line.startswith("warning: model")]
+        assert logged == [f"warning: model 'm': {warning}" for warning in warnings]
+
+
 def test_what_was_accepted_fits_again_after_a_restart(start_server, tmp_path):
     flags = ("--state-dir", tmp_path, "--max-model-memory", "16M")
     # The large one comes first here and last at start-up, where its file needs room as well.

@@ -141,7 +141,8 @@ def test_the_kserve_objects_have_only_fields_that_its_sdk_knows(name):
 def test_the_image_runs_as_the_kserve_runtime_says(kubectl, container):
     (spec,) = load("kserve/runtime.yaml")["spec"]["containers"]
     create_pod(kubectl, "predictor", {"containers": [spec]})
-    container(args=spec["args"], volumes={"/mnt/models": ROOT / "examples/models"}).start()
-    assert_probes_pass(spec)
     name = load("kserve/inference-service.yaml")["metadata"]["name"]
+    args = [argument.replace("{{.Name}}", name) for argument in spec["args"]]
+    container(args=args, volumes={"/mnt/models": ROOT / "examples/models"}).start()
+    assert_probes_pass(spec)
     Client("127.0.0.2", 8080).get(f"/v2/models/{name}/ready").ok()
