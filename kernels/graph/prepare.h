@@ -37,4 +37,8 @@ q8_status q8_graph_compact(const q8_graph *graph, q8_arena *arena, q8_graph *com
  */
 q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err);
 
+/** Whether a prepared graph has the two rows [0, w] before a step that needs [-w, w]. */
+q8_status q8_graph_has_constant_class(const q8_graph *graph, q8_arena *arena, bool *is_constant,
+                                      q8_error *err);
+
 #endif

@@ -148,3 +148,32 @@ q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err)
     return prepend_row(graph, q8_step_operand(layer, "weight"),
                        (q8_shape){2, {2, q8_tensor_count(weight)}}, kind, err);
 }
+
+q8_status q8_graph_has_constant_class(const q8_graph *graph, q8_arena *arena, bool *is_constant,
+                                      q8_error *err)
+{
+    *is_constant = false;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), arena, &columns, err));
+    const q8_step *layer = columns.source;
+    if (!layer || !q8_step_is_layer(layer))
+        return Q8_OK;
+    const size_t bias_slot = q8_step_slot(layer, "bias");
+    const q8_tensor *weight = graph->slots[q8_step_slot(layer, "weight")].tensor;
+    const q8_tensor *bias = bias_slot == Q8_NONE ? NULL : graph->slots[bias_slot].tensor;
+    first_row kind;
+    if (!weight || weight->shape.dims[0] != 2 ||
+        (bias && q8_tensor_count(bias) && q8_number_at(bias, 0) != 0) ||
+        (choose_first_row(graph, layer, &kind, &(q8_error){0}) == Q8_OK && kind == ZERO))
+        return Q8_OK;
+
+    const size_t depth = q8_packed_depth(weight->packed);
+    const q8_tensor row = {.dtype = weight->dtype, .data = q8_alloc(arena, depth, err)};
+    if (!row.data)
+        return q8_failure(err);
+    q8_unpack_rows(weight->packed, 0, 1, row.data);
+    *is_constant = true;
+    for (size_t i = 0; i < depth && *is_constant; i++)
+        *is_constant = q8_number_at(&row, i) == q8_zero_point_at(&weight->qparams, 0);
+    return Q8_OK;
+}

@@ -1,5 +1,6 @@
 #include "proto/call/doubts.h"
 
+#include "kernels/graph/prepare.h"
 #include "proto/call/steps.h"
 
 /* 127 / max is 1 for a row of zeros, and over 8 for any row whose weights stay under 15. */
@@ -41,6 +42,20 @@ static const q8_slot *constant_operand(const q8_graph *graph, const q8_step *ste
     return slot != Q8_NONE && graph->slots[slot].tensor ? &graph->slots[slot] : NULL;
 }
 
+/* q8d 0.1.0 stored such models for one logit, two labels and a sigmoid. */
+static q8_status doubt_first_class(q8_arena *arena, const q8_graph *graph, q8_notes *notes,
+                                   q8_error *err)
+{
+    bool is_constant = false;
+    Q8_TRY(q8_graph_has_constant_class(graph, arena, &is_constant, err));
+    if (!is_constant)
+        return Q8_OK;
+    return q8_notes_warn(arena, notes,
+                         "The first of the two classes has no weights, so its score is always the "
+                         "same, not 1 - p; store the model again from its layer of one output",
+                         err);
+}
+
 q8_status q8_doubt_model(q8_arena *arena, const q8_graph *graph, q8_notes *notes, q8_error *err)
 {
     if (graph->outputs.count == 0)
@@ -64,5 +79,5 @@ q8_status q8_doubt_model(q8_arena *arena, const q8_graph *graph, q8_notes *notes
                      weight->name, q8_dtype_name(weight->tensor->dtype), weight->name);
         Q8_TRY(q8_notes_warn(arena, notes, finding.message, err));
     }
-    return Q8_OK;
+    return doubt_first_class(arena, graph, notes, err);
 }

@@ -36,6 +36,11 @@ def other_models():
         "head": HEAD,
         "two": layers | {"layers": "fc1,gelu,fc2,softmax", "labels": ["no", "yes"]},
         "logit": {"weight": floats(rng, 1, 3), "labels": ["no", "yes"]},
+        "halved": {
+            "weight": floats(rng, 1, 3),
+            "labels": ["no", "yes"],
+            "layers": "linear,sigmoid",
+        },
         "weights": layers,
     }
 
@@ -131,6 +136,16 @@ def test_routes_keep_their_statuses_and_fields(servers):
         assert set(old.headers) - {"Content-Length"} <= set(new.headers), path
         if old.body:
             assert_includes(new.json(), old.json(), path)
+
+
+def test_a_model_that_the_release_stored_wrongly_is_unchanged_but_warned_of(servers):
+    old, new = (server.client.post("/v1/models/halved/infer", ROW) for server in servers)
+    assert new.body == old.body and new.output()[0, 0] == 0.5
+    client = servers[1].client
+    assert "not 1 - p" in client.get("/v1/models/halved").json()["warnings"][0]
+    assert client.get("/v1/models/two").json()["warnings"] == []
+    stored_again = client.put("/v1/models/again", other_models()["halved"]).ok(201)
+    assert stored_again.json()["warnings"] == []
 
 
 def test_no_metric_is_gone(servers):
