@@ -9,9 +9,10 @@
 q8_status q8_file_error(q8_error *err, const char *action, const char *path)
 {
     const bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
-    char buffer[128];
+    /* strerror_r() differs between C libraries. For a system call's errno, strerror() gives a
+     * constant in each of them. */
     q8_error_set(err, is_full ? Q8_EFULL : Q8_EIO, "cannot %s '%s': %s", action, path,
-                 strerror_r(errno, buffer, sizeof buffer));
+                 strerror(errno));
     return q8_failure(err);
 }
 
