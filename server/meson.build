@@ -6,6 +6,7 @@ server_deps = [
 ]
 
 server_sources = files(
+  'cgroup.c',
   'heap.c',
   'log.c',
   'machine.c',
