@@ -2,11 +2,13 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 #include "proto/formats/output.h"
+#include "server/log_queue.h"
 
-enum { LONGEST_MESSAGE = 1024 };
+enum { LONGEST_MESSAGE = 1024, LONGEST_JSON_START = 128 };
 
 const q8_word q8_log_format_words[] = {{"text", Q8_LOG_TEXT}, {"json", Q8_LOG_JSON}, {0}};
 
@@ -30,15 +32,23 @@ static void write_text(q8_output *line, q8_log_level level, const char *message)
     }
 }
 
-static void write_json(q8_output *line, q8_log_level level, const char *message)
+/* All of a JSON line that comes before its message. */
+static void print_json_start(char *out, size_t size, q8_log_level level)
 {
     struct timespec now;
     struct tm utc;
     char stamp[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    q8_output_printf(line, "{\"time\": \"%s.%03ldZ\", \"level\": \"%s\", \"message\": ", stamp,
-                     now.tv_nsec / 1000000, level_names[level]);
+    snprintf(out, size, "{\"time\": \"%s.%03dZ\", \"level\": \"%s\", \"message\": ", stamp,
+             (int)(now.tv_nsec / 1000000), level_names[level]);
+}
+
+static void write_json(q8_output *line, q8_log_level level, const char *message)
+{
+    char start[LONGEST_JSON_START];
+    print_json_start(start, sizeof start, level);
+    q8_output_text(line, start);
     q8_output_json_string(line, message);
 }
 
@@ -82,9 +92,34 @@ void q8_log_fields(q8_log_level level, const char *message, const q8_log_field *
         if (fields[i].name)
             write_field(&line, &fields[i]);
     }
-    q8_output_text(&line, chosen_format == Q8_LOG_JSON ? "}" : "");
+    q8_output_text(&line, chosen_format == Q8_LOG_JSON ? "}\n" : "\n");
     q8_error err;
     const char *text = q8_output_join(&line, &err);
-    fprintf(stderr, "%s\n", text ? text : "error: out of memory while logging");
+    if (!text)
+        text = "error: out of memory while logging\n";
+    q8_log_queue_add(text, strlen(text));
     q8_arena_release(&arena);
+}
+
+/* It allocates nothing, so that the count cannot be lost too. */
+static void print_loss(char *line, size_t size, size_t count)
+{
+    static const char message[] = "standard error did not take every line of the log";
+    if (chosen_format == Q8_LOG_JSON) {
+        char start[LONGEST_JSON_START];
+        print_json_start(start, sizeof start, Q8_WARNING);
+        snprintf(line, size, "%s\"%s\", \"dropped_lines\": %zu}\n", start, message, count);
+    } else {
+        snprintf(line, size, "%s: %s dropped_lines=%zu\n", level_names[Q8_WARNING], message, count);
+    }
+}
+
+void q8_log_start_queue(void)
+{
+    q8_log_queue_start(print_loss);
+}
+
+void q8_log_flush(void)
+{
+    q8_log_queue_flush();
 }

@@ -12,6 +12,15 @@ extern const q8_word q8_log_format_words[];
 /** Call it before other threads start. */
 void q8_log_set_format(q8_log_format format);
 
+/**
+ * From now on logging never waits for standard error; lines that find no room are dropped and
+ * counted. Call it before other threads start, and q8_log_flush() before the process ends.
+ */
+void q8_log_start_queue(void);
+
+/** Waits for queued lines to be written, but for no longer than two seconds. */
+void q8_log_flush(void);
+
 /** Control characters are escaped, so the arguments may come from clients. */
 void q8_log(q8_log_level level, const char *format, ...) Q8_PRINTF(2);
 

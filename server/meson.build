@@ -3,12 +3,14 @@ server_deps = [
   dependency('gnutls'),
   dependency('libmicrohttpd', version: '>=0.9.73'),
   dependency('libuv'),
+  dependency('threads'),
 ]
 
 server_sources = files(
   'cgroup.c',
   'heap.c',
   'log.c',
+  'log_queue.c',
   'machine.c',
   'server.c',
   'usage.c',

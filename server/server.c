@@ -101,6 +101,7 @@ static void start_loading(server *s, q8_change_kind kind)
 static void abandon_disk(void)
 {
     q8_log(Q8_WARNING, "exiting with a file operation unfinished");
+    q8_log_flush();
     _exit(0);
 }
 
@@ -296,6 +297,7 @@ static q8_status start(server *s, q8_error *err)
         *err = s->scan.error;
         return q8_failure(err);
     }
+    q8_log_flush(); /* the lines of many models must leave room for the ones below */
     warn_of_unsafe_settings(s);
     Q8_TRY(q8_http_start(&s->http, err));
     q8_log(Q8_INFO, "q8d %s with %s kernels on %zu thread%s", Q8_VERSION,

@@ -1,8 +1,10 @@
 /* q8d COMMAND [FLAG]... */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/cli/flags.h"
 #include "server/log.h"
@@ -33,20 +35,37 @@ static int run_command(const q8_command *command, char **args)
     q8_error err;
     q8_strings operands = {0};
     int status = EXIT_SUCCESS;
+    if (command == &q8_command_serve)
+        q8_log_start_queue();
     void *settings = q8_alloc_zeroed(&arena, 1, command->settings_size, &err);
     if (!settings || q8_flags_parse(&arena, command, args, settings, &operands, &err) != Q8_OK) {
         q8_log(Q8_ERROR, "%s (see 'q8d %s --help')", err.message, command->name);
         status = EXIT_USAGE;
     } else if (command->run(settings, operands, &err) != Q8_OK) {
+        q8_log_flush(); /* makes room for the line that matters most */
         q8_log(Q8_ERROR, "%s", err.message);
         status = EXIT_FAILURE;
     }
+    q8_log_flush();
     q8_arena_release(&arena);
     return status;
 }
 
+/*
+ * A file or socket that got one of these numbers would receive the log or a report, and libuv
+ * aborts rather than close it. A bare root may have no /dev/null, but it has a "/".
+ */
+static void occupy_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            open("/", O_PATH);
+    }
+}
+
 int main(int argc, char **argv)
 {
+    occupy_standard_descriptors();
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

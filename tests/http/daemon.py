@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from client import Client
@@ -18,7 +18,7 @@ BINARY = Path(os.environ.get("Q8D_BINARY", ROOT / "build/test/server/q8d")).reso
 PATIENCE = 30  # seconds
 
 
-def _environment(extra):
+def environment(extra=None):
     """The caller's own Q8D_ settings must not reach the program under test."""
     return {k: v for k, v in os.environ.items() if not k.startswith("Q8D_")} | (extra or {})
 
@@ -31,7 +31,7 @@ def run_q8d(*arguments, env=None) -> subprocess.CompletedProcess:
     """Runs a command that ends by itself. The caller checks the exit status."""
     result = subprocess.run(
         [BINARY, *map(str, arguments)],
-        env=_environment(env),
+        env=environment(env),
         capture_output=True,
         text=True,
         timeout=PATIENCE,
@@ -72,7 +72,7 @@ class Server:
         port_flag = () if port is None else ("--port", port)
         self.process = subprocess.Popen(
             [*program, "serve", *map(str, port_flag + flags)],
-            env=_environment(env),
+            env=environment(env),
             stderr=self._log,
         )
         try:
@@ -93,7 +93,15 @@ class Server:
     def stderr(self) -> str:
         if self._final_stderr is not None:
             return self._final_stderr
+        wait_until(lambda: not self._is_writing_log())
         return Path(self._log.name).read_text(errors="replace")
+
+    def _is_writing_log(self) -> bool:
+        """A line may be written after the reply to its request, but its thread is awake by then."""
+        with suppress(FileNotFoundError, ProcessLookupError):
+            threads = Path(f"/proc/{self.process.pid}/task").glob("*/stat")
+            return any(re.search(r"\(q8d-log\) [RD]", stat.read_text()) for stat in threads)
+        return False
 
     def wait_for_log(self, pattern) -> re.Match:
         deadline = time.monotonic() + PATIENCE
