@@ -9,6 +9,7 @@ server_deps = [
 server_sources = files(
   'cgroup.c',
   'heap.c',
+  'http/handshake.c',
   'log.c',
   'log_queue.c',
   'machine.c',

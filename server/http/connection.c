@@ -55,7 +55,9 @@ static void sweep_connection(q8_connection *connection, uint64_t now)
     if (request->state == Q8_HELD && (now >= request->held_until_ms || connection->is_closing))
         q8_request_end_hold(request);
     const bool is_waiting = request->state == Q8_RECEIVING || request->state == Q8_WORKING;
-    if (now >= connection->deadline_ms ||
+    const bool has_idle_handshake = connection->handshake.state == Q8_HANDSHAKE_SUSPENDED &&
+                                    now >= connection->handshake.idle_deadline_ms;
+    if (now >= connection->deadline_ms || has_idle_handshake ||
         (is_waiting && now - connection->last_active_ms >= QUIET_MS && has_hung_up(connection)))
         close_connection(connection);
 }
@@ -136,6 +138,8 @@ static q8_connection *open_connection(q8_http *http, struct MHD_Connection *mhd)
     *connection = (q8_connection){.arena = arena, .socket = socket, .request.http = http};
     q8_list_append(&http->connections, &connection->link);
     q8_connection_allow(connection, http->config->header_timeout_ms);
+    if (http->config->tls_cert)
+        q8_handshake_begin(connection, mhd);
     enforce_limit(http, connection);
     if (!uv_is_active((uv_handle_t *)&http->sweeper))
         uv_timer_start(&http->sweeper, sweep, SWEEP_MS, SWEEP_MS);
@@ -145,6 +149,7 @@ static q8_connection *open_connection(q8_http *http, struct MHD_Connection *mhd)
 static void free_connection(q8_http *http, q8_connection *connection)
 {
     q8_request_end(&connection->request);
+    q8_handshake_end(connection);
     if (connection->has_unread_body && !connection->is_closing)
         q8_linger(http, connection->socket);
     q8_list_remove(&http->connections, &connection->link);

@@ -7,6 +7,13 @@
 /** Connections accepted past --max-connections, while those that make room are being closed. */
 enum { Q8_SPARE_CONNECTIONS = 32 };
 
+typedef struct {
+    enum { Q8_HANDSHAKE_NONE, Q8_HANDSHAKE_RUNNING, Q8_HANDSHAKE_SUSPENDED } state;
+    struct MHD_Connection *mhd;
+    q8_link link;              /* while it is running */
+    uint64_t idle_deadline_ms; /* while it is suspended, which libmicrohttpd does not time */
+} q8_handshake;
+
 /** The request is part of it, so that a refusal needs no memory. */
 typedef struct {
     q8_arena arena; /* holds the connection */
@@ -15,6 +22,8 @@ typedef struct {
     uint64_t deadline_ms, last_active_ms;
     bool is_closing;
     bool has_unread_body; /* it was answered early, and the client may still be sending */
+    q8_handshake handshake;
+    const char *target_authority; /* of the request, if its target is a whole URL; or NULL */
     q8_request request;
 } q8_connection;
 
@@ -46,5 +55,20 @@ void q8_linger(q8_http *http, int socket);
 
 /** Ends the lingering that is due by `now_ms`. */
 void q8_linger_end(q8_http *http, uint64_t now_ms);
+
+/* ---- TLS handshakes ---- */
+
+q8_status q8_handshakes_start(q8_http *http, q8_error *err);
+
+/** Call it after each run of libmicrohttpd. Each is resumed when its socket is ready or shut. */
+void q8_handshakes_suspend(q8_http *http);
+
+/** Resumes them all, as libmicrohttpd demands before it stops. They need not have been started. */
+void q8_handshakes_stop(q8_http *http);
+
+void q8_handshake_begin(q8_connection *connection, struct MHD_Connection *mhd);
+
+/** Forgets the handshake, if there is one. It must not be suspended. */
+void q8_handshake_end(q8_connection *connection);
 
 #endif

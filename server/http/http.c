@@ -101,6 +101,7 @@ static void run_if_needed(uv_check_t *check)
     http->needs_run = false;
     uv_idle_stop(&http->idle);
     MHD_run(http->daemon);
+    q8_handshakes_suspend(http);
     MHD_UNSIGNED_LONG_LONG wait_ms;
     if (MHD_get_timeout(http->daemon, &wait_ms) != MHD_YES)
         uv_timer_stop(&http->timer);
@@ -139,8 +140,10 @@ static q8_status start_daemon(q8_http *http, q8_error *err)
 {
     const q8_config *config = http->config;
     struct MHD_OptionItem tls_options[4] = {{MHD_OPTION_END, 0, NULL}};
-    if (config->tls_cert)
+    if (config->tls_cert) {
         Q8_TRY(read_tls_files(http, tls_options, err));
+        Q8_TRY(q8_handshakes_start(http, err));
+    }
     if (listen(http->socket, BACKLOG) != 0)
         return q8_fail(err, Q8_EIO, "cannot listen on %s: %s", http->url, strerror(errno));
     /* libmicrohttpd closes the socket it is given, even if it fails to start. */
@@ -198,6 +201,7 @@ void q8_http_stop_accepting(q8_http *http)
 
 void q8_http_stop(q8_http *http)
 {
+    q8_handshakes_stop(http);
     if (http->daemon) {
         uv_poll_stop(&http->poll);
         uv_check_stop(&http->check);

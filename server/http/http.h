@@ -32,6 +32,11 @@ typedef struct {
     q8_list connections;  /* the one that has been quiet for longest first */
     size_t closing_count; /* of those, how many are already shut down */
     q8_list lingerers;
+    struct {
+        q8_list running; /* those that libmicrohttpd's next run takes further */
+        int epoll_fd;    /* watches the suspended ones */
+        uv_poll_t poll;
+    } handshakes;
     size_t request_count;   /* under way */
     size_t recent_refusals; /* for a full queue, since the sweeper last ran */
     uint64_t last_busy_ms, last_trim_ms;
