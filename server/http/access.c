@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "server/http/request.h"
+#include "server/http/connection.h"
 
 static const char *bearer_key(const q8_request *request)
 {
@@ -30,35 +30,46 @@ static bool names_loopback(const char *authority)
             ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
+typedef struct {
+    bool ignores_host;  /* a URL in the request line takes its place */
+    const char *reason; /* why the request is not local, or NULL */
+} locality;
+
 static enum MHD_Result note_foreign_header(void *context, enum MHD_ValueKind kind, const char *name,
                                            const char *value)
 {
     (void)kind;
     static const char *const forwarding[] = {"Forwarded", "X-Forwarded-", "X-Real-IP", "Via"};
-    const char **reason = context;
+    locality *found = context;
     for (size_t i = 0; i < Q8_LENGTH(forwarding); i++) {
         if (strncasecmp(name, forwarding[i], strlen(forwarding[i])) == 0)
-            *reason = "it came through a proxy";
+            found->reason = "it came through a proxy";
     }
     const char *site = strstr(value, "://");
-    if (strcasecmp(name, MHD_HTTP_HEADER_HOST) == 0 && !names_loopback(value))
-        *reason = "its Host is not a loopback address";
+    if (strcasecmp(name, MHD_HTTP_HEADER_HOST) == 0 && !found->ignores_host &&
+        !names_loopback(value))
+        found->reason = "its Host is not a loopback address";
     else if (strcasecmp(name, "Origin") == 0 && !(site && names_loopback(site + strlen("://"))))
-        *reason = "it came from another site's page";
+        found->reason = "it came from another site's page";
     return MHD_YES;
 }
 
-static q8_status check_local(const q8_request *request, q8_error *err)
+static q8_status check_local(q8_request *request, q8_error *err)
 {
-    const char *reason = request->http->is_loopback ? NULL : "the server listens beyond loopback";
-    if (!reason)
-        MHD_get_connection_values(request->mhd, MHD_HEADER_KIND, note_foreign_header, &reason);
-    if (!reason)
+    const char *authority = q8_connection_of(request)->target_authority;
+    locality found = {.ignores_host = authority != NULL};
+    if (!request->http->is_loopback)
+        found.reason = "the server listens beyond loopback";
+    else if (authority && !names_loopback(authority))
+        found.reason = "the host in its request line is not a loopback address";
+    else
+        MHD_get_connection_values(request->mhd, MHD_HEADER_KIND, note_foreign_header, &found);
+    if (!found.reason)
         return Q8_OK;
     return q8_fail(err, Q8_EFORBIDDEN,
                    "only local requests may change models, and this is none: %s; start q8d with "
                    "--admin-key-file and send that key, or with --open-writes",
-                   reason);
+                   found.reason);
 }
 
 q8_status q8_access_check(q8_request *request, q8_access access, q8_error *err)

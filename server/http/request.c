@@ -1,6 +1,7 @@
 #include "server/http/request.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "server/http/connection.h"
 
@@ -91,6 +92,65 @@ q8_status q8_request_change(q8_request *request, q8_handler *next)
     return Q8_OK;
 }
 
+/* ---- The request line ---- */
+
+/* Of "http://" or "https://"; 0 if the target starts with neither. */
+static size_t scheme_length(const char *target)
+{
+    static const char *const schemes[] = {"http://", "https://"};
+    for (size_t i = 0; *target != '/' && i < Q8_LENGTH(schemes); i++) {
+        if (strncasecmp(target, schemes[i], strlen(schemes[i])) == 0)
+            return strlen(schemes[i]);
+    }
+    return 0;
+}
+
+/* A target is a path with its query, or a whole URL (RFC 9112, 3.2.2). */
+static void read_target(q8_connection *connection, const char *target)
+{
+    q8_request *request = &connection->request;
+    const size_t skipped = scheme_length(target);
+    connection->target_authority = NULL;
+    if (skipped) {
+        const char *authority = target + skipped;
+        const size_t length = strcspn(authority, "/?");
+        target = authority + length;
+        if (length == 0 || *authority == ':' || memchr(authority, '@', length))
+            q8_error_set(&request->error, Q8_EMALFORMED,
+                         "a URL in the request line must have a host, and no user name");
+        else
+            connection->target_authority =
+                q8_copy(&request->arena, authority, length, &request->error);
+    }
+    char *rest = q8_copy(&request->arena, target, strlen(target), &request->error);
+    const char *path = strsep(&rest, "?");
+    request->path = skipped && path && !*path ? "/" : path;
+    request->query = rest ? rest : "";
+}
+
+/*
+ * q8d parses its own copy of the query, so libmicrohttpd is left an empty one; the target lies in
+ * its buffer, which it goes on to write itself. Version 1.0.1 would crash on a long request that
+ * has no headers and whose last parameter has no value.
+ */
+static void skip_query(const char *target)
+{
+    char *mark = strchr(target, '?');
+    if (mark)
+        mark[1] = '\0';
+}
+
+/*
+ * libmicrohttpd copies and splits the first Cookie header within the connection's memory, so that
+ * cookies count twice or more against the limit on headers. No route reads them, so an empty one
+ * is put first. Its value is the end of the target, because libmicrohttpd 1.0 computes with the
+ * address of the last header's value, and takes it to be in the request.
+ */
+static void skip_cookies(struct MHD_Connection *mhd, const char *target)
+{
+    MHD_set_connection_value(mhd, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE, strchr(target, '\0'));
+}
+
 /* ---- libmicrohttpd's callbacks ---- */
 
 void *q8_on_request_line(void *context, const char *target, struct MHD_Connection *mhd)
@@ -111,10 +171,9 @@ void *q8_on_request_line(void *context, const char *target, struct MHD_Connectio
     request->job.work.arena = request->reply.body.arena = &request->arena;
     http->request_count++;
     q8_connection_allow(connection, http->config->header_timeout_ms);
-
-    char *rest = q8_copy(&request->arena, target, strlen(target), &request->error);
-    request->path = strsep(&rest, "?");
-    request->query = rest ? rest : "";
+    read_target(connection, target);
+    skip_query(target);
+    skip_cookies(mhd, target);
     return request;
 }
 

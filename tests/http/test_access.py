@@ -86,6 +86,7 @@ def test_a_refused_change_changes_nothing_and_tells_nothing(start_server, tmp_pa
     assert len({stranger.get(path).error(401, "unauthorized") for path in paths}) == 1
     for path in ["/v2/health/../../v1/models", "/v2/health/live/../../models/m", "//v1/models"]:
         stranger.get(path).error(401, "unauthorized")
+    stranger.get("http://localhost/v1/models").error(401, "unauthorized")
 
 
 def test_only_the_whole_key_opens(start_server, tmp_path):
@@ -125,6 +126,27 @@ def test_which_requests_are_local(client, model_name, headers, is_local):
         reply.ok(201)
     else:
         reply.error(403, "forbidden", "--admin-key-file", "--open-writes")
+
+
+@pytest.mark.parametrize(
+    ("authority", "headers", "is_local"),
+    [
+        ("localhost:8000", {"Host": "localhost:8000"}, True),
+        ("[::1]", {"Host": "example.com"}, True),
+        ("example.com", {"Host": "localhost"}, False),
+        ("localhost.example.com", {"Host": "localhost"}, False),
+        ("localhost", {"Origin": "https://example.com"}, False),
+        ("localhost", FORWARDED, False),
+    ],
+    ids=str,
+)
+def test_a_url_as_the_target_replaces_host(client, model_name, authority, headers, is_local):
+    path = f"/v1/models/{model_name}"
+    reply = client.put(f"http://{authority}{path}", MODEL, headers=headers)
+    assert reply.status == (201 if is_local else 403), reply
+    # The next request on the connection is judged by itself.
+    client.put(path, MODEL, headers={"Host": "example.com"}).error(403, "forbidden", "Host")
+    client.put(path, MODEL).ok(200 if is_local else 201)
 
 
 @pytest.mark.parametrize("kind", ["api", "admin"])
@@ -195,8 +217,10 @@ def test_tls(start_server, certificates, rng):
         client.post("/v1/ops/relu", x.repeat(2)).error(413, "too_large")
 
 
-def test_a_stalled_handshake_is_closed(start_server, certificates):
-    server = start_server(*tls_flags(certificates), "--header-timeout", "50ms")
+@pytest.mark.parametrize("flags", [("50ms", "10m"), ("10m", "50ms")], ids=["header", "idle"])
+def test_a_stalled_handshake_is_closed(start_server, certificates, flags):
+    timeouts = ["--header-timeout", flags[0], "--idle-timeout", flags[1]]
+    server = start_server(*tls_flags(certificates), *timeouts)
     with contextlib.suppress(ConnectionResetError):
         server.dial(b"\x16\x03\x01").makefile("rb").read()
     server.stop()
@@ -242,7 +266,8 @@ def test_text_from_outside_forges_no_log_line(start_server, tmp_path, log_format
     (tmp_path / f"{forged}.json").write_text(json.dumps(MODEL))
     (tmp_path / "step.json").write_text(json.dumps({"steps": [{"op": forged}]}))
     server.rescan()
-    raw = server.dial(b'GET /forged"\x1b\xff\\ HTTP/1.1\r\nX-Request-Id: forged\x1b\r\n\r\n')
+    headers = b"Host: localhost\r\nX-Request-Id: forged\x1b\r\n\r\n"
+    raw = server.dial(b'GET /forged"\x1b\xff\\ HTTP/1.1\r\n' + headers)
     assert b"\x1b" not in raw.recv(4096)
     server.stop()
     lines = server.stderr.removesuffix("\n").split("\n")

@@ -154,7 +154,8 @@ def test_a_model_that_cannot_be_loaded_stops_start_up(tmp_path, files):
 def test_a_request_under_way_finishes_before_the_exit(start_server, number):
     server = start_server()
     body = b'{"inputs": [[1], [2]]}'
-    head = b"POST /v1/ops/sum HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 22\r\n\r\n"
+    head = b"POST /v1/ops/sum HTTP/1.1\r\nHost: localhost\r\n"
+    head += b"Expect: 100-continue\r\nContent-Length: 22\r\n\r\n"
     with socket.create_connection((server.host, server.port), timeout=30) as connection:
         connection.sendall(head)
         assert connection.recv(100).startswith(b"HTTP/1.1 100")

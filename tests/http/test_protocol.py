@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+import subprocess
 
 import numpy as np
 import pytest
@@ -80,7 +81,6 @@ def test_chunked_bodies(server, size):
     [
         ([b"Content-Length: 22", b"Content-Length: 23"], 400, "malformed"),
         ([b"Content-Length: 22", b"Transfer-Encoding: chunked"], 400, "malformed"),
-        ([b"Transfer-Encoding: gzip"], 415, "unsupported_encoding"),
         ([b"Content-Length: 22", b"Content-Encoding: br"], 415, "unsupported_encoding"),
         ([b"Content-Length: 99999999999"], 413, "too_large"),
         ([b"Content-Length: 99999999999", b"Expect: 100-continue"], 413, "too_large"),
@@ -88,6 +88,62 @@ def test_chunked_bodies(server, size):
 )
 def test_bad_framing(server, headers, status, code):
     exchange(server, post_sum(*headers, body=SUM)).error(status, code)
+
+
+def test_an_unknown_transfer_encoding(server):
+    reply = exchange(server, post_sum(b"Transfer-Encoding: gzip", body=SUM))
+    version = subprocess.check_output(["pkg-config", "--modversion", "libmicrohttpd"], text=True)
+    if version.startswith("0."):
+        reply.error(415, "unsupported_encoding")
+    else:  # the library refuses it before q8d sees it
+        assert reply.status == 400
+        assert b"Transfer-Encoding" in reply.body
+
+
+@pytest.mark.parametrize("start", ["http://localhost:8000", "HTTPS://q8d.example", "http://[::1]"])
+def test_the_target_may_be_a_whole_url(client, start):
+    for path in ("", "/", "?"):
+        assert client.get(start + path).json()["name"] == "q8d"
+    reply = client.post(f"{start}/v1/ops/sum?format=npy", SUM)
+    assert reply.body.startswith(b"\x93NUMPY")
+    assert reply.output().tolist() == [3]
+    assert start not in client.get(f"{start}/absent").error(404, "not_found", "route /absent")
+
+
+@pytest.mark.parametrize("host", [b"", b":80", b"localhost:secret@q8d.example"])
+def test_a_url_needs_a_host_and_no_user(server, host):
+    reply = exchange(server, b"GET http://%s/ HTTP/1.1\r\nHost: localhost\r\n\r\n" % host)
+    assert "secret" not in reply.error(400, "malformed", "host")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        [b"Cookie: a=" + b"x" * 17_000],
+        [b"Cookie: a=" + b"x" * 31_000],
+        [b"cookie: " + b"; ".join(b"c%04d=v" % i for i in range(3400))],
+        [b"Authorization: Bearer " + b"x" * 31_000],
+        [b"X-%03d: %s" % (i, b"x" * 240) for i in range(100)],
+    ],
+    ids=["cookie", "longest-cookie", "many-cookies", "token", "many-headers"],
+)
+def test_headers_within_the_limit(server, headers):
+    request = post_sum(*headers, b"Content-Length: 22", body=SUM)
+    assert len(request) - len(SUM) + 64 * (len(headers) + 2) <= 31 << 10
+    assert exchange(server, request).output().tolist() == [3]
+
+
+def test_headers_past_the_limit(server):
+    assert exchange(server, post_sum(b"Cookie: a=" + b"x" * (32 << 10))).status == 431
+    assert exchange(server, b"GET /%s HTTP/1.1\r\n" % (b"x" * (32 << 10))).status == 414
+
+
+@pytest.mark.parametrize("query", [b"", b"?", b"?a", b"?a=1&b"])
+def test_a_long_target_without_headers(server, query):
+    """libmicrohttpd 1.0 then moves what follows to where it takes the last header to end."""
+    for length in range(28_000, 31_700, 100):
+        request = b"GET /%s%s HTTP/1.0\r\n\r\nmore" % (b"x" * length, query)
+        assert exchange(server, request).status == 404
 
 
 def test_a_client_that_leaves_mid_body_harms_nobody(server, client):

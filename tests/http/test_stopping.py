@@ -10,7 +10,8 @@ import pytest
 from client import npy_body
 from daemon import PATIENCE, wait_until
 
-STALLED = b"POST /v1/ops/sum HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 22\r\n\r\n"
+HEADERS = b"Host: localhost\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+STALLED = b"POST /v1/ops/sum HTTP/1.1\r\n" + HEADERS % 22
 
 
 def begin_stopping(server, number=signal.SIGTERM):
@@ -81,8 +82,7 @@ def test_a_disk_that_hangs_does_not_prevent_the_exit(start_server, tmp_path):
 def test_an_upload_that_finishes_in_the_drain_is_kept(start_server, tmp_path):
     server = start_server("--state-dir", tmp_path)
     body = npy_body(np.ones((2000, 2000), np.int8))  # its file is open for a while
-    head = b"PUT /v1/models/m HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
-    connection = server.dial(head % len(body))
+    connection = server.dial(b"PUT /v1/models/m HTTP/1.1\r\n" + HEADERS % len(body))
     assert connection.recv(100).startswith(b"HTTP/1.1 100")
     begin_stopping(server)
     wait_until(lambda: is_refusing(server))
