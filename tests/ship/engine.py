@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from daemon import ROOT
 
 CACHE = ROOT / ".cache/ship"
 PATIENCE = 120  # seconds
+
+# Where packages and test data come from is the machine's business, so these settings go along.
+PASSED_ON = re.compile(r"(?i)(https?|no)_proxy|PIP_INDEX_URL|HF_(ENDPOINT|HUB_\w+)")
+CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
 def run(*command, **options) -> str:
@@ -89,6 +94,18 @@ class Image:
 
     def __exit__(self, *exception):
         run("buildah", "rm", self.name)
+
+
+@contextmanager
+def bare_system(suite):
+    """The start of a command line that runs in a clone of the last commit, in a minimal Debian."""
+    with Image(f"localhost/q8d-base:{suite}") as base:
+        run("git", "clone", ROOT.as_uri(), base.root / "q8d")
+        (base.root / "host.crt").write_bytes(CERTIFICATES.read_bytes())
+        names = ["PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"]
+        settings = [f"{name}=/host.crt" for name in names]
+        settings += [f"{k}={v}" for k, v in os.environ.items() if PASSED_ON.fullmatch(k)]
+        yield ["buildah", "run", "--workingdir=/q8d", base.name, "env", *settings]
 
 
 class Container:

@@ -8,24 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from daemon import ROOT
-from engine import Image, Program, children_of, readme_request, run
-
-# Where packages and test data come from is the machine's business, so these settings go along.
-PASSED_ON = re.compile(r"(?i)(https?|no)_proxy|PIP_INDEX_URL|HF_(ENDPOINT|HUB_\w+)")
-CERTIFICATES = Path("/etc/ssl/certs/ca-certificates.crt")
+from engine import Program, bare_system, children_of, readme_request
 
 
 @pytest.fixture(scope="module")
 def inside():
-    """The start of a command line that runs in the project's folder of the bare system."""
-    with Image("localhost/q8d-base:bookworm") as base:
-        run("git", "clone", ROOT.as_uri(), base.root / "q8d")
-        (base.root / "host.crt").write_bytes(CERTIFICATES.read_bytes())
-        names = ["PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"]
-        settings = [f"{name}=/host.crt" for name in names]
-        settings += [f"{k}={v}" for k, v in os.environ.items() if PASSED_ON.fullmatch(k)]
-        yield ["buildah", "run", "--workingdir=/q8d", base.name, "env", *settings]
+    with bare_system("bookworm") as command:
+        yield command
 
 
 def server_under(pid):
