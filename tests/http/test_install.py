@@ -93,6 +93,14 @@ def test_the_unit_starts_the_installed_program(installed):
     assert f"\nExecStart=/{program} serve\n" in installed.find("system/q8d.service").read_text()
 
 
+def test_the_unit_and_its_manual_use_only_specifiers_of_systemd_249(installed):
+    """That is Ubuntu 22.04's. It drops a setting that has any other, such as %d."""
+    settings = re.findall(r"(?s)```ini\n(.*?)```", (ROOT / "docs/install.md").read_text())
+    assert settings
+    text = installed.find("system/q8d.service").read_text() + "".join(settings)
+    assert set(re.findall("%(.)", text)) <= set("aAbBCEfgGhHiIjJlLmMnNopPsStTuUvVwW%")
+
+
 def flags_of(text):
     """Each flag with its value's name, and the default that ends its description, if any."""
     entry = r"(?m)^ +((?:-\w, )?--[\w-]+(?: [A-Z]+(?:\.\w+)?\b)?)\s+.*?(?:\[(\S+)\])?$"
