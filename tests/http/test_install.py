@@ -93,12 +93,12 @@ def test_the_unit_starts_the_installed_program(installed):
     assert f"\nExecStart=/{program} serve\n" in installed.find("system/q8d.service").read_text()
 
 
-def test_the_unit_and_its_manual_use_only_specifiers_of_systemd_249(installed):
-    """That is Ubuntu 22.04's. It drops a setting that has any other, such as %d."""
+def test_the_unit_and_its_manual_use_only_specifiers_of_systemd_247(installed):
+    """It drops a setting that has any other, and so does Ubuntu 22.04's 249 with %d."""
     settings = re.findall(r"(?s)```ini\n(.*?)```", (ROOT / "docs/install.md").read_text())
     assert settings
     text = installed.find("system/q8d.service").read_text() + "".join(settings)
-    assert set(re.findall("%(.)", text)) <= set("aAbBCEfgGhHiIjJlLmMnNopPsStTuUvVwW%")
+    assert set(re.findall("%(.)", text)) <= set("abBCEfgGhHiIjJlLmnNopPsStTuUvVwW%")
 
 
 def flags_of(text):
