@@ -4,6 +4,7 @@ server_sources += files(
   'calls.c',
   'conditions.c',
   'connection.c',
+  'handshake.c',
   'headers.c',
   'http.c',
   'keys.c',

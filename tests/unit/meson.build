@@ -57,3 +57,7 @@ foreach name : kernel_suites + proto_suites
   )
   test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)
 endforeach
+
+test('cgroup', executable('test_cgroup', 'test_cgroup.c', 'suite.c',
+  dependencies: [check_dep, server_dep],
+), suite: 'server', timeout: 600)
