@@ -23,28 +23,42 @@ q8_status q8_binary_value(q8_arena *arena, const q8_binary *binary, size_t size,
         return q8_fail(err, Q8_EMALFORMED, "%s of shape %s takes %s%zu bytes, but there are %zu",
                        element->name, q8_shape_print(&binary->shape).text,
                        needed == SIZE_MAX ? "over " : "", needed, size);
-    *out =
-        (q8_value){.kind = Q8_VALUE_BINARY, .binary = q8_copy(arena, binary, sizeof *binary, err)};
-    return out->binary ? Q8_OK : q8_failure(err);
+    q8_binary *copy = q8_copy(arena, binary, sizeof *binary, err);
+    if (!copy)
+        return q8_failure(err);
+    copy->size = size;
+    *out = (q8_value){.kind = Q8_VALUE_BINARY, .binary = copy};
+    return Q8_OK;
 }
 
 q8_status q8_binary_check_type(const q8_binary *binary, q8_error *err)
 {
+    static const char booleans[] =
+        "booleans may be data, but nothing else; convert them to float32, or a mask to "
+        "numpy.flatnonzero(mask)";
+    static const char strings[] =
+        "it holds strings; convert quoted numbers with x.astype('float32')";
     static const struct {
-        const char *ending, *advice;
+        const char *start, *advice;
     } known[] = {
-        {"|O", "it holds pickled Python objects, as NumPy makes of rows of unequal length; "
-               "save an array of numbers, such as numpy.asarray(x, dtype='float32')"},
+        {"O", "it holds pickled Python objects, as NumPy makes of a DataFrame with columns of "
+              "mixed types, of a sparse matrix, or of rows of unequal length; save "
+              "df.to_numpy('float32'), matrix.toarray(), or for labels x.astype(str)"},
+        {"record", "it has named fields, as df.to_records() makes; save df.to_numpy('float32'), or "
+                   "numpy.lib.recfunctions.structured_to_unstructured(x, 'float32')"},
         {"V2", "it is probably bfloat16, which .npy cannot name; "
                "save x.astype('float32'), or use safetensors"},
-        {"b1", "convert booleans to uint8 or float32 first"},
-        {"BOOL", "convert booleans to uint8 or float32 first"},
+        {"b1", booleans},
+        {"BOOL", booleans},
+        {"U", strings},
+        {"S", strings},
         {"", "expected floats of 16 to 64 bits, or integers"},
     };
-    if (binary->element)
+    if (binary->element && binary->element != &q8_booleans)
         return Q8_OK;
+    const char *code = binary->type_name + strspn(binary->type_name, "<>|=");
     size_t i = 0;
-    while (!q8_ends_with(binary->type_name, strlen(binary->type_name), known[i].ending))
+    while (!q8_starts_with(code, strlen(code), known[i].start))
         i++;
     return q8_fail(err, Q8_ETYPE, "the element type '%.32s' is not supported: %s",
                    binary->type_name, known[i].advice);
@@ -139,7 +153,8 @@ static q8_status report_misfit(const converting *job, size_t index, double value
     if (value != floor(value))
         q8_error_set(err, Q8_ETYPE, "%.9g is not a whole number", value);
     else
-        q8_error_set(err, Q8_EOVERFLOW, "%.16g does not fit %s", value, job->target->name);
+        q8_error_set(err, Q8_EOVERFLOW, "%.16g does not fit %s%s", value, job->target->name,
+                     job->target->dtype == Q8_INT32 ? "; send such numbers as floats" : "");
     q8_shape written = job->source.shape;
     if (job->transpose) {
         const size_t rows = written.dims[0];

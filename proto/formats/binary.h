@@ -9,6 +9,7 @@ struct q8_binary {
     const char *type_name;     /* as the file has it */
     q8_shape shape;
     const char *data;
+    size_t size; /* of the data, in bytes; not kept up in a slice */
     bool is_big_endian;
     /* 0 for row-major order; else the order is column-major, with this many bytes an element. */
     size_t column_major_step;
@@ -23,6 +24,10 @@ q8_status q8_binary_check_type(const q8_binary *binary, q8_error *err);
 
 /** Index `index` of the first axis. The type has been checked. */
 q8_binary q8_binary_slice(const q8_binary *binary, size_t index);
+
+/** The texts of a vector of strings, whole numbers or booleans. */
+q8_status q8_binary_strings(q8_arena *arena, const q8_binary *binary, q8_strings *out,
+                            q8_error *err);
 
 /** The first element. The type has been checked. */
 double q8_binary_first(const q8_binary *binary);

@@ -39,6 +39,7 @@ DEFINE_WIDEN(float16, uint16_t, from_float16)
 DEFINE_WIDEN(bfloat16, uint16_t, from_bfloat16)
 DEFINE_WIDEN(float32, float, )
 DEFINE_WIDEN(float64, double, )
+DEFINE_WIDEN(bool, uint8_t, !!)
 DEFINE_WIDEN(int8, int8_t, )
 DEFINE_WIDEN(uint8, uint8_t, )
 DEFINE_WIDEN(int16, int16_t, )
@@ -62,6 +63,8 @@ static const q8_element elements[] = {
     {"int64", "i8", "I64", 8, Q8_INT32, INT32_MIN, INT32_MAX, widen_int64},
     {"uint64", "u8", "U64", 8, Q8_INT32, 0, INT32_MAX, widen_uint64},
 };
+
+const q8_element q8_booleans = {"bool", "b1", "BOOL", 1, Q8_FLOAT32, 0, 0, widen_bool};
 
 const q8_element *q8_element_of(q8_dtype dtype)
 {
@@ -90,7 +93,7 @@ const q8_element *q8_element_from_npy(const char *code)
     for (size_t i = 0; *code && i < Q8_LENGTH(elements); i++)
         if (strcmp(elements[i].npy_code, code) == 0)
             return &elements[i];
-    return NULL;
+    return strcmp(q8_booleans.npy_code, code) == 0 ? &q8_booleans : NULL;
 }
 
 const q8_element *q8_element_from_safetensors(const char *dtype)
@@ -98,7 +101,7 @@ const q8_element *q8_element_from_safetensors(const char *dtype)
     for (size_t i = 0; i < Q8_LENGTH(elements); i++)
         if (strcmp(elements[i].safetensors, dtype) == 0)
             return &elements[i];
-    return NULL;
+    return strcmp(q8_booleans.safetensors, dtype) == 0 ? &q8_booleans : NULL;
 }
 
 void q8_error_at_element(q8_error *err, const q8_shape *shape, size_t index)

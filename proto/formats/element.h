@@ -20,6 +20,9 @@ const q8_element *q8_element_of(q8_dtype dtype);
 /** Takes a NumPy name or one of q8_dtype_words; the failure lists the choices. */
 q8_status q8_element_named(const char *name, const q8_element **out, q8_error *err);
 
+/** Booleans, which the two functions below give too. They become floats, but only on request. */
+extern const q8_element q8_booleans;
+
 /** These give NULL for a type that cannot be converted. */
 const q8_element *q8_element_from_npy(const char *code);
 const q8_element *q8_element_from_safetensors(const char *dtype);

@@ -7,7 +7,10 @@
 
 static const char pytorch[] =
     "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and save "
-    "its tensors with safetensors.torch.save_file(model.state_dict(), 'model.safetensors')";
+    "its tensors with safetensors.torch.save_model(model, 'model.safetensors'), or a state dict "
+    "with save_file; for quantized modules, give save_file {f'{name}.{key}': "
+    "t.dequantize().contiguous() for name, m in model.named_modules() if callable(getattr(m, "
+    "'weight', None)) for key, t in [('weight', m.weight()), ('bias', m.bias())] if t is not None}";
 static const char pickle[] =
     "a Python pickle, which only Python can read safely; load it there and save its arrays with "
     "numpy.savez or safetensors";
@@ -17,6 +20,9 @@ static const char keras[] =
 static const char onnx[] =
     "an ONNX model; take its weights out with onnx.numpy_helper.to_array and save them with "
     "numpy.savez or safetensors";
+static const char frame[] =
+    "a Parquet or Arrow file; read it with pandas and send " Q8_FRAME_ADVICE;
+static const char compressed[] = "compressed with something other than gzip; decompress it";
 static const char commented[] = "text with a comment, which JSON does not allow; remove it";
 
 typedef struct {
@@ -32,6 +38,13 @@ static const foreign_kind bodies[] = {
     {"\x80\x05", pickle},
     {"\x89HDF", keras},
     {"GGUF", "a GGUF file; use the safetensors checkpoint that it was made from"},
+    {"PAR1", frame},
+    {"ARROW1", frame},
+    {"BZh", compressed},
+    {"\xFD"
+     "7zXZ",
+     compressed},
+    {"\x28\xB5\x2F\xFD", compressed},
     {"\x1F\x8B", "gzip data; decompress it, or send it with the header Content-Encoding: gzip"},
     {"version https://git-lfs",
      "a Git LFS pointer, not the file that it stands for; fetch that with 'git lfs pull'"},
@@ -46,6 +59,7 @@ static const foreign_kind bodies[] = {
 static const foreign_kind archives[] = {
     {"data.pkl", pytorch},
     {".weights.h5", keras},
+    {"xl/workbook.xml", "an Excel workbook; read it with pandas and send " Q8_FRAME_ADVICE},
 };
 
 static q8_status refuse(const char *description, q8_error *err)
@@ -101,6 +115,8 @@ q8_status q8_refuse_foreign_body(q8_bytes body, q8_error *err)
         return q8_fail(err, Q8_EMALFORMED,
                        "the body starts with a single quote, which the shell did not remove; put "
                        "the JSON in a file; " Q8_CURL_ADVICE);
+    if (!starts_like_json(body))
+        Q8_TRY(q8_refuse_table(body, err));
     if (!starts_like_json(body))
         return q8_fail(err, Q8_EMALFORMED,
                        "the body is not JSON, .npy, .npz or safetensors; " Q8_CURL_ADVICE

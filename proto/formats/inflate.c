@@ -3,15 +3,9 @@
 #include "proto/formats/bytes.h"
 #include "proto/formats/slicing.h"
 
-enum { DETECT_WRAPPING = 32, SMALLEST_GZIP = 18, USUAL_RATIO = 3 };
+enum { DETECT_WRAPPING = 32, SMALLEST_GZIP = 18, USUAL_RATIO = 3, LEAST_ROOM = 64 };
 
 static const char gzip_magic[] = "\x1F\x8B";
-
-size_t q8_plausible_inflation(size_t packed_size)
-{
-    enum { ALWAYS_INFLATED_BYTES = 16 << 20, MAX_RATIO = 64 };
-    return q8_max(ALWAYS_INFLATED_BYTES, q8_mul(packed_size, MAX_RATIO));
-}
 
 static void *zlib_alloc(void *context, unsigned count, unsigned size)
 {
@@ -79,14 +73,20 @@ q8_status q8_inflater_step(q8_inflater *inflater, bool *is_done, q8_error *err)
 typedef struct {
     q8_inflater inflater;
     q8_bytes packed;
-    size_t limit;
+    q8_size_limit limit;
+    size_t declared;
     q8_bytes *out;
 } inflating;
 
-static q8_status too_large(size_t limit, q8_error *err)
+static q8_status check_limit(const inflating *job, q8_error *err)
 {
-    return q8_fail(err, Q8_ETOOLARGE, "the body inflates to more than the limit of %zu bytes",
-                   limit);
+    const q8_inflater *inflater = &job->inflater;
+    const q8_bytes start = {inflater->out, q8_min(inflater->size, inflater->capacity)};
+    if (job->limit.check(job->limit.context, start, inflater->size, err) != Q8_OK)
+        return q8_fail_in(err, "once inflated");
+    if (job->limit.check(job->limit.context, start, job->declared, err) != Q8_OK)
+        return q8_fail_in(err, "the gzip data is cut off, or too large by the size at its end");
+    return Q8_OK;
 }
 
 static q8_status inflate_step(void *context, bool *is_done, q8_error *err)
@@ -95,8 +95,7 @@ static q8_status inflate_step(void *context, bool *is_done, q8_error *err)
     q8_inflater *inflater = &job->inflater;
     bool has_ended = false;
     Q8_TRY(q8_inflater_step(inflater, &has_ended, err));
-    if (inflater->size > job->limit)
-        return too_large(job->limit, err);
+    Q8_TRY(check_limit(job, err));
     if (!has_ended)
         return Q8_OK;
     if (q8_starts_with(inflater->rest.data, inflater->rest.size, gzip_magic)) {
@@ -124,17 +123,18 @@ static size_t declared_size(q8_bytes packed)
     return size <= q8_mul(packed.size, Q8_DEFLATE_BEST_RATIO) ? size : 0;
 }
 
-q8_status q8_inflate(q8_work *work, q8_bytes packed, size_t limit, q8_bytes *out, q8_error *err)
+q8_status q8_inflate(q8_work *work, q8_bytes packed, q8_size_limit limit, q8_bytes *out,
+                     q8_error *err)
 {
-    const size_t declared = declared_size(packed);
-    if (declared > limit)
-        return too_large(limit, err);
-    const size_t likely = declared ? declared : q8_min(q8_mul(packed.size, USUAL_RATIO), limit);
     inflating *job = q8_alloc(work->arena, sizeof *job, err);
     if (!job)
         return q8_failure(err);
-    work->compressed_bytes = packed.size;
-    *job = (inflating){{.arena = work->arena}, packed, limit, out};
+    *job = (inflating){{.arena = work->arena}, packed, limit, declared_size(packed), out};
+    Q8_TRY(check_limit(job, err));
+    size_t likely = job->declared ? job->declared : q8_mul(packed.size, USUAL_RATIO);
+    if (likely < LEAST_ROOM ||
+        limit.check(limit.context, (q8_bytes){0}, likely, &(q8_error){0}) != Q8_OK)
+        likely = LEAST_ROOM; /* enough to show the format */
     Q8_TRY(q8_inflater_start(&job->inflater, packed, false, likely, err));
     const size_t steps = q8_max(likely, packed.size) / Q8_INFLATE_STEP_BYTES + 2;
     return q8_step_through(work, (q8_stepper){inflate_step, NULL, job, steps}, err);

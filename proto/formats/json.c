@@ -1,190 +1,276 @@
-/* JSON to values: jansson parses the skeleton, and the numbers are put back into its tree. */
-#include <jansson.h>
-#include <setjmp.h>
-#include <stdlib.h>
+/*
+ * JSON to values, in steps of bounded length. A general parser cannot pause, and is twenty times
+ * too slow for tensors: here an array of nothing but numbers is only measured, and is one value.
+ */
+#include <stddef.h>
 
 #include "proto/formats/bytes.h"
-#include "proto/formats/members.h"
-#include "proto/formats/skeleton.h"
+#include "proto/formats/files.h"
+#include "proto/formats/json_string.h"
+#include "proto/formats/json_tree.h"
+#include "proto/formats/numbers.h"
 #include "proto/formats/slicing.h"
 #include "proto/formats/text.h"
 
-enum {
-    SKELETON_BYTE_NS = 30,
-    /* A skeleton is parsed in one piece, so a small compressed body may not ask for a large one. */
-    INFLATED_SKELETON_BYTES = 128 << 10,
-    INFLATED_SKELETON_RATIO = 16,
-};
+enum { STEP_BYTES = 32 << 10 };
+
+typedef enum {
+    BEFORE_VALUE,
+    BEFORE_FIRST_KEY,
+    BEFORE_KEY,
+    BEFORE_COLON,
+    AFTER_VALUE,
+    IN_KEY,
+    IN_STRING,
+    IN_ARRAY,
+} json_state;
 
 typedef struct {
     q8_work *work;
     q8_bytes document;
-    q8_value *out;
-    const q8_numbers *next_numbers;
-    q8_skeleton skeleton;
+    size_t max_values;
+    q8_json_tree tree;
+    json_state state;
+    const char *at, *end;
+    int mixed_count;
+
+    /* These are set before they are used. */
+    const char *mixed[Q8_MAX_JSON_DEPTH]; /* arrays ahead that hold more than numbers, last first */
+    q8_json_string string;
+    q8_array_scan array;
 } json_reading;
 
-typedef struct {
-    q8_arena *arena;
-    q8_error *err;
-    jmp_buf out_of_memory;
-} parser_memory;
-
-/* Set while this thread parses. At other times jansson uses the heap, as its other users expect. */
-static _Thread_local parser_memory *bound_memory;
-
-/* jansson's lexer overlooks a failed allocation, so it is left by a jump. The arena owns all. */
-static void *parser_alloc(size_t size)
+static q8_status refuse(const json_reading *reading, const char *problem, q8_error *err)
 {
-    if (!bound_memory)
-        return malloc(size);
-    void *memory = q8_alloc(bound_memory->arena, size, bound_memory->err);
-    if (!memory)
-        longjmp(bound_memory->out_of_memory, 1);
-    return memory;
+    return q8_fail_syntax(err, reading->document, reading->at, problem);
 }
 
-static void parser_free(void *memory)
+static q8_status add(json_reading *reading, q8_value value, const char *end, q8_error *err)
 {
-    if (!bound_memory)
-        free(memory);
+    reading->at = end;
+    reading->state = AFTER_VALUE;
+    return q8_json_tree_add(&reading->tree, &value, err);
 }
 
-/* Both settings are global, and so are made before there are threads. */
-__attribute__((constructor)) static void set_up_jansson(void)
+static q8_status add_numbers(json_reading *reading, const q8_numbers *numbers, q8_error *err)
 {
-    json_set_alloc_funcs(parser_alloc, parser_free);
-    json_object_seed(0);
+    const q8_value value = {.kind = Q8_VALUE_NUMBERS,
+                            .numbers = q8_copy(reading->tree.arena, numbers, sizeof *numbers, err)};
+    return value.numbers ? add(reading, value, numbers->end, err) : q8_failure(err);
 }
 
-static q8_status report_syntax(const json_reading *reading, json_error_t *problem, q8_error *err)
+static q8_status enter(json_reading *reading, q8_error *err)
 {
-    char *excerpt = strstr(problem->text, " near '"); /* it quotes the skeleton */
-    if (excerpt)
-        *excerpt = '\0';
-    const bool is_nul = json_error_code(problem) == json_error_null_character;
-    const size_t last_read = problem->position > 0 ? (size_t)problem->position - 1 : 0;
-    return q8_fail_syntax(err, reading->document, q8_skeleton_origin(&reading->skeleton, last_read),
-                          is_nul ? "a string may not hold \\u0000" : problem->text);
+    Q8_TRY(q8_check_depth(&reading->document, reading->at, reading->tree.depth, err));
+    const bool is_object = *reading->at++ == '{';
+    reading->state = is_object ? BEFORE_FIRST_KEY : BEFORE_VALUE;
+    return q8_json_tree_open(&reading->tree, is_object, err);
 }
 
-static q8_status load_tree(const json_reading *reading, json_t **tree, q8_error *err)
+static q8_status leave(json_reading *reading, q8_error *err)
 {
-    parser_memory memory = {.arena = reading->work->arena, .err = err};
-    if (setjmp(memory.out_of_memory)) {
-        bound_memory = NULL;
-        return q8_failure(err);
+    const q8_status status = q8_json_tree_close(&reading->tree, err);
+    if (status == Q8_EMALFORMED) {
+        q8_error cause = *err;
+        q8_error_prefix(&cause, "the object that ends here has a duplicate key");
+        return refuse(reading, cause.message, err);
     }
-    json_error_t problem;
-    bound_memory = &memory;
-    *tree = json_loadb(reading->skeleton.text, reading->skeleton.length,
-                       JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
-    bound_memory = NULL;
-    return *tree ? Q8_OK : report_syntax(reading, &problem, err);
+    reading->at++;
+    reading->state = AFTER_VALUE;
+    return status;
 }
 
-static q8_status adopt(json_reading *reading, json_t *node, q8_value *out, q8_error *err);
-
-static q8_status adopt_list(json_reading *reading, json_t *node, q8_value *out, q8_error *err)
+static q8_status start_array(json_reading *reading, q8_error *err)
 {
-    Q8_TRY(
-        q8_value_container(reading->work->arena, Q8_VALUE_LIST, json_array_size(node), out, err));
-    for (size_t i = 0; i < out->count; i++)
-        Q8_TRY(adopt(reading, json_array_get(node, i), &out->items[i], err));
-    return Q8_OK;
-}
-
-static q8_status adopt_object(json_reading *reading, json_t *node, q8_value *out, q8_error *err)
-{
-    q8_arena *arena = reading->work->arena;
-    Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, json_object_size(node), out, err));
-    void *member = json_object_iter(node);
-    for (size_t i = 0; i < out->count; i++, member = json_object_iter_next(node, member)) {
-        Q8_TRY(adopt(reading, json_object_iter_value(member), &out->items[i], err));
-        out->items[i].key = json_object_iter_key(member);
+    if (reading->mixed_count && reading->mixed[reading->mixed_count - 1] == reading->at) {
+        reading->mixed_count--;
+        return enter(reading, err);
     }
-    return q8_index_members(arena, out, err);
+    reading->state = IN_ARRAY;
+    return q8_array_scan_start(&reading->array, &reading->document, reading->at,
+                               reading->tree.depth, err);
 }
 
-/* jansson keeps members in the order written, so placeholders are met in the order of the scan. */
-static q8_status adopt(json_reading *reading, json_t *node, q8_value *out, q8_error *err)
+static q8_status continue_array(json_reading *reading, size_t *allowance, q8_error *err)
 {
-    if (json_is_array(node))
-        return adopt_list(reading, node, out, err);
-    if (json_is_object(node))
-        return adopt_object(reading, node, out, err);
-    if (json_is_number(node))
-        *out = (q8_value){.kind = Q8_VALUE_NUMBERS, .numbers = reading->next_numbers++};
-    else if (json_is_string(node))
-        *out = (q8_value){.kind = Q8_VALUE_STRING, .string = json_string_value(node)};
-    else if (json_is_boolean(node))
-        *out = (q8_value){.kind = Q8_VALUE_BOOL, .truth = json_is_true(node)};
-    else
-        *out = (q8_value){.kind = Q8_VALUE_NULL};
+    q8_array_scan *array = &reading->array;
+    const char *from = array->at;
+    const char *stop = from + q8_min(*allowance, (size_t)(reading->end - from));
+    Q8_TRY(q8_array_scan_continue(array, stop, err));
+    *allowance -= q8_min(*allowance, (size_t)(array->at - from));
+    if (array->outcome == Q8_SCAN_NUMBERS) {
+        q8_numbers numbers;
+        Q8_TRY(q8_array_scan_result(reading->tree.arena, array, &numbers, err));
+        return add_numbers(reading, &numbers, err);
+    }
+    if (array->outcome == Q8_SCAN_MIXED) {
+        /* Go back, knowing which arrays are mixed: all others on the way hold only numbers. */
+        reading->mixed_count = array->depth;
+        for (int i = 0; i < array->depth; i++)
+            reading->mixed[i] = array->open[array->depth - 1 - i].start;
+        reading->state = BEFORE_VALUE;
+    }
     return Q8_OK;
 }
 
-static q8_status parse_skeleton(void *context, q8_error *err)
+static q8_status start_string(json_reading *reading, json_state state)
 {
-    json_reading *reading = context;
-    json_t *tree = NULL;
-    Q8_TRY(load_tree(reading, &tree, err));
-    q8_drop(reading->work->arena, reading->skeleton.text);
-    reading->next_numbers = reading->skeleton.numbers;
-    return adopt(reading, tree, reading->out, err);
-}
-
-static q8_status finish_scan(void *context, q8_error *err)
-{
-    json_reading *reading = context;
-    const q8_pass parse = {.stage = parse_skeleton,
-                           .context = reading,
-                           .tiles = 1,
-                           .cost_ns = reading->skeleton.length * SKELETON_BYTE_NS,
-                           .is_serial = true};
-    return q8_run_or_add(reading->work, parse, 0, parse.cost_ns <= Q8_TILE_NS, err);
-}
-
-static q8_status scan_step(void *context, bool *is_done, q8_error *err)
-{
-    json_reading *reading = context;
-    Q8_TRY(q8_skeleton_step(&reading->skeleton, is_done, err));
-    const size_t compressed = reading->work->compressed_bytes;
-    const size_t limit =
-        q8_max(INFLATED_SKELETON_BYTES, q8_mul(compressed, INFLATED_SKELETON_RATIO));
-    if (compressed && reading->skeleton.length > limit)
-        return q8_fail(err, Q8_ETOOLARGE,
-                       "the body inflates to more than %zu bytes of JSON outside arrays of "
-                       "numbers; send it uncompressed",
-                       limit);
+    reading->string = q8_json_string_at(&reading->document, reading->at++);
+    reading->state = state;
     return Q8_OK;
 }
 
-static q8_status start_scan(void *context, q8_error *err)
+static q8_status continue_string(json_reading *reading, size_t *allowance, q8_error *err)
+{
+    q8_json_string *string = &reading->string;
+    Q8_TRY(q8_json_string_continue(reading->tree.arena, string, allowance, err));
+    if (!string->is_done)
+        return Q8_OK;
+    if (reading->state == IN_STRING)
+        return add(reading, (q8_value){.kind = Q8_VALUE_STRING, .string = string->text}, string->at,
+                   err);
+    reading->tree.open->key = string->text;
+    reading->at = string->at;
+    reading->state = BEFORE_COLON;
+    return Q8_OK;
+}
+
+static q8_status start_value(json_reading *reading, q8_error *err)
+{
+    static const struct {
+        const char *text;
+        q8_value value;
+    } words[] = {
+        {"true", {.kind = Q8_VALUE_BOOL, .truth = true}},
+        {"false", {.kind = Q8_VALUE_BOOL}},
+        {"null", {.kind = Q8_VALUE_NULL}},
+    };
+    const char *at = reading->at;
+    if (*at == '[')
+        return start_array(reading, err);
+    if (*at == '{')
+        return enter(reading, err);
+    if (*at == '"')
+        return start_string(reading, IN_STRING);
+    if (q8_is_digit(*at) || *at == '-' || *at == 'N' || *at == 'I') {
+        q8_numbers number;
+        Q8_TRY(q8_number_scan(&reading->document, at, &number, err));
+        return add_numbers(reading, &number, err);
+    }
+    for (size_t i = 0; i < Q8_LENGTH(words); i++)
+        if (q8_starts_with(at, (size_t)(reading->end - at), words[i].text))
+            return add(reading, words[i].value, at + strlen(words[i].text), err);
+    return refuse(reading, "expected a value", err);
+}
+
+static q8_status follow_value(json_reading *reading, q8_error *err)
+{
+    const char c = *reading->at;
+    if (!reading->tree.open)
+        return refuse(reading,
+                      c == '{' || c == '['
+                          ? "a second document follows, as in JSON Lines; send one, with all rows "
+                            "in one array: " Q8_ROWS_EXAMPLE
+                          : "expected the end of the text",
+                      err);
+    const bool is_object = reading->tree.open->kind == Q8_VALUE_OBJECT;
+    if (c == (is_object ? '}' : ']'))
+        return leave(reading, err);
+    if (c != ',')
+        return refuse(reading, is_object ? "expected ',' or '}'" : "expected ',' or ']'", err);
+    reading->at++;
+    reading->state = is_object ? BEFORE_KEY : BEFORE_VALUE;
+    return Q8_OK;
+}
+
+static q8_status read_token(json_reading *reading, q8_error *err)
+{
+    const char c = *reading->at;
+    if (reading->state == BEFORE_VALUE)
+        return start_value(reading, err);
+    if (reading->state == AFTER_VALUE)
+        return follow_value(reading, err);
+    if (reading->state == BEFORE_COLON) {
+        if (c != ':')
+            return refuse(reading, "expected ':'", err);
+        reading->at++;
+        reading->state = BEFORE_VALUE;
+        return Q8_OK;
+    }
+    if (c == '"')
+        return start_string(reading, IN_KEY);
+    if (c == '}' && reading->state == BEFORE_FIRST_KEY)
+        return leave(reading, err);
+    return refuse(reading, "expected a key in double quotes", err);
+}
+
+static q8_status advance(json_reading *reading, size_t *allowance, bool *is_done, q8_error *err)
+{
+    if (reading->state == IN_ARRAY)
+        return continue_array(reading, allowance, err);
+    if (reading->state == IN_KEY || reading->state == IN_STRING)
+        return continue_string(reading, allowance, err);
+    const char *from = reading->at;
+    const char *stop = from + q8_min(*allowance, (size_t)(reading->end - from));
+    reading->at = q8_skip_space(from, stop);
+    if (reading->at < stop) {
+        Q8_TRY(read_token(reading, err));
+    } else if (reading->at == reading->end) {
+        if (reading->tree.open || reading->state != AFTER_VALUE)
+            return refuse(reading, "the text ends too early", err);
+        *is_done = true;
+    }
+    *allowance -= q8_min(*allowance, (size_t)(reading->at - from));
+    return Q8_OK;
+}
+
+static q8_status read_step(void *context, bool *is_done, q8_error *err)
+{
+    json_reading *reading = context;
+    for (size_t allowance = STEP_BYTES; allowance && !*is_done;) {
+        Q8_TRY(advance(reading, &allowance, is_done, err));
+        if (reading->tree.values > reading->max_values)
+            return q8_fail(err, Q8_ETOOLARGE,
+                           "the JSON has more than %zu values outside arrays of nothing but "
+                           "numbers, such as strings, booleans or objects",
+                           reading->max_values);
+    }
+    return Q8_OK;
+}
+
+static q8_status start_reading(void *context, q8_error *err)
 {
     json_reading *reading = context;
     q8_bytes *document = &reading->document;
     *document = q8_skip_byte_order_mark(*document);
     if (!document->size)
         return q8_fail(err, Q8_EMALFORMED, "the text is empty; expected JSON");
-    q8_skeleton_start(&reading->skeleton, reading->work->arena, document);
-    const size_t steps = q8_ceil_div(document->size, Q8_SKELETON_STEP_BYTES);
-    return q8_step_through(reading->work, (q8_stepper){scan_step, finish_scan, reading, steps},
-                           err);
+    Q8_TRY(q8_refuse_table(*document, err));
+    reading->at = document->data;
+    reading->end = reading->at + document->size;
+    const size_t steps = q8_ceil_div(document->size, STEP_BYTES);
+    return q8_step_through(reading->work, (q8_stepper){read_step, NULL, reading, steps}, err);
 }
 
-q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err)
+q8_status q8_read_json_within(q8_work *work, q8_bytes text, size_t max_values, q8_value *out,
+                              q8_error *err)
 {
     json_reading *reading = q8_alloc(work->arena, sizeof *reading, err);
     if (!reading)
         return q8_failure(err);
+    memset(reading, 0, offsetof(json_reading, mixed));
     reading->work = work;
-    reading->document = (q8_bytes){bytes, size};
-    reading->out = out;
-    if (q8_is_utf16(reading->document))
-        return q8_utf16_to_utf8(work, reading->document, &reading->document, start_scan, reading,
-                                err);
-    return start_scan(reading, err);
+    reading->document = text;
+    reading->max_values = max_values;
+    reading->tree = (q8_json_tree){.arena = work->arena, .root = out};
+    if (q8_is_utf16(text))
+        return q8_utf16_to_utf8(work, text, &reading->document, start_reading, reading, err);
+    return start_reading(reading, err);
+}
+
+q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err)
+{
+    return q8_read_json_within(work, (q8_bytes){bytes, size}, Q8_MAX_JSON_VALUES, out, err);
 }
 
 q8_status q8_read_json_text(q8_arena *arena, const char *text, q8_value *out, q8_error *err)

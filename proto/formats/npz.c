@@ -20,7 +20,6 @@ typedef struct {
     q8_zip_entry *entries;
     q8_value *out;
     size_t listed, inflated_bytes; /* of the entries found in the directory so far */
-    size_t plausible_bytes;
 
     size_t index; /* of the entry being read */
     enum { STARTING, INFLATING, CHECKING } phase;
@@ -44,11 +43,6 @@ static q8_status check_directory(const npz_reading *reading, q8_error *err)
     if (arena->limit && q8_add(arena->used, reading->inflated_bytes) > arena->limit)
         return q8_fail(err, Q8_ETOOLARGE, "the .npz file inflates to %zu bytes; %s is %zu",
                        reading->inflated_bytes, arena->limit_name, arena->limit);
-    if (reading->inflated_bytes > reading->plausible_bytes)
-        return q8_fail(err, Q8_ETOOLARGE,
-                       "the .npz file inflates to %zu bytes, and one of its size may to %zu; "
-                       "write it with numpy.savez, uncompressed",
-                       reading->inflated_bytes, reading->plausible_bytes);
     return Q8_OK;
 }
 
@@ -137,16 +131,45 @@ static q8_status finish_npz(void *context, q8_error *err)
     return q8_index_members(reading->arena, reading->out, err);
 }
 
+typedef struct {
+    q8_arena *arena;
+    q8_zip zip;
+    size_t listed;
+    size_t *size;
+} measuring;
+
+static q8_status measure_step(void *context, bool *is_done, q8_error *err)
+{
+    measuring *job = context;
+    const size_t stop = q8_min(job->listed + STEP_BYTES / ENTRY_AS_BYTES, job->zip.count);
+    for (; job->listed < stop; job->listed++) {
+        q8_zip_entry entry;
+        Q8_TRY(q8_zip_next(job->arena, &job->zip, &entry, err));
+        *job->size = q8_add(*job->size - entry.packed.size, entry.size);
+    }
+    *is_done = job->listed == job->zip.count;
+    return Q8_OK;
+}
+
+q8_status q8_npz_plain_size(q8_work *work, q8_bytes file, size_t *size, q8_error *err)
+{
+    measuring *job = q8_alloc(work->arena, sizeof *job, err);
+    if (!job)
+        return q8_failure(err);
+    *job = (measuring){.arena = work->arena, .size = size};
+    *size = file.size;
+    Q8_TRY(q8_zip_open(file, &job->zip, err));
+    const size_t steps = q8_ceil_div(job->zip.count, STEP_BYTES / ENTRY_AS_BYTES);
+    return q8_step_through(work, (q8_stepper){measure_step, NULL, job, steps}, err);
+}
+
 q8_status q8_read_npz(q8_work *work, q8_bytes file, q8_value *out, q8_error *err)
 {
     q8_arena *arena = work->arena;
     npz_reading *reading = q8_alloc(arena, sizeof *reading, err);
     if (!reading)
         return q8_failure(err);
-    *reading = (npz_reading){.arena = arena,
-                             .out = out,
-                             .plausible_bytes = q8_plausible_inflation(file.size),
-                             .inflater.arena = arena};
+    *reading = (npz_reading){.arena = arena, .out = out, .inflater.arena = arena};
     Q8_TRY(q8_zip_open(file, &reading->zip, err));
     Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, reading->zip.count, out, err));
     reading->entries = q8_alloc_zeroed(arena, out->count, sizeof *reading->entries, err);

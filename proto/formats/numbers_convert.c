@@ -37,7 +37,9 @@ static q8_status read_decimal(const q8_numbers *numbers, const char *at, q8_deci
         return Q8_OK;
     if (*at == 'n')
         return q8_fail(err, Q8_ETYPE,
-                       "null is not a number; write NaN, Infinity or -Infinity if one is meant");
+                       "null is not a number; pandas and JavaScript write it for a missing or "
+                       "infinite value, so fill that in, as df.fillna(0) does, or write NaN, "
+                       "Infinity or -Infinity if one is meant");
     return q8_fail_syntax(err, *numbers->document, at, "expected a number such as -0.5 or 1e-3");
 }
 

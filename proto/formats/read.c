@@ -12,9 +12,9 @@ q8_format q8_sniff(const void *start, size_t have, size_t size)
         return Q8_FORMAT_NPZ;
     if (q8_min(have, size) < Q8_SAFETENSORS_LENGTH_BYTES)
         return Q8_FORMAT_JSON;
-    /* Text never has the four zero bytes of such a length, however large `size` is. */
+    /* Text never has the three zero bytes of such a length, however large `size` is. */
     const uint64_t header = q8_load(start, Q8_SAFETENSORS_LENGTH_BYTES);
-    const bool fits = header && header <= q8_min(size - Q8_SAFETENSORS_LENGTH_BYTES, UINT32_MAX);
+    const bool fits = header && header >> 40 == 0 && header <= size - Q8_SAFETENSORS_LENGTH_BYTES;
     return fits ? Q8_FORMAT_SAFETENSORS : Q8_FORMAT_JSON;
 }
 

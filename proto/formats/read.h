@@ -6,7 +6,7 @@
 
 enum {
     Q8_MAX_JSON_DEPTH = 64,
-    /* Values outside arrays of numbers are parsed in one piece, and take some 200 bytes each. */
+    /* Values outside arrays of numbers take some 100 bytes each. */
     Q8_MAX_JSON_VALUES = 1 << 20,
 };
 
@@ -71,10 +71,17 @@ typedef struct {
     size_t size;
 } q8_bytes;
 
-/** The most that data of this size may inflate to: a bomb takes too long to reach other limits. */
-size_t q8_plausible_inflation(size_t packed_size);
+/** Refuses a body that has at least `size` bytes once inflated. `start` is its first, if known. */
+typedef struct {
+    q8_status (*check)(void *context, q8_bytes start, size_t size, q8_error *err);
+    void *context;
+} q8_size_limit;
 
-/** Inflates a gzip or zlib stream. A result of more than `limit` bytes is Q8_ETOOLARGE. */
-q8_status q8_inflate(q8_work *work, q8_bytes packed, size_t limit, q8_bytes *out, q8_error *err);
+/** Inflates a gzip or zlib stream, and asks `limit` after each step. */
+q8_status q8_inflate(q8_work *work, q8_bytes packed, q8_size_limit limit, q8_bytes *out,
+                     q8_error *err);
+
+/** Finds from its directory the size that an .npz file would have if it were not compressed. */
+q8_status q8_npz_plain_size(q8_work *work, q8_bytes file, size_t *size, q8_error *err);
 
 #endif

@@ -1,4 +1,9 @@
-/* Reading safetensors files: a length, that much JSON, and data that the tensors cover exactly. */
+/*
+ * Reading safetensors files: a length, that much JSON, and data that the tensors cover exactly.
+ *
+ * Whatever q8_write_safetensors() writes must be read here, so only memory limits a header: not its
+ * length, nor the number of its tensors.
+ */
 #include <stdlib.h>
 
 #include "proto/formats/binary.h"
@@ -7,19 +12,21 @@
 #include "proto/formats/members.h"
 #include "proto/formats/slicing.h"
 
-enum { MAX_HEADER_BYTES = 100000000, HEADER_BYTE_NS = 10 };
+enum { ENTRIES_PER_STEP = 256 };
+
+typedef struct {
+    size_t begin, end;
+    const char *name;
+} byte_range;
 
 typedef struct {
     q8_work *work;
     q8_bytes data;
     q8_value header;
     q8_body *out;
+    byte_range *ranges;
+    size_t entries, tensors; /* read so far */
 } safetensors_reading;
-
-typedef struct {
-    size_t begin, end;
-    const char *name;
-} byte_range;
 
 static q8_status read_metadata(const q8_value *metadata, q8_value *out, q8_error *err)
 {
@@ -97,41 +104,55 @@ static q8_status check_coverage(byte_range *ranges, size_t count, size_t size, q
     return Q8_OK;
 }
 
-static q8_status read_entries(void *context, q8_error *err)
+static q8_status read_entries(void *context, bool *is_done, q8_error *err)
+{
+    safetensors_reading *reading = context;
+    const size_t stop = q8_min(reading->entries + ENTRIES_PER_STEP, reading->header.count);
+    for (; reading->entries < stop; reading->entries++) {
+        const q8_value *entry = &reading->header.items[reading->entries];
+        const bool is_metadata = strcmp(entry->key, Q8_SAFETENSORS_METADATA) == 0;
+        const size_t at = reading->tensors;
+        const q8_status status = is_metadata
+                                     ? read_metadata(entry, &reading->out->metadata, err)
+                                     : read_tensor(reading, entry, &reading->out->root.items[at],
+                                                   &reading->ranges[at], err);
+        if (status != Q8_OK)
+            return q8_fail_in(err, "safetensors entry '%.128s'", entry->key);
+        reading->tensors += !is_metadata;
+    }
+    *is_done = stop == reading->header.count;
+    return Q8_OK;
+}
+
+static q8_status finish_entries(void *context, q8_error *err)
 {
     const safetensors_reading *reading = context;
+    Q8_TRY(check_coverage(reading->ranges, reading->tensors, reading->data.size, err));
+    return q8_index_members(reading->work->arena, &reading->out->root, err);
+}
+
+static q8_status start_entries(void *context, q8_error *err)
+{
+    safetensors_reading *reading = context;
     const q8_value *header = &reading->header;
     q8_arena *arena = reading->work->arena;
     if (header->kind != Q8_VALUE_OBJECT)
         return q8_fail(err, Q8_EMALFORMED, "the safetensors header is %s; expected an object",
                        q8_value_describe(header));
-    const q8_value *metadata = q8_value_member(header, Q8_SAFETENSORS_METADATA);
-    q8_value *root = &reading->out->root;
-    Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, header->count - !!metadata, root, err));
-    byte_range *ranges = q8_alloc_zeroed(arena, root->count, sizeof *ranges, err);
-    if (!ranges)
+    const size_t count = header->count - !!q8_value_member(header, Q8_SAFETENSORS_METADATA);
+    Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, count, &reading->out->root, err));
+    reading->ranges = q8_alloc_zeroed(arena, count, sizeof *reading->ranges, err);
+    if (!reading->ranges)
         return q8_failure(err);
-    for (size_t i = 0, tensors = 0; i < header->count; i++) {
-        const q8_value *entry = &header->items[i];
-        const bool is_metadata = metadata && entry == metadata;
-        const q8_status status =
-            is_metadata ? read_metadata(entry, &reading->out->metadata, err)
-                        : read_tensor(reading, entry, &root->items[tensors], &ranges[tensors], err);
-        if (status != Q8_OK)
-            return q8_fail_in(err, "safetensors entry '%.128s'", entry->key);
-        tensors += !is_metadata;
-    }
-    Q8_TRY(check_coverage(ranges, root->count, reading->data.size, err));
-    return q8_index_members(arena, root, err);
+    const size_t steps = q8_ceil_div(header->count, ENTRIES_PER_STEP);
+    return q8_step_through(reading->work,
+                           (q8_stepper){read_entries, finish_entries, reading, steps}, err);
 }
 
 q8_status q8_read_safetensors(q8_work *work, q8_bytes file, q8_body *out, q8_error *err)
 {
     const char *text = (const char *)file.data + Q8_SAFETENSORS_LENGTH_BYTES;
     const size_t length = q8_load(file.data, Q8_SAFETENSORS_LENGTH_BYTES);
-    if (length > MAX_HEADER_BYTES)
-        return q8_fail(err, Q8_EMALFORMED, "the safetensors header has %zu bytes; the limit is %d",
-                       length, MAX_HEADER_BYTES);
     safetensors_reading *reading = q8_alloc(work->arena, sizeof *reading, err);
     if (!reading)
         return q8_failure(err);
@@ -141,12 +162,9 @@ q8_status q8_read_safetensors(q8_work *work, q8_bytes file, q8_body *out, q8_err
         .out = out,
     };
     const q8_pass *before = work->last_added;
-    if (q8_read_json(work, text, length, &reading->header, err) != Q8_OK)
+    if (q8_read_json_within(work, (q8_bytes){text, length}, SIZE_MAX, &reading->header, err) !=
+        Q8_OK)
         return q8_fail_in(err, "safetensors header");
-    const q8_pass entries = {.stage = read_entries,
-                             .context = reading,
-                             .tiles = 1,
-                             .cost_ns = length * HEADER_BYTE_NS,
-                             .is_serial = true};
-    return q8_run_or_add(work, entries, 0, work->last_added == before, err);
+    return work->last_added == before ? start_entries(reading, err)
+                                      : q8_work_then(work, start_entries, reading, err);
 }

@@ -1,6 +1,7 @@
 #include "proto/formats/text.h"
 
 #include "proto/formats/bytes.h"
+#include "proto/formats/files.h"
 #include "proto/formats/slicing.h"
 
 enum {
@@ -105,12 +106,16 @@ static uint32_t next_code_point(transcoding *job)
     return 0x10000 + ((high - HIGH_SURROGATES) << 10) + (low - LOW_SURROGATES);
 }
 
-static void encode(uint32_t code, size_t length, char *out)
+size_t q8_utf8_encode(uint32_t code, char *out)
 {
+    if (code > LAST_CODE_POINT || is_surrogate(code))
+        return 0;
+    const size_t length = encoded_length(code);
     static const unsigned char lead_bits[] = {0, 0, 0xC0, 0xE0, 0xF0};
     for (size_t i = length - 1; i > 0; i--, code >>= 6)
         out[i] = (char)(0x80 | (code & 0x3F));
     out[0] = (char)(lead_bits[length] | code);
+    return length;
 }
 
 static q8_status transcode_step(void *context, bool *is_done, q8_error *err)
@@ -124,7 +129,7 @@ static q8_status transcode_step(void *context, bool *is_done, q8_error *err)
             return q8_fail(err, Q8_EMALFORMED,
                            "the UTF-16 text has half a surrogate pair at byte %zu", offset);
         if (job->utf8)
-            encode(code, encoded_length(code), job->utf8 + job->written);
+            q8_utf8_encode(code, job->utf8 + job->written);
         job->written += encoded_length(code);
     }
     if (job->read < job->text.size)
@@ -178,6 +183,8 @@ void q8_error_syntax(q8_error *err, q8_bytes document, const char *at, const cha
     size_t length = 0;
     for (const char *c = at - q8_min(column, EXCERPT_BYTES); c <= at && c < end; c++)
         excerpt[length++] = (char)(*c >= ' ' && *c <= '~' ? *c : q8_is_space(*c) ? ' ' : '?');
-    q8_error_set(err, Q8_EMALFORMED, "invalid JSON at line %zu, column %zu, near '%.*s': %s",
-                 line_number, column + 1, (int)length, excerpt, problem);
+    const char *advice = q8_syntax_advice(document, at);
+    q8_error_set(err, Q8_EMALFORMED, "invalid JSON at line %zu, column %zu, near '%.*s': %s%s%s",
+                 line_number, column + 1, (int)length, excerpt, problem, advice ? "; " : "",
+                 advice ? advice : "");
 }

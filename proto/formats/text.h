@@ -9,6 +9,9 @@ size_t q8_utf8_length(const char *text);
 
 bool q8_is_utf8(const char *text);
 
+/** Writes up to four bytes and returns how many; 0 if `code` is no character. */
+size_t q8_utf8_encode(uint32_t code, char *out);
+
 /** UTF-8 text without the byte-order mark that it may start with. */
 q8_bytes q8_skip_byte_order_mark(q8_bytes text);
 

@@ -14,7 +14,7 @@ const char *q8_value_describe(const q8_value *value)
         [Q8_VALUE_NULL] = "null",        [Q8_VALUE_BOOL] = "a boolean",
         [Q8_VALUE_STRING] = "a string",  [Q8_VALUE_NUMBERS] = "an array of numbers",
         [Q8_VALUE_BINARY] = "a tensor",  [Q8_VALUE_LIST] = "a list",
-        [Q8_VALUE_OBJECT] = "an object",
+        [Q8_VALUE_OBJECT] = "an object", [Q8_VALUE_STRINGS] = "a list",
     };
     if (value->kind == Q8_VALUE_NUMBERS && value->numbers->rank == 0)
         return "a number";
@@ -74,6 +74,8 @@ q8_status q8_value_list(q8_arena *arena, const q8_value *value, size_t limit, q8
         count = whole.numbers->dims[0];
     else if (whole.kind == Q8_VALUE_BINARY && whole.binary->shape.rank)
         count = whole.binary->shape.dims[0];
+    else if (whole.kind == Q8_VALUE_STRINGS)
+        count = whole.strings->count;
     else if (whole.kind != Q8_VALUE_LIST)
         return expected("a list", value, err);
     if (count > limit)
@@ -83,6 +85,11 @@ q8_status q8_value_list(q8_arena *arena, const q8_value *value, size_t limit, q8
         return Q8_OK;
     }
     Q8_TRY(q8_value_container(arena, Q8_VALUE_LIST, count, out, err));
+    if (whole.kind == Q8_VALUE_STRINGS) {
+        for (size_t i = 0; i < count; i++)
+            out->items[i] = (q8_value){.kind = Q8_VALUE_STRING, .string = whole.strings->items[i]};
+        return Q8_OK;
+    }
     return whole.kind == Q8_VALUE_NUMBERS ? list_numbers(arena, whole.numbers, out, err)
                                           : list_slices(arena, &whole, out, err);
 }
@@ -119,6 +126,12 @@ q8_status q8_value_strings(q8_arena *arena, const q8_value *value, q8_strings *o
     const char *query = value->query_text;
     if (query && *query != '[' && *query != '{')
         return split_at_commas(arena, query, out, err);
+    if (value->kind == Q8_VALUE_STRINGS) {
+        *out = *value->strings;
+        return Q8_OK;
+    }
+    if (value->kind == Q8_VALUE_BINARY)
+        return q8_binary_strings(arena, value->binary, out, err);
     q8_value list = {.items = (q8_value *)value, .count = 1};
     if (value->kind == Q8_VALUE_LIST || (value->kind == Q8_VALUE_NUMBERS && value->numbers->rank))
         Q8_TRY(q8_value_list(arena, value, Q8_MAX_JSON_VALUES, &list, err));

@@ -13,7 +13,17 @@ typedef enum {
     Q8_VALUE_BINARY,  /* a tensor of a binary format */
     Q8_VALUE_LIST,
     Q8_VALUE_OBJECT,
+    /* A list of Q8_LONG_LIST or more strings and nothing else, such as labels, in a ninth of the
+     * memory. It has no `items`: use q8_value_strings() or q8_value_list(). */
+    Q8_VALUE_STRINGS,
 } q8_value_kind;
+
+enum { Q8_LONG_LIST = 16384 };
+
+typedef struct {
+    const char **items;
+    size_t count;
+} q8_strings;
 
 typedef struct q8_numbers q8_numbers;
 typedef struct q8_binary q8_binary;
@@ -21,16 +31,19 @@ typedef struct q8_member_index q8_member_index;
 
 typedef struct q8_value {
     q8_value_kind kind;
-    const char *key;    /* of a member of an object; unique there, and valid UTF-8 */
     bool truth;         /* BOOL */
+    const char *key;    /* of a member of an object; unique there, and valid UTF-8 */
     const char *string; /* STRING; valid UTF-8 */
-    const q8_numbers *numbers;
-    const q8_binary *binary;
+    union {             /* by kind */
+        const q8_numbers *numbers;
+        const q8_binary *binary;
+        const q8_strings *strings;
+        const q8_member_index *index; /* OBJECT, or NULL; ignored once `items` or `count` changes */
+    };
     struct q8_value *items; /* LIST and OBJECT, in the order written */
     size_t count;
     const char *query_text; /* the text that q8_value_from_query() read it from, or NULL */
     const struct q8_value *scale, *zero_point; /* see q8_value_attach_qparams() */
-    const q8_member_index *index; /* or NULL; ignored once `items` or `count` has changed */
 } q8_value;
 
 /** A member of an object; NULL if it is absent, or if `object` is NULL or no object. */
@@ -74,17 +87,21 @@ enum { Q8_SMALL_TENSOR = 4096 };
 q8_status q8_value_list(q8_arena *arena, const q8_value *value, size_t limit, q8_value *out,
                         q8_error *err);
 
-typedef struct {
-    const char **items;
-    size_t count;
-} q8_strings;
-
-/** One string, a list of strings, or comma-separated query text. Numbers give their own text. */
+/**
+ * One string, a list of strings, or comma-separated query text. Numbers give their own text, and
+ * so does a binary vector of strings, whole numbers or booleans, such as scikit-learn's classes_.
+ */
 q8_status q8_value_strings(q8_arena *arena, const q8_value *value, q8_strings *out, q8_error *err);
 
 /** One whole number within [min, max]. */
 q8_status q8_value_integer(const q8_value *value, int64_t min, int64_t max, int64_t *out,
                            q8_error *err);
+
+/**
+ * For a failure that `value` has caused: if it is laid out as pandas or another server's clients
+ * write their data, adds that to the message, with what to send instead. Yields the status.
+ */
+q8_status q8_value_explain(const q8_value *value, q8_error *err);
 
 /** A list of sizes. */
 q8_status q8_value_shape(const q8_value *value, q8_shape *out, q8_error *err);

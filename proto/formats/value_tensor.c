@@ -1,12 +1,9 @@
 /* Values as tensors. */
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "proto/formats/binary.h"
-#include "proto/formats/slicing.h"
-
-enum { SCALES_PER_TILE = 64 << 10 };
+#include "proto/formats/scales.h"
 
 /* The elements of a tensor in any of its forms, not yet converted. */
 typedef struct {
@@ -27,8 +24,9 @@ bool q8_value_has_dtype(const q8_value *value)
 }
 
 /* Names the first thing in a list that keeps it from being an array of numbers. */
-static q8_status refuse_list(const q8_value *value, q8_error *err)
+static q8_status refuse_list(const q8_value *list, q8_error *err)
 {
+    const q8_value *value = list;
     q8_shape position = {0};
     while (value->kind == Q8_VALUE_LIST && value->count && position.rank < Q8_MAX_RANK) {
         size_t i = 0;
@@ -37,8 +35,15 @@ static q8_status refuse_list(const q8_value *value, q8_error *err)
         position.dims[position.rank++] = i;
         value = &value->items[i];
     }
-    return q8_fail(err, Q8_ETYPE, "element %s is %s; expected a number",
-                   q8_shape_print(&position).text, q8_value_describe(value));
+    q8_value first;
+    if (value->kind == Q8_VALUE_STRINGS && position.rank < Q8_MAX_RANK) {
+        position.dims[position.rank++] = 0;
+        first = (q8_value){.kind = Q8_VALUE_STRING, .string = value->strings->items[0]};
+        value = &first;
+    }
+    q8_error_set(err, Q8_ETYPE, "element %s is %s; expected a number",
+                 q8_shape_print(&position).text, q8_value_describe(value));
+    return q8_value_explain(value->kind == Q8_VALUE_OBJECT ? list : value, err);
 }
 
 static q8_status find_elements(const q8_value *value, source *out, q8_error *err)
@@ -47,11 +52,13 @@ static q8_status find_elements(const q8_value *value, source *out, q8_error *err
     out->element = NULL;
     if (value->kind == Q8_VALUE_NUMBERS)
         return q8_numbers_shape(value->numbers, &out->shape, err);
-    if (value->kind == Q8_VALUE_LIST)
+    if (value->kind == Q8_VALUE_LIST || value->kind == Q8_VALUE_STRINGS)
         return refuse_list(value, err);
-    if (value->kind != Q8_VALUE_BINARY)
-        return q8_fail(err, Q8_ETYPE, "expected a number or an array of numbers, not %s",
-                       q8_value_describe(value));
+    if (value->kind != Q8_VALUE_BINARY) {
+        q8_error_set(err, Q8_ETYPE, "expected a number or an array of numbers, not %s",
+                     q8_value_describe(value));
+        return q8_value_explain(value, err);
+    }
     out->element = value->binary->element;
     out->shape = value->binary->shape;
     return q8_binary_check_type(value->binary, err);
@@ -66,7 +73,8 @@ static q8_status check_keys(const q8_value *object, q8_error *err)
         int key;
         if (q8_word_parse(keys, object->items[i].key, &key, err) != Q8_OK) {
             err->status = Q8_EUNKNOWN;
-            return q8_fail_in(err, "unknown key in a tensor");
+            q8_error_prefix(err, "unknown key in a tensor");
+            return q8_value_explain(object, err);
         }
     }
     return Q8_OK;
@@ -144,29 +152,6 @@ static q8_status convert(q8_work *work, const source *from, q8_dtype dtype, bool
     return q8_numbers_convert(work, from->data->numbers, &how, data, err);
 }
 
-static q8_status check_scale_tiles(void *context, size_t begin, size_t end, void *scratch,
-                                   q8_error *err)
-{
-    (void)scratch;
-    const q8_qparams *params = context;
-    const size_t stop = q8_min(end * SCALES_PER_TILE, params->scale_count);
-    for (size_t i = begin * SCALES_PER_TILE; i < stop; i++)
-        if (!isfinite(params->scale[i]) || params->scale[i] <= 0)
-            return q8_fail(err, Q8_EINVAL, "value %zu is %g; a scale must be finite and positive",
-                           i, (double)params->scale[i]);
-    return Q8_OK;
-}
-
-static q8_status check_scales(q8_work *work, q8_qparams *params, const char *place, q8_error *err)
-{
-    const q8_pass pass = {.run = check_scale_tiles,
-                          .context = params,
-                          .tiles = q8_ceil_div(params->scale_count, SCALES_PER_TILE),
-                          .cost_ns = params->scale_count,
-                          .place = place};
-    return q8_run_or_add(work, pass, sizeof *params, params->scale_count <= Q8_SMALL_TENSOR, err);
-}
-
 /* Learns the axis from parameters that have the tensor's rank and lie along one axis. */
 static q8_status infer_axis(const q8_shape *shape, bool is_attached, q8_tensor *tensor,
                             q8_error *err)
@@ -214,7 +199,15 @@ static q8_status read_parameter(q8_work *work, parameter given, const char *tens
     void *data = NULL;
     Q8_TRY(find_source(value, &from, err));
     Q8_TRY(infer_axis(&from.shape, given.attached != NULL, tensor, err));
-    Q8_TRY(convert(work, &from, given.dtype, false, place, &data, err));
+    const q8_status status = convert(work, &from, given.dtype, false, place, &data, err);
+    if (status == Q8_ETYPE && given.dtype == Q8_INT32) {
+        const q8_error cause = *err;
+        return q8_fail(
+            err, status,
+            "%s; if zero points have fractions, send the floats (q - zero_point) * scale",
+            cause.message);
+    }
+    Q8_TRY(status);
     q8_qparams *params = &tensor->qparams;
     if (given.dtype == Q8_INT32) {
         params->zero_point = data;
@@ -223,7 +216,7 @@ static q8_status read_parameter(q8_work *work, parameter given, const char *tens
     }
     params->scale = data;
     params->scale_count = q8_shape_count(&from.shape);
-    return check_scales(work, params, place, err);
+    return Q8_OK;
 }
 
 static q8_status check_count(const q8_tensor *tensor, const char *name, size_t count, q8_error *err)
@@ -288,5 +281,6 @@ q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_readin
         if (out->qparams.axis != Q8_NO_AXIS)
             out->qparams.axis = 1 - out->qparams.axis;
     }
-    return convert(work, &from, out->dtype, transpose, place, &out->data, err);
+    Q8_TRY(convert(work, &from, out->dtype, transpose, place, &out->data, err));
+    return out->qparams.scale_count ? q8_settle_scales(work, out, place, err) : Q8_OK;
 }

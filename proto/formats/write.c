@@ -8,6 +8,7 @@
 #include "proto/formats/files.h"
 #include "proto/formats/print.h"
 #include "proto/formats/slicing.h"
+#include "proto/formats/text.h"
 #include "proto/formats/writers.h"
 
 enum {
@@ -126,6 +127,18 @@ static void write_entries(q8_output *header, q8_tensor_list tensors, bool follow
     }
 }
 
+/* These are the only names that would not be read back as they are. */
+static q8_status check_name(const char *name, q8_error *err)
+{
+    if (strcmp(name, Q8_SAFETENSORS_METADATA) == 0)
+        return q8_fail(err, Q8_EINVAL, "safetensors cannot hold a tensor named '%s'", name);
+    if (!q8_is_utf8(name))
+        return q8_fail(
+            err, Q8_EINVAL,
+            "safetensors cannot hold a name that is not UTF-8; if it is a file's, rename the file");
+    return Q8_OK;
+}
+
 /* Lists the tensors in the order of their data: by name, those of four bytes an element first. */
 static q8_status order_tensors(q8_arena *arena, q8_tensor_list tensors, q8_tensor_list *out,
                                q8_error *err)
@@ -139,9 +152,7 @@ static q8_status order_tensors(q8_arena *arena, q8_tensor_list tensors, q8_tenso
             if (q8_dtype_size(tensors.items[i].tensor->dtype) == size)
                 out->items[out->count++] = tensors.items[i];
     for (size_t i = 0; i < out->count; i++)
-        if (strcmp(out->items[i].name, Q8_SAFETENSORS_METADATA) == 0)
-            return q8_fail(err, Q8_EINVAL, "safetensors cannot hold a tensor named '%s'",
-                           Q8_SAFETENSORS_METADATA);
+        Q8_TRY(check_name(out->items[i].name, err));
     return Q8_OK;
 }
 

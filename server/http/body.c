@@ -210,43 +210,103 @@ q8_status q8_body_finish(q8_request *request, q8_error *err)
     return request->body ? Q8_OK : q8_failure(err);
 }
 
+/* ---- Inflating: a compressed body meets the limits that it would meet as a plain one ---- */
+
 /* The pool may not ask libmicrohttpd for headers, so both possible limits are worked out first. */
 typedef struct {
     q8_work *work;
     q8_bytes *body;
     q8_bytes packed;
     body_limit json, binary;
+    bool may_be_npz;
+    size_t npz_size;
+    size_t decoding_limit; /* the arena's own, which is set aside while the body is inflated */
+    const char *decoding_limit_name;
 } inflation;
 
-static q8_status check_inflated(void *context, q8_error *err)
+/* An arena's limit leaves room for the body as it came, and so must for what that has become. */
+static void leave_room(q8_arena *arena, size_t bytes)
 {
+    if (arena->limit)
+        arena->limit = q8_min(q8_add(arena->limit, bytes), arena->budget->limit);
+}
+
+/* Entries that are not far larger than their file are left to the limits on memory. */
+static q8_status check_npz(void *context, q8_error *err)
+{
+    enum { MODEST_BYTES = 16 << 20, MODEST_RATIO = 64 };
     const inflation *job = context;
+    if (job->npz_size <= job->binary.bytes)
+        leave_room(job->work->arena, job->npz_size - q8_min(job->npz_size, job->body->size));
+    if (job->npz_size > q8_max(MODEST_BYTES, q8_mul(job->packed.size, MODEST_RATIO)) &&
+        check_size(job->npz_size, job->binary, err) != Q8_OK)
+        return q8_fail_in(err, "once inflated");
+    return Q8_OK;
+}
+
+static q8_status measure_npz(void *context, q8_error *err)
+{
+    inflation *job = context;
+    Q8_TRY(q8_npz_plain_size(job->work, *job->body, &job->npz_size, err));
+    return q8_work_then(job->work, check_npz, job, err);
+}
+
+static q8_status check_inflating(void *context, q8_bytes start, size_t size, q8_error *err)
+{
+    enum { TELLING_BYTES = 8 };
+    const inflation *job = context;
+    const bool is_text = start.size < TELLING_BYTES
+                             ? job->json.bytes > job->binary.bytes
+                             : q8_sniff(start.data, start.size, SIZE_MAX) == Q8_FORMAT_JSON;
+    return check_size(size, is_text ? job->json : job->binary, err);
+}
+
+static q8_status finish_inflating(void *context, q8_error *err)
+{
+    inflation *job = context;
+    q8_arena *arena = job->work->arena;
     const q8_bytes body = *job->body;
-    q8_drop(job->work->arena, job->packed.data);
-    const bool is_text = q8_sniff(body.data, body.size, body.size) == Q8_FORMAT_JSON;
-    return check_size(body.size, is_text ? job->json : job->binary, err);
+    q8_drop(arena, job->packed.data);
+    arena->limit = job->decoding_limit;
+    arena->limit_name = job->decoding_limit_name;
+    leave_room(arena, body.size);
+    const q8_format format = q8_sniff(body.data, body.size, body.size);
+    Q8_TRY(check_size(body.size, format == Q8_FORMAT_JSON ? job->json : job->binary, err));
+    return job->may_be_npz && format == Q8_FORMAT_NPZ ? measure_npz(job, err) : Q8_OK;
 }
 
 static q8_status inflate_body(void *context, q8_error *err)
 {
     inflation *job = context;
-    const size_t plausible = q8_plausible_inflation(job->packed.size);
-    const size_t limit = q8_min(plausible, q8_max(job->json.bytes, job->binary.bytes));
+    q8_arena *arena = job->work->arena;
+    job->decoding_limit = arena->limit;
+    job->decoding_limit_name = arena->limit_name;
+    leave_room(arena, SIZE_MAX);
+    arena->limit_name = arena->budget->limit_name;
+    const q8_size_limit limit = {check_inflating, job};
     Q8_TRY(q8_inflate(job->work, job->packed, limit, job->body, err));
-    return q8_work_then(job->work, check_inflated, job, err);
+    return q8_work_then(job->work, finish_inflating, job, err);
 }
 
 q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err)
 {
     *body = (q8_bytes){request->body ? request->body : "", request->body_size};
-    if (!request->is_compressed || body->size == 0)
+    if (body->size == 0 ||
+        (!request->is_compressed && q8_sniff(body->data, body->size, body->size) != Q8_FORMAT_NPZ))
+        return Q8_OK;
+    const bool may_be_json = !q8_request_header(request, Q8_INFERENCE_HEADER_LENGTH);
+    const bool may_be_npz = may_be_json && request->route->body != Q8_BODY_RAW;
+    if (!request->is_compressed && !may_be_npz)
         return Q8_OK;
     q8_work *work = &request->job.work;
     inflation *job = q8_alloc(work->arena, sizeof *job, err);
     if (!job)
         return q8_failure(err);
-    const bool may_be_json = !q8_request_header(request, Q8_INFERENCE_HEADER_LENGTH);
-    *job =
-        (inflation){work, body, *body, limit_for(request, may_be_json), limit_for(request, false)};
-    return q8_work_then(work, inflate_body, job, err);
+    *job = (inflation){.work = work,
+                       .body = body,
+                       .packed = *body,
+                       .json = limit_for(request, may_be_json),
+                       .binary = limit_for(request, false),
+                       .may_be_npz = may_be_npz};
+    return q8_work_then(work, request->is_compressed ? inflate_body : measure_npz, job, err);
 }

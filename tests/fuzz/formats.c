@@ -65,6 +65,7 @@ static void use(q8_work *work, q8_value value, int depth)
     q8_value_integer(&value, INT64_MIN, INT64_MAX, &(int64_t){0}, &err);
     q8_value_shape(&value, &(q8_shape){0}, &err);
     q8_value_strings(work->arena, &value, &(q8_strings){0}, &err);
+    q8_value_explain(&value, &(q8_error){.status = Q8_EINVAL});
     use_as_tensor(work, &value);
     q8_value_attach_qparams(work->arena, &value, &err);
     for (size_t i = 0; i < value.count; i++)
@@ -86,15 +87,42 @@ static q8_status use_body(q8_work *work, q8_bytes input, q8_format format, q8_er
     return Q8_OK;
 }
 
-/* What jansson takes whole may not be called malformed, unless it is nested too deeply. */
+/* Numbers are checked only when they are converted, so any will do. */
+static bool is_same(const q8_value *value, json_t *node)
+{
+    if (value->kind == Q8_VALUE_STRING)
+        return json_is_string(node) && strcmp(value->string, json_string_value(node)) == 0;
+    if (value->kind == Q8_VALUE_BOOL)
+        return json_is_boolean(node) && value->truth == json_is_true(node);
+    if (value->kind == Q8_VALUE_NULL)
+        return json_is_null(node);
+    if (value->kind == Q8_VALUE_NUMBERS || value->kind == Q8_VALUE_STRINGS)
+        return json_is_number(node) || json_is_array(node);
+    const bool is_list = value->kind == Q8_VALUE_LIST;
+    for (size_t i = 0; i < value->count; i++) {
+        const q8_value *item = &value->items[i];
+        if (!is_same(item, is_list ? json_array_get(node, i) : json_object_get(node, item->key)))
+            return false;
+    }
+    return node && value->count == (is_list ? json_array_size(node) : json_object_size(node));
+}
+
+/* What jansson takes whole must be read in the same way, unless it is nested too deeply. */
 q8_status fuzz_json(q8_work *work, q8_bytes input, q8_error *err)
 {
     const q8_status status = use_body(work, input, Q8_FORMAT_JSON, err);
-    if (status != Q8_EMALFORMED || strstr(err->message, "depth") ||
-        memchr(input.data, '\0', input.size))
+    if (memchr(input.data, '\0', input.size))
         return status;
-    if (json_loadb(input.data, input.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL))
+    json_t *tree =
+        json_loadb(input.data, input.size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    if (tree && status == Q8_EMALFORMED && !strstr(err->message, "depth"))
         fuzz_fail("valid JSON was refused: %s", err->message);
+    q8_value value;
+    if (tree && status == Q8_OK &&
+        q8_read_json(work, input.data, input.size, &value, err) == Q8_OK &&
+        q8_work_finish(work, err) == Q8_OK && !is_same(&value, tree))
+        fuzz_fail("valid JSON was misread");
+    json_decref(tree);
     return status;
 }
 
@@ -153,11 +181,18 @@ q8_status fuzz_query(q8_work *work, q8_bytes input, q8_error *err)
     return Q8_OK;
 }
 
+enum { LIMIT = 1 << 18 };
+
+static q8_status check_inflated(void *context, q8_bytes start, size_t size, q8_error *err)
+{
+    (void)context, (void)start;
+    return size <= LIMIT ? Q8_OK : q8_fail(err, Q8_ETOOLARGE, "this is past the limit");
+}
+
 q8_status fuzz_inflate(q8_work *work, q8_bytes input, q8_error *err)
 {
-    enum { LIMIT = 1 << 18 };
     q8_bytes plain;
-    Q8_TRY(q8_inflate(work, input, LIMIT, &plain, err));
+    Q8_TRY(q8_inflate(work, input, (q8_size_limit){check_inflated, NULL}, &plain, err));
     Q8_TRY(q8_work_finish(work, err));
     if (plain.size > LIMIT)
         fuzz_fail("%zu bytes are past the limit", plain.size);

@@ -79,6 +79,39 @@ START_TEST(npy_types_are_converted_or_refused)
 }
 END_TEST
 
+static const struct {
+    const char *descr;
+    q8_bytes data;
+    const char *first, *second; /* if there is no second, the first is from the failure */
+} vectors[] = {
+    {"<U2", BYTES("a\0\0\0\0\0\0\0\xE9\0\0\0\0\xF6\1\0"), "a", "\xC3\xA9\xF0\x9F\x98\x80"},
+    {">U1", BYTES("\0\0\0a\0\0\0\0"), "a", ""},
+    {"|S2", BYTES("noa\0"), "no", "a"},
+    {"|b1", BYTES("\0\1"), "false", "true"},
+    {"<i8", BYTES("\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\0\0\0\0\1\0\0\0"), "-1", "4294967296"},
+    {"<f2", BYTES("\0\0\0\x3E"), "item 1: 1.5", NULL},
+    {"<U1", BYTES("a\0\0\0\0\xD8\0\0"), "item 1: it is not Unicode", NULL},
+    {"|S1", BYTES("\xE9z"), "item 0: it is not UTF-8", NULL},
+    {"<U2", BYTES("a\0\0\0b\0\0\0"), "do not take 8 bytes", NULL},
+    {"|O", BYTES("\x80\4"), "astype(str)", NULL},
+};
+
+START_TEST(vectors_give_their_texts)
+{
+    q8_body body;
+    q8_strings texts;
+    ASSERT_OK(read_body(npy_array(vectors[_i].descr, false, "2,", vectors[_i].data), 1, &body));
+    const q8_status status = q8_value_strings(&arena, &body.root, &texts, &err);
+    if (!vectors[_i].second) {
+        assert_failure(status, err.status, vectors[_i].first);
+        return;
+    }
+    ASSERT_OK(status);
+    ck_assert_str_eq(texts.items[0], vectors[_i].first);
+    ck_assert_str_eq(texts.items[1], vectors[_i].second);
+}
+END_TEST
+
 START_TEST(npy_data_is_used_in_place_only_if_aligned)
 {
     const q8_bytes file = npy_file(1 + _i, "{\"shape\":(1,),'fortran_order':False,'descr':'<i4'}",
@@ -270,9 +303,15 @@ START_TEST(an_npz_past_the_limit_is_refused_before_it_is_inflated)
 }
 END_TEST
 
+static q8_status check_inflated(void *limit, q8_bytes start, size_t size, q8_error *error)
+{
+    (void)start;
+    return size <= *(size_t *)limit ? Q8_OK : q8_fail(error, Q8_ETOOLARGE, "past the limit");
+}
+
 static q8_status inflate_all(q8_bytes packed, size_t limit, q8_bytes *plain)
 {
-    Q8_TRY(q8_inflate(&work, packed, limit, plain, &err));
+    Q8_TRY(q8_inflate(&work, packed, (q8_size_limit){check_inflated, &limit}, plain, &err));
     return finish_work();
 }
 
@@ -370,6 +409,7 @@ Suite *test_suite(void)
     Suite *suite;
     TCase *tests = formats_case("formats_files", &suite);
     tcase_add_loop_test(tests, npy_types_are_converted_or_refused, 0, Q8_LENGTH(arrays));
+    tcase_add_loop_test(tests, vectors_give_their_texts, 0, Q8_LENGTH(vectors));
     tcase_add_loop_test(tests, npy_data_is_used_in_place_only_if_aligned, 0, 3);
     tcase_add_test(tests, fortran_order_is_undone_at_any_rank_and_in_slices);
     tcase_add_loop_test(tests, matrices_of_either_order_are_transposed, 0, 2);

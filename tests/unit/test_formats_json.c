@@ -56,6 +56,23 @@ static const struct {
     {"{'x':1,'x':2}", Q8_EMALFORMED, "duplicate"},
     {"{'x':'\\", Q8_EMALFORMED, "invalid JSON"},
     {"{'x':'\xFF'}", Q8_EMALFORMED, "invalid JSON"},
+    {"{'x':'a\\u0000'}", Q8_EMALFORMED, "may not hold"},
+    {"{'x':'ab\n'}", Q8_EMALFORMED, "line 1"},
+    {"{'x':'\\ud83d'}", Q8_EMALFORMED, "Unicode"},
+    {"{'x':'\\u12'}", Q8_EMALFORMED, "escape"},
+    {"{'x':1", Q8_EMALFORMED, "ends too early"},
+    {"{'x':1]", Q8_EMALFORMED, "expected ',' or '}'"},
+    {"{'x' 1}", Q8_EMALFORMED, "expected ':'"},
+    {"{'x':}", Q8_EMALFORMED, "expected a value"},
+    {"{'x':1,}", Q8_EMALFORMED, "no comma"},
+    {"{,}", Q8_EMALFORMED, "expected a key"},
+    {"['a',]", Q8_EMALFORMED, "no comma"},
+    {"[,'a']", Q8_EMALFORMED, "expected a value"},
+    {"['a'}", Q8_EMALFORMED, "expected ',' or ']'"},
+    {"[truer]", Q8_EMALFORMED, "column 6"},
+    {"{}}", Q8_EMALFORMED, "end of the text"},
+    {" ", Q8_EMALFORMED, "ends too early"},
+    {"{'data':[1,1],'dtype':'int8','scale':[1,-1]}", Q8_EINVAL, "value 1 is -1"},
     {"[[1,2],[3]]", Q8_ESHAPE, "ragged"},
     {"[1,[2]]", Q8_ESHAPE, "ragged"},
     {"[[1],[[2]]]", Q8_ESHAPE, "ragged"},
@@ -227,6 +244,42 @@ START_TEST(strings_and_mixed_lists_may_span_many_steps)
 }
 END_TEST
 
+/* Each run starts one byte later, so that a piece ends at every place in the pattern. */
+START_TEST(a_long_string_is_the_same_wherever_its_pieces_end)
+{
+    static const char written[] = "\\ud83d\\ude00\\\\\xF0\x9F\x98\x80\\u00e9\xC3\xA9\\n";
+    static const char meant[] = "\xF0\x9F\x98\x80\\\xF0\x9F\x98\x80\xC3\xA9\xC3\xA9\n";
+    const char *text = repeated(4000, written, "", "");
+    const q8_value value = parsed(q8_sprintf(&arena, &err, "%*s{'%s':'%s'}", _i, "", text, text));
+    const char *expected = repeated(4000, meant, "", "");
+    ck_assert(strcmp(value.items[0].key, expected) == 0);
+    ck_assert(strcmp(value.items[0].string, expected) == 0);
+}
+END_TEST
+
+START_TEST(a_long_list_of_strings_takes_little_memory)
+{
+    enum { COUNT = 8 * Q8_LONG_LIST };
+    const char *many = repeated(COUNT - 1, "'a',", "'z'", "");
+    const char *text = json(q8_sprintf(&arena, &err, "[%s]", many));
+    const size_t used_before = arena.used;
+    q8_value value;
+    q8_strings strings;
+    ASSERT_OK(q8_read_json_text(&arena, text, &value, &err));
+    ASSERT_OK(q8_value_strings(&arena, &value, &strings, &err));
+    /* Under AddressSanitizer each string has a block of its own. */
+    ck_assert_uint_lt(arena.used - used_before, (q8_block_bytes(2) + 24) * COUNT);
+    ck_assert_uint_eq(strings.count, COUNT);
+    ck_assert_str_eq(strings.items[COUNT - 1], "z");
+    assert_failure(read_tensor(&value, as_floats, &(q8_tensor){0}), Q8_ETYPE, "[0] is a string");
+    ASSERT_OK(q8_value_list(&arena, &value, COUNT, &value, &err));
+    ck_assert_str_eq(value.items[COUNT - 1].string, "z");
+    value = parsed(q8_sprintf(&arena, &err, "[%s,true]", many));
+    ck_assert_str_eq(value.items[COUNT - 1].string, "z");
+    ck_assert(value.items[COUNT].truth);
+}
+END_TEST
+
 static const char *strings_of(const q8_value *object, const char *key)
 {
     q8_strings strings;
@@ -276,7 +329,7 @@ START_TEST(any_allocation_may_fail)
 {
     const char *text = q8_sprintf(&arena, &err,
                                   "{'x':{'data':[%s],'dtype':'int8'},'x_scale':2,'a key long "
-                                  "enough to make the lexer grow':[%s]}",
+                                  "enough to make the lexer grow\\n':[%s]}",
                                   repeated(40000, "1,", "2", ""), repeated(20, "1,'a',", "{}", ""));
     fail_each_allocation(read_everything, text_bytes(json(text)));
 }
@@ -296,6 +349,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_large_tensor_is_sliced_and_takes_little_memory, 0, 2);
     tcase_add_test(tests, a_failure_in_a_pass_names_its_place);
     tcase_add_test(tests, strings_and_mixed_lists_may_span_many_steps);
+    tcase_add_loop_test(tests, a_long_string_is_the_same_wherever_its_pieces_end, 0, 28);
+    tcase_add_test(tests, a_long_list_of_strings_takes_little_memory);
     tcase_add_test(tests, queries_give_typed_values);
     tcase_add_test(tests, any_allocation_may_fail);
     return suite;
