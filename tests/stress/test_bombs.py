@@ -1,7 +1,8 @@
-"""Small requests that ask for huge work or memory are refused before any of it is spent."""
+"""Small requests that ask for huge work or memory are refused, and hold up no others."""
 
 import gzip
 import io
+import select
 import time
 import zipfile
 import zlib
@@ -48,9 +49,10 @@ def npz_bomb(megabytes):
     return stream.getvalue()
 
 
-def gzip_bomb(declared):
+def gzip_bomb(declared, head=None, megabytes=300):
     trailer = bytes(4) + declared.to_bytes(4, "little")
-    return gzip.compress(b"")[:10] + deflated(npy_header(200 * MIB), 200) + trailer
+    head = head or npy_header(megabytes * MIB)
+    return gzip.compress(b"")[:10] + deflated(head, megabytes) + trailer
 
 
 def steps_body(steps, **tensors):
@@ -118,31 +120,38 @@ BOMBS = {
         safetensors_body({"input": WIDE, "indices": np.zeros(50_000, np.int32)}),
     ),
     "repeated-labels": ("POST", "/v1/models/labelled/infer?top_k=1", COLUMN),
-    "gzip": ("POST", "/v1/ops/relu", gzip_bomb(200 * MIB), GZIP),
+    "gzip": ("POST", "/v1/ops/relu", gzip_bomb(300 * MIB), GZIP),
+    "gzip-of-json": ("POST", "/v1/ops/relu", gzip_bomb(200 * MIB, b'{"input": ', 200), GZIP),
     "gzip-that-lies": ("POST", "/v1/ops/relu", gzip_bomb(100), GZIP),
-    "gzip-at-put": ("PUT", "/v1/models/m", gzip_bomb(100), GZIP),
+    "gzip-at-put": ("PUT", "/v1/models/m", gzip_bomb(3000 * MIB, megabytes=3000), GZIP),
+    "gzip-that-lies-at-put": ("PUT", "/v1/models/m", gzip_bomb(100, b'{"weight": '), GZIP),
     "gzip-of-objects": (
         "POST",
         "/v1/ops/relu",
-        gzip.compress(json_body({"input": [{}] * 500_000})),
+        gzip.compress(json_body({"input": [{}] * 2_000_000})),
         GZIP,
     ),
     "gzip-of-steps": (
         "POST",
         "/v1/run",
-        gzip.compress(safetensors_body({}, steps=[{}] * 500_000)),
+        gzip.compress(safetensors_body({}, steps=[{}] * 2_000_000)),
         GZIP,
     ),
-    "deflate": ("POST", "/v1/ops/relu", b"\x78\xda" + deflated(b"", 200), DEFLATE),
+    "deflate": ("POST", "/v1/ops/relu", b"\x78\xda" + deflated(npy_header(1), 300), DEFLATE),
     "npz": ("POST", "/v1/ops/relu", npz_bomb(2000)),
+    "npz-within-call-memory": ("POST", "/v1/ops/relu", npz_bomb(300)),
+    "gzip-of-npz-at-put": ("PUT", "/v1/models/m", gzip.compress(npz_bomb(4000)), GZIP),
     "npz-at-put": ("PUT", "/v1/models/m", npz_bomb(4000)),
 }
+# Their size shows only as they are inflated or parsed, up to the limit that a plain body has.
+COUNTED = {"gzip-that-lies", "gzip-that-lies-at-put", "deflate", "gzip-of-objects", "gzip-of-steps"}
+BUDGETS = ("--max-request-memory", "8G", "--max-model-memory", "16G")
 
 
 @pytest.fixture(scope="module")
 def target():
     """The limits of a call are the defaults, and the budgets those of a machine with 32 GiB."""
-    with Server("--max-request-memory", "8G", "--max-model-memory", "16G") as server:
+    with Server(*BUDGETS) as server:
         server.client.put("/v1/models/column", COLUMN).ok(201)
         server.client.put("/v1/models/wide", WIDE).ok(201)
         labelled = {"weight": [[1], [2], [3]], "labels": ["x" * 100_000, "y", "z"]}
@@ -151,12 +160,27 @@ def target():
 
 
 @pytest.mark.parametrize("name", BOMBS)
-def test_a_bomb_is_refused(target, name):
+def test_a_bomb_is_refused(target, start_server, name):
+    if name in COUNTED:
+        target = start_server(*BUDGETS)  # what one frees is kept for reuse, and would count twice
     method, path, body, *headers = BOMBS[name]
     cpu_before, before = cpu_seconds(target), time.perf_counter()
     reply = target.client.request(method, path, body, headers=dict(*headers))
     seconds, cpu = time.perf_counter() - before, cpu_seconds(target) - cpu_before
     reply.error(413, "too_large")
     report(f"{len(body)} bytes, {1000 * seconds:.1f} ms")
-    assert seconds < 0.1 if IS_FULL else cpu < 2
+    assert seconds < 0.1 if IS_FULL and name not in COUNTED else cpu < 2
     assert IS_SANITIZED or peak_resident(target) < 100 * MIB
+
+
+@pytest.mark.parametrize("name", ["gzip-that-lies", "deflate", "gzip-of-objects"])
+def test_other_requests_pass_a_bomb_that_is_being_counted(name):
+    method, path, body, headers = BOMBS[name]
+    with Server("--threads", 1) as server:
+        bomber, passed = server.connect(), 0
+        bomber.send(method, path, body, headers=headers)
+        while not select.select([bomber.connection.sock], [], [], 0)[0]:
+            server.client.post("/v1/ops/relu", {"input": 1}).ok()
+            passed += 1
+        bomber.receive().error(413, "too_large")
+    assert passed > 5
