@@ -14,6 +14,7 @@ q8_status q8_refuse_table(q8_bytes text, q8_error *err)
     size_t gaps = 0;
     bool has_digit = false;
     bool is_quoted = false;
+    bool follows_digit = false; /* white space aside */
     for (const char *at = q8_skip_space(text.data, end); at < end; at++) {
         const bool is_control = (unsigned char)*at < ' ' && !q8_is_space(*at);
         if (is_control || (!is_quoted && !gaps && (*at == '{' || *at == '[')))
@@ -24,9 +25,10 @@ q8_status q8_refuse_table(q8_bytes text, q8_error *err)
             is_quoted = !is_quoted;
         else if (!is_quoted && (*at == ',' || *at == ';'))
             gaps++;
-        else if (!is_quoted && q8_is_space(*at) && at + 1 < end)
+        else if (!is_quoted && follows_digit && q8_is_space(*at) && at + 1 < end)
             gaps += q8_is_digit(at[1]) || at[1] == '-';
-        has_digit |= q8_is_digit(*at);
+        follows_digit = q8_is_digit(*at) || (follows_digit && q8_is_space(*at));
+        has_digit |= follows_digit;
     }
     if (!gaps || !has_digit)
         return Q8_OK;
@@ -152,6 +154,7 @@ static const char *advice_for(const q8_value *value)
     } envelopes[] = {
         {"instances", "\"instances\" is TensorFlow Serving's and KServe V1's name; send the same "
                       "rows under the name of the input, as in " Q8_ROWS_EXAMPLE},
+        {"indptr", "this is a SciPy sparse matrix; send matrix.toarray(), which may be compressed"},
         {"dataframe_split", frame},
         {"dataframe_records", frame},
     };

@@ -8,9 +8,9 @@
 static const char pytorch[] =
     "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and save "
     "its tensors with safetensors.torch.save_model(model, 'model.safetensors'), or a state dict "
-    "with save_file; for quantized modules, give save_file {f'{name}.{key}': "
-    "t.dequantize().contiguous() for name, m in model.named_modules() if callable(getattr(m, "
-    "'weight', None)) for key, t in [('weight', m.weight()), ('bias', m.bias())] if t is not None}";
+    "with save_file; quantized modules hold packed objects, so for each save "
+    "m.weight().dequantize() and m.bias() as NAME.weight and NAME.bias, beside "
+    "model.named_parameters()";
 static const char pickle[] =
     "a Python pickle, which only Python can read safely; load it there and save its arrays with "
     "numpy.savez or safetensors";

@@ -126,6 +126,7 @@ MISTAKES = {
     "TSV in UTF-16": ("a\tb\r\n1\t2\r\n".encode("utf-16"), CSV),
     "savetxt": (b"# a b\n1.0e+00 2.0e+00\n", CSV),
     "one column": (b"1\n2\n", CSV),
+    "prose": (b"error: 404 not found", "body is not JSON"),
     "Parquet": (b"PAR1\x15\x04\x15 ", "Parquet", FRAME),
     "JSON Lines": (b'{"a":1,"b":2}\n{"a":3,"b":4}\n', "line 2", "JSON Lines"),
     **{f"{name} as input": ({"input": frame}, "pandas", FRAME) for name, frame in FRAMES.items()},
