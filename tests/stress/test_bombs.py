@@ -134,7 +134,7 @@ BOMBS = {
     "gzip-of-steps": (
         "POST",
         "/v1/run",
-        gzip.compress(safetensors_body({}, steps=[{}] * 2_000_000)),
+        gzip.compress(safetensors_body({}, steps=[{"op": "relu"}] + [{}] * 2_000_000)),
         GZIP,
     ),
     "deflate": ("POST", "/v1/ops/relu", b"\x78\xda" + deflated(npy_header(1), 300), DEFLATE),

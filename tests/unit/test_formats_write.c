@@ -102,7 +102,7 @@ static q8_status write_quantized(q8_output *out)
     static float scales[] = {0.5F, 2};
     static int32_t zero_point = 7;
     static const q8_tensor tensor = {
-        Q8_UINT8, {2, {1, 2}}, "ab", NULL, {scales, &zero_point, 2, 1, 1}};
+        Q8_UINT8, {2, {1, 2}}, "ab", .qparams = {scales, &zero_point, 2, 1, 1}};
     q8_named_tensor named = {"x", &tensor};
     return q8_write_safetensors(&work, out, (q8_tensor_list){&named, 1}, &(q8_metadata){"k", "\""},
                                 1, &err);
