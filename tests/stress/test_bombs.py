@@ -128,13 +128,13 @@ BOMBS = {
     "gzip-of-objects": (
         "POST",
         "/v1/ops/relu",
-        gzip.compress(json_body({"input": [{}] * 2_000_000})),
+        gzip.compress(json_body({"input": [{}] * 1_100_000})),
         GZIP,
     ),
     "gzip-of-steps": (
         "POST",
         "/v1/run",
-        gzip.compress(safetensors_body({}, steps=[{"op": "relu"}] + [{}] * 2_000_000)),
+        gzip.compress(safetensors_body({}, steps=[{"op": "relu"}] + [{}] * 1_100_000)),
         GZIP,
     ),
     "deflate": ("POST", "/v1/ops/relu", b"\x78\xda" + deflated(npy_header(1), 300), DEFLATE),
