@@ -77,11 +77,24 @@ q8_shape_text q8_shape_print(const q8_shape *shape);
 typedef struct q8_packed q8_packed;
 
 typedef struct {
+    size_t row, rows, column, columns;
+} q8_matrix_part;
+
+/** A float matrix that still has its file's type and order, and is converted a part at a time. */
+typedef struct q8_unconverted {
+    /* Writes the part row-major, on any thread. */
+    q8_status (*read)(const struct q8_unconverted *matrix, q8_matrix_part part, float *out,
+                      q8_error *err);
+} q8_unconverted;
+
+typedef struct {
     q8_dtype dtype;
     q8_shape shape;
     void *data;        /* aligned to its element; NULL if packed, or planned but not yet placed */
     q8_packed *packed; /* a prepared weight: the same elements in row-major order, as a matrix */
     q8_qparams qparams;
+    /* Or NULL. It stands in for `data` in a model's weight, which is only going to be packed. */
+    const q8_unconverted *unconverted;
 } q8_tensor;
 
 static inline size_t q8_tensor_count(const q8_tensor *tensor)

@@ -41,9 +41,8 @@ typedef struct q8_pass {
 /** Set `arena` and zero the rest. */
 typedef struct {
     q8_arena *arena;
-    q8_pass *current;        /* NULL when nothing is left */
-    q8_pass *last_added;     /* the next pass goes after this one */
-    size_t compressed_bytes; /* that its input was inflated from, or 0 */
+    q8_pass *current;    /* NULL when nothing is left */
+    q8_pass *last_added; /* the next pass goes after this one */
 } q8_work;
 
 /** Adds a copy of `pass`. */

@@ -25,6 +25,9 @@ q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size
 /** Fills a group from the whole row-major `matrix`. */
 void q8_pack_group(q8_packed *packed, size_t group, const void *matrix, void *scratch);
 
+/** The same from the group's own rows alone. */
+void q8_pack_group_rows(q8_packed *packed, size_t group, const void *rows, void *scratch);
+
 /**
  * The same for int8 from floats, by symmetric preparation with `*max_abs`, or with each row's own
  * if that is NULL; only then are the group's entries of `scales[n]` written. Returns false if a

@@ -134,6 +134,7 @@ typedef struct supply {
     void (*read)(const struct supply *from, size_t column, size_t first, size_t count, int8_t *out);
     const q8_packed *target;
     const void *data;
+    size_t first_column; /* with which integers start */
     const int32_t *indices;
     const float *multipliers; /* for the columns of the panel being filled */
 } supply;
@@ -141,7 +142,8 @@ typedef struct supply {
 static void read_integers(const supply *from, size_t column, size_t first, size_t count,
                           int8_t *out)
 {
-    const uint8_t *in = (const uint8_t *)from->data + column * from->target->k + first;
+    const uint8_t *in =
+        (const uint8_t *)from->data + (column - from->first_column) * from->target->k + first;
     const uint8_t flip = (uint8_t)q8_signed_shift(from->target->dtype);
     for (size_t i = 0; i < count; i++)
         out[i] = (int8_t)(in[i] ^ flip);
@@ -235,6 +237,15 @@ static void fill_group(q8_packed *packed, size_t group, const supply *from, void
 void q8_pack_group(q8_packed *packed, size_t group, const void *matrix, void *scratch)
 {
     const supply from = {.read = read_integers, .target = packed, .data = matrix};
+    fill_group(packed, group, &from, scratch);
+}
+
+void q8_pack_group_rows(q8_packed *packed, size_t group, const void *rows, void *scratch)
+{
+    const supply from = {.read = read_integers,
+                         .target = packed,
+                         .data = rows,
+                         .first_column = group * Q8_PACK_GROUP};
     fill_group(packed, group, &from, scratch);
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/ops/packing.h"
 
+#include <math.h>
+
 #include "kernels/gemm/gemm.h"
 #include "kernels/ops/convert.h"
 #include "kernels/ops/extremes.h"
@@ -23,6 +25,104 @@ static q8_status start(void *context, size_t begin, size_t end, void *scratch, q
     return Q8_OK;
 }
 
+static q8_status refuse_not_finite(q8_error *err)
+{
+    return q8_fail(err, Q8_EINVAL, "weight: holds NaN or infinity; expected finite numbers");
+}
+
+/* ---- An unconverted matrix is never held as floats: a group of rows is read in parts ---- */
+
+enum { PART_COLUMNS = 4096, CONVERT_NS = 3 };
+
+/* Scratch holds a part as floats, then the group's codes, then what packing them needs. */
+static size_t codes_offset(const packing *job)
+{
+    const size_t floats = q8_min(job->n, Q8_PACK_GROUP) * q8_min(job->k, PART_COLUMNS);
+    return q8_round_up(floats * sizeof(float), Q8_ALIGNMENT);
+}
+
+static size_t rest_offset(const packing *job)
+{
+    return codes_offset(job) + q8_round_up(q8_min(job->n, Q8_PACK_GROUP) * job->k, Q8_ALIGNMENT);
+}
+
+static q8_matrix_part part_at(const packing *job, size_t group, size_t column)
+{
+    const size_t row = group * Q8_PACK_GROUP;
+    return (q8_matrix_part){row, q8_min(Q8_PACK_GROUP, job->n - row), column,
+                            q8_min(PART_COLUMNS, job->k - column)};
+}
+
+/* Finds each row's largest magnitude, and leaves the last part in `floats`. */
+static q8_status measure_group(const packing *job, size_t group, float *floats, float *peaks,
+                               q8_error *err)
+{
+    const q8_unconverted *matrix = job->in->unconverted;
+    for (size_t column = 0; column < job->k; column += PART_COLUMNS) {
+        const q8_matrix_part part = part_at(job, group, column);
+        Q8_TRY(matrix->read(matrix, part, floats, err));
+        for (size_t i = 0; i < part.rows; i++) {
+            const float peak = job->isa->vector->max_abs(floats + i * part.columns, part.columns);
+            if (!isfinite(peak))
+                return refuse_not_finite(err);
+            peaks[i] = column ? fmaxf(peaks[i], peak) : peak;
+        }
+    }
+    return Q8_OK;
+}
+
+static q8_status measure_groups(void *context, size_t begin, size_t end, void *scratch,
+                                q8_error *err)
+{
+    const packing *job = context;
+    for (size_t group = begin; group < end; group++)
+        Q8_TRY(measure_group(job, group, scratch, q8_address_at(job->out, group * Q8_PACK_GROUP),
+                             err));
+    return Q8_OK;
+}
+
+static q8_status convert_group(const packing *job, size_t group, void *scratch, q8_error *err)
+{
+    const q8_unconverted *matrix = job->in->unconverted;
+    float *floats = scratch;
+    int8_t *codes = (int8_t *)scratch + codes_offset(job);
+    float peaks[Q8_PACK_GROUP] = {0};
+    Q8_TRY(measure_group(job, group, floats, peaks, err));
+    for (size_t column = 0; column < job->k; column += PART_COLUMNS) {
+        const q8_matrix_part part = part_at(job, group, column);
+        if (part.columns < job->k)
+            Q8_TRY(matrix->read(matrix, part, floats, err));
+        for (size_t i = 0; i < part.rows; i++) {
+            const q8_symmetric symmetric =
+                q8_symmetric_for(job->max_abs ? q8_first_float(job->max_abs) : peaks[i]);
+            job->isa->vector->prepare(floats + i * part.columns, part.columns, symmetric.multiplier,
+                                      codes + i * job->k + column);
+            if (!job->max_abs)
+                job->out->qparams.scale[part.row + i] = symmetric.scale;
+        }
+    }
+    q8_pack_group_rows(job->out->packed, group, codes, (char *)scratch + rest_offset(job));
+    return Q8_OK;
+}
+
+/* Replaces `*values` by each row's largest magnitude. */
+static q8_status plan_row_peaks(q8_op_call *call, packing job, const q8_tensor **values,
+                                q8_error *err)
+{
+    *values = job.out =
+        q8_plan_tensor(call, Q8_FLOAT32, &(q8_shape){1, {job.n}}, Q8_TEMPORARY, err);
+    if (!job.out)
+        return q8_failure(err);
+    const q8_pass pass = {.run = measure_groups,
+                          .context = &job,
+                          .tiles = q8_ceil_div(job.n, Q8_PACK_GROUP),
+                          .cost_ns = job.n * job.k * CONVERT_NS,
+                          .scratch_bytes = codes_offset(&job)};
+    return q8_plan_pass(call, &pass, sizeof job, err);
+}
+
+/* ---- Packing ---- */
+
 static q8_status fill_groups(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     const packing *job = context;
@@ -30,14 +130,15 @@ static q8_status fill_groups(void *context, size_t begin, size_t end, void *scra
     q8_packed *packed = job->out->packed;
     const float *max_abs = job->max_abs ? job->max_abs->data : NULL;
     for (size_t group = begin; group < end; group++) {
-        if (job->indices)
+        if (in->unconverted)
+            Q8_TRY(convert_group(job, group, scratch, err));
+        else if (job->indices)
             q8_pack_gathered_group(packed, group, in->packed, job->indices->data, scratch);
         else if (in->dtype != Q8_FLOAT32)
             q8_pack_group(packed, group, in->data, scratch);
         else if (!q8_pack_float_group(packed, group, in->data, max_abs, job->out->qparams.scale,
                                       scratch))
-            return q8_fail(err, Q8_EINVAL,
-                           "weight: holds NaN or infinity; expected finite numbers");
+            return refuse_not_finite(err);
     }
     return Q8_OK;
 }
@@ -62,8 +163,9 @@ static q8_status plan_passes(q8_op_call *call, packing *job, int output, q8_erro
         {.run = fill_groups,
          .context = job,
          .tiles = q8_ceil_div(job->n, Q8_PACK_GROUP),
-         .cost_ns = bytes / 2,
-         .scratch_bytes = q8_pack_scratch_bytes(job->k)},
+         .cost_ns = job->in->unconverted ? bytes * CONVERT_NS : bytes / 2,
+         .scratch_bytes =
+             (job->in->unconverted ? rest_offset(job) : 0) + q8_pack_scratch_bytes(job->k)},
         {.run = finish, .context = job, .tiles = 1},
     };
     for (size_t i = 0; i < Q8_LENGTH(passes); i++)
@@ -75,7 +177,10 @@ static q8_status plan_new_scales(q8_op_call *call, packing *job, q8_scaling scal
                                  q8_error *err)
 {
     if (scaling == Q8_SCALE_TENSOR) {
-        job->max_abs = q8_plan_max_abs(call, job->in, Q8_NO_AXIS, Q8_TEMPORARY, err);
+        const q8_tensor *values = job->in;
+        if (values->unconverted)
+            Q8_TRY(plan_row_peaks(call, *job, &values, err));
+        job->max_abs = q8_plan_max_abs(call, values, Q8_NO_AXIS, Q8_TEMPORARY, err);
         if (!job->max_abs)
             return q8_failure(err);
     }

@@ -124,10 +124,20 @@ static q8_status read_stage(void *context, q8_error *err)
     return call->codec->read(call, err);
 }
 
+/* A body whose very keys are wrong may have been written for something else. */
+static q8_status explain(const q8_call *call, q8_error *err)
+{
+    const q8_value *root = &call->body.root;
+    const bool is_misshapen = err->status == Q8_EUNKNOWN || root->kind != Q8_VALUE_OBJECT;
+    if (is_misshapen && call->codec->read == q8_v1_read)
+        return q8_value_explain(root, err);
+    return q8_failure(err);
+}
+
 static q8_status decode_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    return call->codec->decode(call, err);
+    return call->codec->decode(call, err) == Q8_OK ? Q8_OK : explain(call, err);
 }
 
 /* The tensors that came with the request. Those of stored models are already paid for. */

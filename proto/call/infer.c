@@ -54,7 +54,8 @@ static q8_status read_argument(q8_call *call, const q8_value *value, q8_error *e
         if (strcmp(port->name, value->key) != 0)
             continue;
         const bool takes_integers = model->graph.slots[port->slot].takes_integers;
-        const q8_tensor_reading reading = {.bare_dtype = takes_integers ? Q8_INT32 : Q8_FLOAT32};
+        const q8_tensor_reading reading = {.bare_dtype = takes_integers ? Q8_INT32 : Q8_FLOAT32,
+                                           .takes_booleans = !takes_integers};
         return q8_read_tensor(call->work, value, reading, port->name, &call->inputs[port->slot],
                               err);
     }

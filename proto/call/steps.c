@@ -65,7 +65,26 @@ static q8_tensor_reading reading_for(const q8_step_reader *reader, const q8_arg_
         .bare_dtype = is_integer && !q8_value_has_dtype(value) ? Q8_INT32 : Q8_FLOAT32,
         .transpose = reader->transposes_weights && strcmp(arg->name, "weight") == 0 &&
                      q8_value_tensor_shape(value, &shape) && shape.rank == 2,
+        .takes_booleans = !is_integer && arg->flags & Q8_ARG_DATA,
     };
+}
+
+/* A model's weight is only packed, and so need never be held as float32. */
+static bool will_be_packed(const q8_step_reader *reader, const q8_arg_def *arg)
+{
+    return !reader->find_stored && arg->kind == Q8_ARG_WEIGHT;
+}
+
+static q8_status read_weight(q8_work *work, const q8_value *value, q8_tensor_reading reading,
+                             const char *place, const q8_tensor **out, q8_error *err)
+{
+    q8_tensor *tensor = q8_alloc(work->arena, sizeof *tensor, err);
+    if (!place || !tensor)
+        return q8_failure(err);
+    if (q8_value_weight(work, value, reading, place, tensor, err) != Q8_OK)
+        return q8_fail_in(err, "%s", place);
+    *out = tensor;
+    return Q8_OK;
 }
 
 static q8_status tensor_slot(q8_step_reader *reader, size_t index, const q8_arg_def *arg,
@@ -78,18 +97,23 @@ static q8_status tensor_slot(q8_step_reader *reader, size_t index, const q8_arg_
     if (!*known) {
         q8_slot constant = {.name = value->key, .kind = Q8_SLOT_CONSTANT, .naming = Q8_NAME_GIVEN};
         const char *place = q8_sprintf(reader->work->arena, err, "tensor '%s'", value->key);
-        Q8_TRY(q8_read_tensor(reader->work, value, reading, place, &constant.tensor, err));
+        Q8_TRY((will_be_packed(reader, arg) ? read_weight : q8_read_tensor)(
+            reader->work, value, reading, place, &constant.tensor, err));
         Q8_TRY(q8_graph_add_slot(reader->graph, constant, slot, err));
         *known = *slot + 1;
     }
     *slot = *known - 1;
-    return Q8_OK;
+    if (will_be_packed(reader, arg))
+        return Q8_OK;
+    return q8_tensor_convert(reader->work, (q8_tensor *)reader->graph->slots[*slot].tensor, err);
 }
 
 q8_status q8_steps_tensor_slot(q8_step_reader *reader, size_t index, bool is_weight, size_t *slot,
                                q8_error *err)
 {
-    return tensor_slot(reader, index, &(q8_arg_def){.name = is_weight ? "weight" : ""}, slot, err);
+    const q8_arg_def arg = {.name = is_weight ? "weight" : "",
+                            .kind = is_weight ? Q8_ARG_WEIGHT : Q8_ARG_TENSOR};
+    return tensor_slot(reader, index, &arg, slot, err);
 }
 
 static q8_status resolve(q8_step_reader *reader, const q8_arg_def *arg, const char *name,

@@ -166,11 +166,10 @@ static q8_status report_misfit(const converting *job, size_t index, double value
     return q8_failure(err);
 }
 
-/* Converts up to RUN little-endian elements, which belong at `index` of the output. */
+/* Converts up to RUN little-endian elements, which belong at `index` of the result. */
 static q8_status convert_run(const converting *job, const char *elements, size_t count,
-                             size_t index, q8_error *err)
+                             size_t index, void *out, q8_error *err)
 {
-    void *out = job->out + index * job->target->size;
     if (job->source.element == job->target) {
         memcpy(out, elements, count * job->target->size);
         return Q8_OK;
@@ -196,19 +195,36 @@ static size_t column_offset(const q8_binary *source, size_t column)
     return (offset + column) * dims[0] * source->column_major_step;
 }
 
-static q8_status convert_block(const converting *job, size_t first_row, size_t column, size_t count,
+/* Converts a part of up to RUN columns, into rows that are `stride` elements apart. */
+static q8_status convert_block(const converting *job, q8_matrix_part part, char *out, size_t stride,
                                q8_error *err)
 {
     const q8_binary *source = &job->source;
-    if (!source->column_major_step && !source->is_big_endian)
-        return convert_run(job, source->data + column_offset(source, column), count, column, err);
+    const bool is_gathered = source->column_major_step || source->is_big_endian;
+    const size_t row_step = source->column_major_step ? source->column_major_step
+                                                      : job->columns * source->element->size;
     size_t offsets[RUN];
-    for (size_t i = 0; i < count; i++)
-        offsets[i] = column_offset(source, column + i);
-    for (size_t row = first_row; row < q8_min(first_row + TILE_RUNS, job->rows); row++) {
-        char elements[RUN * LARGEST_ELEMENT];
-        gather(source, source->data + row * source->column_major_step, offsets, count, elements);
-        Q8_TRY(convert_run(job, elements, count, row * job->columns + column, err));
+    for (size_t i = 0; is_gathered && i < part.columns; i++)
+        offsets[i] = column_offset(source, part.column + i);
+    for (size_t row = part.row; row < part.row + part.rows; row++) {
+        char gathered[RUN * LARGEST_ELEMENT];
+        const char *start = source->data + row * row_step;
+        if (is_gathered)
+            gather(source, start, offsets, part.columns, gathered);
+        Q8_TRY(convert_run(job, is_gathered ? gathered : start + column_offset(source, part.column),
+                           part.columns, row * job->columns + part.column,
+                           out + (row - part.row) * stride * job->target->size, err));
+    }
+    return Q8_OK;
+}
+
+static q8_status convert_part(const converting *job, q8_matrix_part part, char *out, size_t stride,
+                              q8_error *err)
+{
+    for (size_t done = 0; done < part.columns; done += RUN) {
+        const q8_matrix_part block = {part.row, part.rows, part.column + done,
+                                      q8_min(RUN, part.columns - done)};
+        Q8_TRY(convert_block(job, block, out + done * job->target->size, stride, err));
     }
     return Q8_OK;
 }
@@ -220,11 +236,12 @@ static q8_status convert_tiles(void *context, size_t begin, size_t end, void *sc
     const converting *job = context;
     const size_t across = q8_ceil_div(job->columns, job->tile_columns);
     for (size_t tile = begin; tile < end; tile++) {
-        const size_t first = tile % across * job->tile_columns;
-        const size_t stop = q8_min(first + job->tile_columns, job->columns);
-        for (size_t column = first; column < stop; column += RUN)
-            Q8_TRY(convert_block(job, tile / across * TILE_RUNS, column, q8_min(RUN, stop - column),
-                                 err));
+        const size_t row = tile / across * TILE_RUNS;
+        const size_t column = tile % across * job->tile_columns;
+        const q8_matrix_part part = {row, q8_min(TILE_RUNS, job->rows - row), column,
+                                     q8_min(job->tile_columns, job->columns - column)};
+        char *out = job->out + (row * job->columns + column) * job->target->size;
+        Q8_TRY(convert_part(job, part, out, job->columns, err));
     }
     return Q8_OK;
 }
@@ -236,24 +253,40 @@ static void transpose_view(q8_binary *matrix)
     matrix->column_major_step = matrix->column_major_step ? 0 : matrix->element->size;
 }
 
-q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_conversion *how,
-                            void **data, q8_error *err)
+static q8_status start_converting(const q8_binary *binary, const q8_conversion *how,
+                                  converting *job, q8_error *err)
 {
-    converting job = {.source = *binary, .target = how->element, .transpose = how->transpose};
-    q8_binary *source = &job.source;
+    *job = (converting){.source = *binary, .target = how->element, .transpose = how->transpose};
+    q8_binary *source = &job->source;
     if (how->transpose && source->column_major_step > source->element->size)
         return q8_fail(err, Q8_EINVAL, "a slice of a Fortran-order array cannot be transposed");
     if (how->transpose)
         transpose_view(source);
-    const size_t count = q8_shape_count(&source->shape);
-    if (count <= 1)
+    if (q8_shape_count(&source->shape) <= 1)
         source->column_major_step = 0;
-    const bool is_gathered = source->column_major_step || source->is_big_endian;
-    const bool is_copy = source->element == job.target;
-    if (is_copy && !is_gathered && (uintptr_t)source->data % job.target->size == 0) {
+    return Q8_OK;
+}
+
+static bool is_usable_in_place(const converting *job)
+{
+    const q8_binary *source = &job->source;
+    return source->element == job->target && !source->column_major_step && !source->is_big_endian &&
+           (uintptr_t)source->data % job->target->size == 0;
+}
+
+q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_conversion *how,
+                            void **data, q8_error *err)
+{
+    converting job;
+    Q8_TRY(start_converting(binary, how, &job, err));
+    const q8_binary *source = &job.source;
+    if (is_usable_in_place(&job)) {
         *data = (void *)source->data;
         return Q8_OK;
     }
+    const size_t count = q8_shape_count(&source->shape);
+    const bool is_gathered = source->column_major_step || source->is_big_endian;
+    const bool is_copy = source->element == job.target;
     *data = job.out = q8_alloc(work->arena, q8_mul(count, job.target->size), err);
     if (!job.out)
         return q8_failure(err);
@@ -270,4 +303,46 @@ q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_con
         .place = how->place,
     };
     return q8_run_or_add(work, pass, sizeof job, count <= Q8_SMALL_TENSOR, err);
+}
+
+/* ---- Converting later ---- */
+
+typedef struct {
+    q8_unconverted matrix; /* first, so that its address is this record's */
+    converting job;
+    const q8_binary *binary;
+    q8_conversion how;
+} deferral;
+
+static q8_status read_part(const q8_unconverted *matrix, q8_matrix_part part, float *out,
+                           q8_error *err)
+{
+    const deferral *later = (const deferral *)matrix;
+    if (convert_part(&later->job, part, (char *)out, part.columns, err) != Q8_OK)
+        return q8_fail_in(err, "%s", later->how.place);
+    return Q8_OK;
+}
+
+q8_status q8_binary_defer(q8_arena *arena, const q8_binary *binary, const q8_conversion *how,
+                          q8_tensor *tensor, q8_error *err)
+{
+    deferral later = {.matrix.read = read_part, .binary = binary, .how = *how};
+    Q8_TRY(start_converting(binary, how, &later.job, err));
+    if (is_usable_in_place(&later.job)) {
+        tensor->data = (void *)binary->data;
+        return Q8_OK;
+    }
+    later.job.columns = tensor->shape.dims[1];
+    later.how.place = q8_copy(arena, how->place, strlen(how->place), err);
+    tensor->unconverted = later.how.place ? q8_copy(arena, &later, sizeof later, err) : NULL;
+    return tensor->unconverted ? Q8_OK : q8_failure(err);
+}
+
+q8_status q8_tensor_convert(q8_work *work, q8_tensor *tensor, q8_error *err)
+{
+    const deferral *later = (const deferral *)tensor->unconverted;
+    if (!later)
+        return Q8_OK;
+    tensor->unconverted = NULL;
+    return q8_binary_convert(work, later->binary, &later->how, &tensor->data, err);
 }

@@ -39,4 +39,8 @@ double q8_binary_first(const q8_binary *binary);
 q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_conversion *how,
                             void **data, q8_error *err);
 
+/** Gives a float matrix the stored data if that needs no change, and otherwise `unconverted`. */
+q8_status q8_binary_defer(q8_arena *arena, const q8_binary *binary, const q8_conversion *how,
+                          q8_tensor *tensor, q8_error *err);
+
 #endif

@@ -10,6 +10,7 @@ typedef struct {
     const q8_value *data;      /* NUMBERS or BINARY */
     const q8_element *element; /* NULL for JSON without "dtype" */
     q8_shape shape;
+    bool takes_booleans; /* set beforehand */
 } source;
 
 bool q8_value_is_tensor(const q8_value *value)
@@ -61,6 +62,8 @@ static q8_status find_elements(const q8_value *value, source *out, q8_error *err
     }
     out->element = value->binary->element;
     out->shape = value->binary->shape;
+    if (out->takes_booleans && out->element == &q8_booleans)
+        return Q8_OK;
     return q8_binary_check_type(value->binary, err);
 }
 
@@ -266,7 +269,7 @@ static q8_status read_qparams(q8_work *work, const q8_value *value, const char *
 q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
                           const char *place, q8_tensor *out, q8_error *err)
 {
-    source from = {0};
+    source from = {.takes_booleans = reading.takes_booleans};
     Q8_TRY(find_source(value, &from, err));
     if (reading.transpose && from.shape.rank > 2)
         return q8_fail(err, Q8_ESHAPE, "only a matrix can be transposed, but the shape is %s",
@@ -283,4 +286,20 @@ q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_readin
     }
     Q8_TRY(convert(work, &from, out->dtype, transpose, place, &out->data, err));
     return out->qparams.scale_count ? q8_settle_scales(work, out, place, err) : Q8_OK;
+}
+
+q8_status q8_value_weight(q8_work *work, const q8_value *value, q8_tensor_reading reading,
+                          const char *place, q8_tensor *out, q8_error *err)
+{
+    q8_shape shape;
+    if (value->kind != Q8_VALUE_BINARY || !q8_value_tensor_shape(value, &shape) ||
+        value->binary->element->dtype != Q8_FLOAT32 || shape.rank != 2 ||
+        shape.dims[reading.transpose] == 1 || q8_shape_count(&shape) <= Q8_SMALL_TENSOR)
+        return q8_value_tensor(work, value, reading, place, out, err);
+    *out =
+        (q8_tensor){.dtype = Q8_FLOAT32,
+                    .shape = {2, {shape.dims[reading.transpose], shape.dims[!reading.transpose]}},
+                    .qparams.axis = Q8_NO_AXIS};
+    const q8_conversion how = {q8_element_of(Q8_FLOAT32), shape, reading.transpose, place};
+    return q8_binary_defer(work->arena, value->binary, &how, out, err);
 }

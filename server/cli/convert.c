@@ -139,6 +139,17 @@ static void note_missing_shards(q8_strings paths, q8_output *report)
                          given, total);
 }
 
+/* The report and the check compare with the weights as float32. */
+static q8_status convert_weights(q8_convert_job *job, q8_error *err)
+{
+    for (size_t i = 0; i < job->original.slot_count; i++) {
+        q8_tensor *tensor = (q8_tensor *)job->original.slots[i].tensor;
+        if (tensor)
+            Q8_TRY(q8_tensor_convert(&job->work, tensor, err));
+    }
+    return q8_progress_finish(&job->work, "Measuring", err);
+}
+
 static q8_status read_original(q8_convert_job *job, const q8_body *body, const q8_value *query,
                                q8_error *err)
 {
@@ -159,7 +170,8 @@ static q8_status load_model(q8_convert_job *job, const convert_settings *setting
     Q8_TRY(read_inputs(job, inputs, settings->output, &body, err));
     Q8_TRY(q8_model_load(&job->work, &job->engine, NULL, &body, &query, &job->model, err));
     Q8_TRY(q8_progress_finish(&job->work, "Quantizing", err));
-    return read_original(job, &body, &query, err);
+    Q8_TRY(read_original(job, &body, &query, err));
+    return convert_weights(job, err);
 }
 
 /* ---- The command ---- */

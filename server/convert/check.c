@@ -23,7 +23,9 @@ static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const 
         const q8_value *value = q8_value_member(&named, slot->name);
         if (!value)
             return q8_fail(err, Q8_EMISSING, "there is no tensor for the input '%s'", slot->name);
-        const q8_tensor_reading reading = {slot->takes_integers ? Q8_INT32 : Q8_FLOAT32, false};
+        const q8_tensor_reading reading = {.bare_dtype =
+                                               slot->takes_integers ? Q8_INT32 : Q8_FLOAT32,
+                                           .takes_booleans = !slot->takes_integers};
         Q8_TRY(q8_read_tensor(&job->work, value, reading, slot->name, &(*inputs)[i], err));
     }
     return q8_work_finish(&job->work, err);

@@ -43,7 +43,8 @@ static q8_status check_round_trip(q8_work *work, const q8_tensor *tensor, q8_err
 
 static void use_as_tensor(q8_work *work, const q8_value *value)
 {
-    static const q8_tensor_reading readings[] = {{Q8_FLOAT32, false}, {Q8_INT32, true}};
+    static const q8_tensor_reading readings[] = {{.bare_dtype = Q8_FLOAT32},
+                                                 {.bare_dtype = Q8_INT32, .transpose = true}};
     for (size_t i = 0; i < Q8_LENGTH(readings); i++) {
         q8_error err;
         q8_tensor tensor;
@@ -153,7 +154,7 @@ q8_status fuzz_numbers(q8_work *work, q8_bytes input, q8_error *err)
     q8_value value;
     q8_tensor tensor;
     Q8_TRY(q8_read_json_text(work->arena, text, &value, err));
-    if (convert(work, &value, (q8_tensor_reading){Q8_INT32, false}, &tensor, err) == Q8_OK &&
+    if (convert(work, &value, (q8_tensor_reading){.bare_dtype = Q8_INT32}, &tensor, err) == Q8_OK &&
         *(int32_t *)tensor.data != strtod(number, NULL))
         fuzz_fail("%s was read as %d", number, *(int32_t *)tensor.data);
 

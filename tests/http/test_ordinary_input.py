@@ -96,6 +96,36 @@ def test_rows_of_zeros_may_have_the_scale_zero(client, model_name, rng, rows, sc
     assert_same(client.post(f"{path}/infer", batch).output(), np.tile(bias, (3, 1)))
 
 
+def test_booleans_are_data_but_no_indices(client, infer):
+    dummies = np.asfortranarray([[True, False], [True, True]])  # as pandas.get_dummies gives
+    for body in (dummies, safetensors_body({"input": dummies})):
+        assert_same(client.post(infer, body).output(), np.float32(dummies))
+        assert_same(client.post("/v1/ops/relu", body).output(), np.float32(dummies))
+    masked = npz_body({"input": dummies, "indices": dummies[0]})
+    client.post(infer, masked).error(400, "type_mismatch", "indices", "flatnonzero")
+    masked = npz_body({"weight": np.eye(2), "indices": dummies[0]})
+    client.post("/v1/ops/take_weight", masked).error(400, "type_mismatch", "flatnonzero")
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels"),
+    [
+        (np.array(["no", "größer"]), ["no", "größer"]),
+        (np.array([b"no", b"yes"]), ["no", "yes"]),
+        (np.array([False, True]), ["false", "true"]),
+        (np.int64([-1, 2**40]), ["-1", str(2**40)]),
+    ],
+)
+def test_classes_in_an_npz_are_the_labels(client, model_name, classes, labels):
+    path = f"/v1/models/{model_name}"
+    tensors = {"coef_": np.eye(2), "intercept_": np.zeros(2)}
+    client.put(path, npz_body(tensors | {"classes_": classes})).ok(201)
+    reply = client.post(f"{path}/infer", {"input": [[1, 0], [0, 1]], "top_k": 1})
+    assert reply.json()["labels"] == [[label] for label in labels]
+    reply = client.put(path, npz_body(tensors | {"classes_": classes.astype(object)}))
+    reply.error(400, "type_mismatch", "classes_", "astype(str)")
+
+
 def test_zero_points_may_be_whole_floats(client, model_name):
     path = f"/v1/models/{model_name}"
     tensors = {"weight": np.uint8([[7], [9]]), "weight_scale": np.float16([2, 4])}
@@ -130,6 +160,16 @@ MISTAKES = {
     "Parquet": (b"PAR1\x15\x04\x15 ", "Parquet", FRAME),
     "JSON Lines": (b'{"a":1,"b":2}\n{"a":3,"b":4}\n', "line 2", "JSON Lines"),
     **{f"{name} as input": ({"input": frame}, "pandas", FRAME) for name, frame in FRAMES.items()},
+    **{f"{name} as body": (frame, "pandas", FRAME) for name, frame in FRAMES.items()},
+    "values as body": ([[1.5, 2], [3, 4]], '{"input": ...}'),
+    "TensorFlow Serving": ({"instances": [[1, 2]]}, "TensorFlow Serving", '{"input": [['),
+    "sparse matrix": (npz_body({"indptr": np.int32([0]), "data": np.ones(0)}), "toarray"),
+    "MLflow": ({"dataframe_split": FRAMES["split"]}, "pandas", FRAME),
+    "Open Inference": (
+        {"inputs": [{"name": "input", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]},
+        "/v2/models/NAME/infer",
+    ),
+    "body encoded twice": (json.dumps({"input": [[1, 2]]}), "twice"),
     "missing value": ({"input": [[1, None]]}, "[0, 1]", "fillna"),
     "quoted numbers": ({"input": [["1.5", "2"]]}, "[0, 0]", "without quotes"),
     "quoted NaN": ({"input": [[1, "NaN"]]}, "[0, 1]", "without quotes"),

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import reference
-from checkpoints import LAYERS, exported, mlp, write
+from checkpoints import LAYERS, assert_near, exported, mlp, quantize_rows, write
 from client import assert_same, npz_body, safetensors_body
+from reference import Quantized
 from samples import floats
 
 
@@ -75,6 +76,27 @@ def test_classes_as_labels(client, path, key, classes, labels):
     assert reply.json()["labels"] == [[label] for label in labels]
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u1", ">i4", "f8", "U3"])
+def test_classes_in_a_file(client, path, rng, dtype):
+    body = npz_body({"classes_": np.array([3, 10, 200], dtype), "coef_": floats(rng, 3, 4)})
+    assert client.put(path, body).ok(201).json()["labels"] == ["3", "10", "200"]
+    assert "labels" not in client.put(path, body, drop_unused=True).ok().json()
+
+
+@pytest.mark.parametrize(
+    ("classes", "mention"),
+    [
+        (np.array(["a", "b"], object), "pickled"),
+        (np.array([0.5, 1]), "whole number"),
+        (np.array([0, 2**60]), "whole number"),
+        (np.int64(2), "expected a vector"),
+    ],
+)
+def test_classes_that_cannot_be_read(client, path, rng, classes, mention):
+    reply = client.put(path, npz_body({"coef_": floats(rng, 2, 4), "classes_": classes}))
+    assert reply.status == 400 and mention in reply.json()["error"]
+
+
 @pytest.mark.parametrize("labels", ["[1 2, 3]", "[1, ]", "[1, 2x]", "[1, null]", "[true, 1]"])
 def test_malformed_labels(client, path, labels):
     assert client.put(path, f'{{"weight": [[1], [2]], "labels": {labels}}}'.encode()).status == 400
@@ -88,6 +110,31 @@ def test_many_labels_take_little_memory(client, path):
     assert stored["labels"] == [str(i) for i in range(count)]
     # A pointer, five digits and a NUL, and the same quoted in the description: 23 bytes.
     assert stored["bytes"] - plain < 26 * count
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+@pytest.mark.parametrize("rows", [5, 5000])
+def test_rows_with_a_scale_of_zero(client, model_name, path, rng, shape, rows):
+    weight, bias, x = floats(rng, rows, 8), floats(rng, rows), floats(rng, 9, 8)
+    weight[1] = 0
+    weight[3] *= 1e-9  # in float16, its scale underflows
+    data, largest = quantize_rows(weight)
+    scale = np.float16(largest / 127)
+    assert scale[1] == scale[3] == 0
+    body = safetensors_body({"weight": data, "weight_scale": scale.reshape(shape), "bias": bias})
+    file = exported(client, model_name, body)
+    output = client.post(f"{path}/infer", x).output()
+    assert_near(output, x @ weight.T + bias)
+    assert (output[:, [1, 3]] == bias[[1, 3]]).all()
+    assert exported(client, model_name, file) == file
+    document = {"weight": Quantized(data, np.float32(scale), axis=0), "bias": bias}
+    assert exported(client, model_name, document) == file
+
+
+@pytest.mark.parametrize("scales", [[0, 0], [0, -1]])
+def test_scales_that_are_wrong(client, path, scales):
+    reply = client.put(path, np.ones((2, 3), np.int8), weight_scale=scales)
+    reply.error(400, "invalid_argument", "positive")
 
 
 @pytest.mark.parametrize(
