@@ -40,6 +40,9 @@ enum {
      */
     Q8_FRESH_BYTE = 0x7B,
     Q8_RELEASED_BYTE = 0xDB,
+    /* Past this, room that is reserved but never used stays out of resident memory, as it should.
+     */
+    Q8_MOST_FILLED_BYTES = 8 << 20,
 };
 
 /** Any use of this memory is an error from now on. */
@@ -60,7 +63,7 @@ static inline void q8_fill_if_checked(void *start, int byte, size_t size)
 {
     q8_unpoison(start, size);
     if (Q8_CHECK_MEMORY && size) {
-        memset(start, byte, size);
+        memset(start, byte, size < Q8_MOST_FILLED_BYTES ? size : Q8_MOST_FILLED_BYTES);
         __asm__ volatile("" : : "r"(start) : "memory"); /* or a free() would undo the memset() */
     }
 }

@@ -10,7 +10,7 @@ typedef struct region {
     size_t last_step; /* the graph's step_count for an output of the graph */
     size_t offset;
     char *start; /* once the run has its memory */
-    struct region *next_live;
+    struct region *next_live, *next_ending;
 } region;
 
 enum { TEMPORARY = Q8_MAX_OUTPUTS, REGIONS };
@@ -19,6 +19,7 @@ struct q8_planned_step {
     q8_op_call call; /* its op is NULL if the step was fused into the next */
     const char *place;
     region regions[REGIONS];
+    region *ending; /* those of any step whose lives end with this one */
 };
 
 static size_t region_of(const q8_buffer *buffer)
@@ -281,6 +282,8 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
             home->start = q8_alloc(arena, home->bytes, err);
         } else {
             home->start = shared + home->offset;
+            home->next_ending = plan->steps[home->last_step].ending;
+            plan->steps[home->last_step].ending = home;
         }
         next[r] = home->start;
         if (!next[r])
@@ -306,13 +309,9 @@ static q8_status mark_buffers(void *context, q8_error *err)
 {
     (void)err;
     const boundary *at = context;
-    for (size_t i = 0; i < at->next_step; i++) {
-        for (size_t r = 0; r < REGIONS; r++) {
-            const region *home = &at->steps[i].regions[r];
-            if (home->last_step + 1 == at->next_step)
-                q8_mark_released(home->start, home->bytes);
-        }
-    }
+    const region *ended = at->next_step ? at->steps[at->next_step - 1].ending : NULL;
+    for (; ended; ended = ended->next_ending)
+        q8_mark_released(ended->start, ended->bytes);
     if (at->next_step == at->step_count)
         return Q8_OK;
     for (const q8_buffer *buffer = at->steps[at->next_step].call.buffers; buffer;

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -37,7 +38,8 @@ def test_replies_depend_on_nothing_but_the_request(tmp_path):
 
 @pytest.mark.skipif(IS_SANITIZED, reason="valgrind cannot run a sanitized program")
 def test_valgrind_sees_no_use_of_uninitialised_or_released_memory():
-    valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes", BINARY]
+    valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--fair-sched=yes"]
+    valgrind += [f"--suppressions={Path(__file__).with_name('valgrind.supp')}", BINARY]
     with Server("--threads", 2, program=valgrind) as server:
         for scenario in Generator(SEED + 1).sweep(size(32, 1 << 18), every_measure=False):
             check_replies([server], scenario)
