@@ -44,6 +44,12 @@ size_t q8_step_slot(const q8_step *step, const char *name)
     return operand && operand->count == 1 ? operand->slots[0] : Q8_NONE;
 }
 
+const q8_tensor *q8_step_constant(const q8_graph *graph, const q8_step *step, const char *name)
+{
+    const size_t slot = q8_step_slot(step, name);
+    return slot == Q8_NONE ? NULL : graph->slots[slot].tensor;
+}
+
 bool q8_step_gives_int32(const q8_step *step)
 {
     const q8_operand *out_type = q8_step_operand(step, "out_type");

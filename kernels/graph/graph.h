@@ -86,6 +86,9 @@ q8_operand *q8_step_operand(const q8_step *step, const char *name);
 /** The one slot of that operand; Q8_NONE if there is none. */
 size_t q8_step_slot(const q8_step *step, const char *name);
 
+/** The value of that slot if it is a constant, or else NULL. */
+const q8_tensor *q8_step_constant(const q8_graph *graph, const q8_step *step, const char *name);
+
 /** True if the step's `out_type` is given as int32. */
 bool q8_step_gives_int32(const q8_step *step);
 

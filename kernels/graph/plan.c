@@ -165,8 +165,7 @@ static void lay_out_memory(q8_plan *plan)
             else
                 place_region(plan, &live, home, i);
         }
-        for (const q8_pass *pass = planned->call.passes.current; pass; pass = pass->next)
-            scratch_bytes = q8_max(scratch_bytes, pass->scratch_bytes);
+        scratch_bytes = q8_max(scratch_bytes, q8_op_scratch_bytes(&planned->call));
     }
     plan->memory = q8_add(plan->memory, q8_add(plan->shared_bytes, scratch_bytes));
 }

@@ -76,22 +76,15 @@ static q8_status convert_operand(rewriter *r, conversion kind, const q8_step *st
     return Q8_OK;
 }
 
-static const q8_tensor *constant_operand(const q8_graph *graph, const q8_step *step,
-                                         const char *name)
-{
-    const size_t slot = q8_step_slot(step, name);
-    return slot == Q8_NONE ? NULL : graph->slots[slot].tensor;
-}
-
 static q8_status pack_step_weight(rewriter *r, q8_step *step, q8_error *err)
 {
-    const q8_tensor *weight = constant_operand(r->graph, step, "weight");
+    const q8_tensor *weight = q8_step_constant(r->graph, step, "weight");
     if (!weight)
         return Q8_OK;
     const q8_arg_kind kind = step->op->args[q8_op_arg_index(step->op, "weight")].kind;
     if (kind != Q8_ARG_WEIGHT && kind != Q8_ARG_FILTER)
         return Q8_OK;
-    const q8_tensor *bias = constant_operand(r->graph, step, "bias");
+    const q8_tensor *bias = q8_step_constant(r->graph, step, "bias");
     if (bias && bias->dtype != Q8_FLOAT32 &&
         (weight->dtype == Q8_FLOAT32 || !q8_tensor_is_plain_integer(bias)))
         Q8_TRY(convert_operand(r, MAKE_REAL, step, q8_step_operand(step, "bias"), err));
@@ -224,7 +217,7 @@ static bool packs_sent_values(const q8_graph *graph, const q8_step *step)
 {
     if (step->op != &q8_op_pack_weight && step->op != &q8_op_pack_filter)
         return false;
-    const q8_tensor *weight = constant_operand(graph, step, "weight");
+    const q8_tensor *weight = q8_step_constant(graph, step, "weight");
     return weight && q8_tensor_count(weight) > 0;
 }
 
@@ -234,16 +227,21 @@ static q8_status check_limits(const q8_plan *plan, const q8_engine *engine, q8_e
     q8_plan rest = *plan;
     size_t packing_memory = 0;
     size_t packing_work = 0;
+    size_t any_scratch = 0;
+    size_t other_scratch = 0;
     for (size_t i = 0; i < plan->graph->step_count; i++) {
-        if (!packs_sent_values(plan->graph, &plan->graph->steps[i]))
-            continue;
         const q8_op_call *call = q8_plan_step_call(plan, i);
+        any_scratch = q8_max(any_scratch, q8_op_scratch_bytes(call));
+        if (!packs_sent_values(plan->graph, &plan->graph->steps[i])) {
+            other_scratch = q8_max(other_scratch, q8_op_scratch_bytes(call));
+            continue;
+        }
         packing_work = q8_add(packing_work, call->work);
         for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next)
             packing_memory = q8_add(packing_memory, buffer->bytes);
     }
     rest.work -= q8_min(rest.work, packing_work);
-    rest.memory -= q8_min(rest.memory, packing_memory);
+    rest.memory -= q8_min(rest.memory, q8_add(packing_memory, any_scratch - other_scratch));
     return q8_plan_check_limits(&rest, engine, 0, err);
 }
 

@@ -13,6 +13,8 @@ typedef enum {
     OPPOSITE, /* and so is a sigmoid of [-z, z] */
 } first_row;
 
+/* ---- The first class's row ---- */
+
 static void fill_with_zeros(const q8_tensor *rows, size_t count)
 {
     if (rows->dtype == Q8_FLOAT32)
@@ -84,96 +86,158 @@ static q8_status prepend_row(q8_graph *graph, q8_operand *operand, q8_shape shap
     return q8_graph_bind_constant(graph, operand, slot.name, slot.naming, rows, err);
 }
 
-static bool applies_sigmoid(const q8_step *step)
+/* ---- What the steps after the layer need of it ---- */
+
+/* What a value is, in terms of the layer's output z. */
+typedef enum {
+    UNRELATED, /* or already probabilities */
+    ODD,       /* an odd function of z */
+    CHANGED,   /* another function of it */
+} relation;
+
+typedef struct {
+    const q8_graph *graph;
+    q8_step *layer; /* that makes the scores, with a constant weight and bias; or NULL */
+    const q8_tensor *weight, *bias;
+    /* The first of the later steps that needs ZERO, needs OPPOSITE, or is wrong with either. */
+    const q8_step *softmax, *sigmoid, *obstacle;
+} classifier;
+
+/* True also if the argument is absent. */
+static bool starts_with_zero(const q8_graph *graph, const q8_step *step, const char *name)
 {
-    const q8_operand *activation = q8_step_operand(step, "activation");
-    return step->op == &q8_op_sigmoid || (activation && activation->word == Q8_SIGMOID);
+    const q8_tensor *values = q8_step_constant(graph, step, name);
+    return !q8_step_operand(step, name)->is_given ||
+           (values && values->data && q8_tensor_count(values) &&
+            q8_number_at(values, 0) == q8_zero_point_at(&values->qparams, 0));
 }
 
-/* Looks at the steps from the layer to the scores, up to a sigmoid, which gives probabilities. */
-static q8_status choose_first_row(const q8_graph *graph, const q8_step *layer, first_row *kind,
-                                  q8_error *err)
+/* Codes whose range was chosen for z may have no room for -z. */
+static bool is_symmetric(const q8_graph *graph, const q8_step *step, const char *type,
+                         const char *zero_point)
 {
-    *kind = applies_sigmoid(layer) ? OPPOSITE : ZERO;
-    const q8_step *path[Q8_MAX_STEPS];
-    size_t length = 0;
-    size_t slot = q8_graph_scores(graph);
-    for (const q8_step *step = q8_graph_last_step(graph); step > layer; step--) {
-        if (step->results[0] == slot) {
-            path[length++] = step;
-            slot = step->operands[0].slots[0];
-        }
+    return q8_step_operand(step, type)->word != Q8_UINT8 &&
+           starts_with_zero(graph, step, zero_point);
+}
+
+static bool is_odd(const q8_graph *graph, const q8_step *step)
+{
+    if (step->op == &q8_op_quantize)
+        return q8_step_operand(step, "scale")->is_given &&
+               is_symmetric(graph, step, "dtype", "zero_point");
+    if (step->op == &q8_op_standardize)
+        return starts_with_zero(graph, step, "mean");
+    return step->op == &q8_op_tanh ||
+           (step->op == &q8_op_dequantize && starts_with_zero(graph, step, "zero_point"));
+}
+
+static relation note_step(const q8_step **first, const q8_step *step)
+{
+    *first = *first ? *first : step;
+    return UNRELATED;
+}
+
+static relation follow_step(classifier *c, const q8_step *step, relation input)
+{
+    const q8_operand *activation = q8_step_operand(step, "activation");
+    const q8_activation applied = activation ? activation->word : Q8_NO_ACTIVATION;
+    if (step->op == &q8_op_sigmoid || applied == Q8_SIGMOID)
+        return note_step(input == ODD && step->op != &q8_op_sum ? &c->sigmoid : &c->obstacle, step);
+    if (step->op == &q8_op_softmax)
+        return note_step(&c->softmax, step);
+    if (step == c->layer) {
+        const bool is_kept = applied == Q8_NO_ACTIVATION || applied == Q8_TANH;
+        return is_kept && is_symmetric(c->graph, step, "out_type", "out_zero_point") ? ODD
+                                                                                     : CHANGED;
     }
-    bool is_logit = !q8_step_operand(layer, "activation")->word;
-    for (; length > 0 && *kind == ZERO; length--) {
-        const q8_step *step = path[length - 1];
-        if (step->op == &q8_op_sigmoid && is_logit)
-            *kind = OPPOSITE;
-        else if (applies_sigmoid(step) || step->op == &q8_op_standardize)
-            return q8_fail(err, Q8_EINVAL,
-                           "labels: two labels make two classes of the one output of %s, but %s "
-                           "would not give their probabilities; put sigmoid or softmax straight "
-                           "after the layer, or leave out the labels",
-                           layer->place, step->place);
-        is_logit &= step->op == &q8_op_dequantize;
+    if (is_odd(c->graph, step))
+        return input;
+    /* A mean moves both scores alike, which no comparison of them would see. */
+    return step->op == &q8_op_standardize ? note_step(&c->obstacle, step) : CHANGED;
+}
+
+static relation relation_of_data(const q8_step *step, const relation *relations)
+{
+    relation found = UNRELATED;
+    for (size_t i = 0; step->op->width == Q8_WIDTH_KEPT && i < step->operands[0].count; i++)
+        found = found ? found : relations[step->operands[0].slots[i]];
+    return found;
+}
+
+static q8_status find_classifier(const q8_graph *graph, q8_arena *arena, classifier *c,
+                                 q8_error *err)
+{
+    *c = (classifier){.graph = graph};
+    if (graph->step_count == 0)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), arena, &columns, err));
+    q8_step *layer = columns.source;
+    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
+        return Q8_OK;
+    c->weight = q8_step_constant(graph, layer, "weight");
+    c->bias = q8_step_constant(graph, layer, "bias");
+    if (!c->weight || (!c->bias && q8_step_operand(layer, "bias")->is_given))
+        return Q8_OK;
+
+    c->layer = layer;
+    relation *relations = q8_alloc_zeroed(arena, graph->slot_count, sizeof *relations, err);
+    if (!relations)
+        return q8_failure(err);
+    for (const q8_step *step = layer; step < graph->steps + graph->step_count; step++) {
+        const relation input = step == layer ? ODD : relation_of_data(step, relations);
+        if (input != UNRELATED)
+            relations[step->results[0]] = follow_step(c, step, input);
     }
     return Q8_OK;
 }
 
+/* Parameters along the inputs are refused when the weight is packed. */
+static bool has_one_output(const classifier *c)
+{
+    const q8_shape *shape = &c->weight->shape;
+    return shape->rank > 0 && q8_shape_product(shape, 0, shape->rank - 1) == 1 &&
+           !q8_qparams_per_axis(&c->weight->qparams) &&
+           (!c->bias || (q8_tensor_count(c->bias) == 1 && !q8_qparams_per_axis(&c->bias->qparams)));
+}
+
 q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err)
 {
-    if (graph->step_count == 0)
+    classifier c;
+    Q8_TRY(find_classifier(graph, graph->arena, &c, err));
+    if (!c.layer || !has_one_output(&c))
         return Q8_OK;
-    q8_columns columns;
-    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), graph->arena, &columns, err));
-    q8_step *layer = columns.source;
-    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
-        return Q8_OK;
-    const size_t bias_slot = q8_step_slot(layer, "bias");
-    const q8_tensor *weight = graph->slots[q8_step_slot(layer, "weight")].tensor;
-    const q8_tensor *bias = bias_slot == Q8_NONE ? NULL : graph->slots[bias_slot].tensor;
-    if (!weight || weight->shape.rank == 0 ||
-        q8_shape_product(&weight->shape, 0, weight->shape.rank - 1) != 1 ||
-        (bias_slot != Q8_NONE && (!bias || q8_tensor_count(bias) != 1)))
-        return Q8_OK;
-    /* Parameters along the inputs are refused when the weight is packed. */
-    if (q8_qparams_per_axis(&weight->qparams) || (bias && q8_qparams_per_axis(&bias->qparams)))
-        return Q8_OK;
-
-    first_row kind;
-    Q8_TRY(choose_first_row(graph, layer, &kind, err));
-    *q8_step_operand(layer, "num_hidden") = (q8_operand){0};
-    if (bias)
-        Q8_TRY(prepend_row(graph, q8_step_operand(layer, "bias"), (q8_shape){1, {2}}, kind, err));
-    return prepend_row(graph, q8_step_operand(layer, "weight"),
-                       (q8_shape){2, {2, q8_tensor_count(weight)}}, kind, err);
+    if (c.obstacle || (c.softmax && c.sigmoid))
+        return q8_fail(err, Q8_EINVAL,
+                       "labels: two labels make two classes of the one output of %s, but %s would "
+                       "not give their scores; put either sigmoid or softmax straight after a "
+                       "float32 layer, or leave out the labels",
+                       c.layer->place, (c.obstacle ? c.obstacle : c.sigmoid)->place);
+    const first_row kind = c.sigmoid ? OPPOSITE : ZERO;
+    *q8_step_operand(c.layer, "num_hidden") = (q8_operand){0};
+    if (c.bias)
+        Q8_TRY(prepend_row(graph, q8_step_operand(c.layer, "bias"), (q8_shape){1, {2}}, kind, err));
+    return prepend_row(graph, q8_step_operand(c.layer, "weight"),
+                       (q8_shape){2, {2, q8_tensor_count(c.weight)}}, kind, err);
 }
 
 q8_status q8_graph_has_constant_class(const q8_graph *graph, q8_arena *arena, bool *is_constant,
                                       q8_error *err)
 {
+    classifier c;
     *is_constant = false;
-    q8_columns columns;
-    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), arena, &columns, err));
-    const q8_step *layer = columns.source;
-    if (!layer || !q8_step_is_layer(layer))
-        return Q8_OK;
-    const size_t bias_slot = q8_step_slot(layer, "bias");
-    const q8_tensor *weight = graph->slots[q8_step_slot(layer, "weight")].tensor;
-    const q8_tensor *bias = bias_slot == Q8_NONE ? NULL : graph->slots[bias_slot].tensor;
-    first_row kind;
-    if (!weight || weight->shape.dims[0] != 2 ||
-        (bias && q8_tensor_count(bias) && q8_number_at(bias, 0) != 0) ||
-        (choose_first_row(graph, layer, &kind, &(q8_error){0}) == Q8_OK && kind == ZERO))
+    Q8_TRY(find_classifier(graph, arena, &c, err));
+    if (!c.layer || !(c.sigmoid || c.obstacle) || c.weight->shape.dims[0] != 2 ||
+        !starts_with_zero(graph, c.layer, "bias"))
         return Q8_OK;
 
-    const size_t depth = q8_packed_depth(weight->packed);
-    const q8_tensor row = {.dtype = weight->dtype, .data = q8_alloc(arena, depth, err)};
+    const size_t depth = q8_packed_depth(c.weight->packed);
+    const q8_tensor row = {.dtype = c.weight->dtype, .data = q8_alloc(arena, depth, err)};
     if (!row.data)
         return q8_failure(err);
-    q8_unpack_rows(weight->packed, 0, 1, row.data);
+    q8_unpack_rows(c.weight->packed, 0, 1, row.data);
     *is_constant = true;
     for (size_t i = 0; i < depth && *is_constant; i++)
-        *is_constant = q8_number_at(&row, i) == q8_zero_point_at(&weight->qparams, 0);
+        *is_constant = q8_number_at(&row, i) == q8_zero_point_at(&c.weight->qparams, 0);
     return Q8_OK;
 }

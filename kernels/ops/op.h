@@ -146,6 +146,9 @@ int q8_op_arg_index(const q8_op_def *op, const char *name);
  */
 q8_status q8_op_plan(q8_op_call *call, q8_error *err);
 
+/** The most that any pass of a planned call needs. */
+size_t q8_op_scratch_bytes(const q8_op_call *call);
+
 extern const q8_op_def q8_op_linear, q8_op_fully_connected, q8_op_sum, q8_op_softmax, q8_op_top_k;
 
 /* Operators that only the graph uses. */

@@ -53,6 +53,14 @@ q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, size_t context_byt
     return q8_work_add(&call->passes, &kept, err);
 }
 
+size_t q8_op_scratch_bytes(const q8_op_call *call)
+{
+    size_t bytes = 0;
+    for (const q8_pass *pass = call->passes.current; pass; pass = pass->next)
+        bytes = q8_max(bytes, pass->scratch_bytes);
+    return bytes;
+}
+
 q8_status q8_plan_elementwise(q8_op_call *call, q8_tiles_fn *run, size_t cost_ns, q8_error *err)
 {
     const size_t count = q8_tensor_count(call->outputs[0]);

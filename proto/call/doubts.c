@@ -36,12 +36,6 @@ q8_status q8_doubt_given_scales(const q8_graph *graph, q8_notes *notes, q8_error
     return Q8_OK;
 }
 
-static const q8_slot *constant_operand(const q8_graph *graph, const q8_step *step, const char *name)
-{
-    const size_t slot = q8_step_slot(step, name);
-    return slot != Q8_NONE && graph->slots[slot].tensor ? &graph->slots[slot] : NULL;
-}
-
 /* q8d 0.1.0 stored such models for one logit, two labels and a sigmoid. */
 static q8_status doubt_first_class(q8_arena *arena, const q8_graph *graph, q8_notes *notes,
                                    q8_error *err)
@@ -66,17 +60,18 @@ q8_status q8_doubt_model(q8_arena *arena, const q8_graph *graph, q8_notes *notes
                              err);
     for (size_t i = 0; i < graph->step_count; i++) {
         const q8_step *step = &graph->steps[i];
-        const q8_slot *weight = constant_operand(graph, step, "weight");
-        const q8_slot *bias = constant_operand(graph, step, "bias");
-        if (!weight || !bias || !weight->tensor->packed || bias->tensor->dtype != Q8_FLOAT32 ||
-            !q8_step_takes_codes_as_values(step, weight->tensor))
+        const q8_tensor *weight = q8_step_constant(graph, step, "weight");
+        const q8_tensor *bias = q8_step_constant(graph, step, "bias");
+        if (!weight || !bias || !weight->packed || bias->dtype != Q8_FLOAT32 ||
+            !q8_step_takes_codes_as_values(step, weight))
             continue;
+        const char *name = graph->slots[q8_step_slot(step, "weight")].name;
         q8_error finding;
         q8_error_set(&finding, Q8_OK,
                      "'%.100s' is %s with no scale, beside a float bias, so its codes are taken "
                      "for the real weights; give its scale as '%.100s_scale', or for integer "
                      "products give the bias as int32",
-                     weight->name, q8_dtype_name(weight->tensor->dtype), weight->name);
+                     name, q8_dtype_name(weight->dtype), name);
         Q8_TRY(q8_notes_warn(arena, notes, finding.message, err));
     }
     return doubt_first_class(arena, graph, notes, err);

@@ -75,30 +75,18 @@ static bool will_be_packed(const q8_step_reader *reader, const q8_arg_def *arg)
     return !reader->find_stored && arg->kind == Q8_ARG_WEIGHT;
 }
 
-static q8_status read_weight(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                             const char *place, const q8_tensor **out, q8_error *err)
-{
-    q8_tensor *tensor = q8_alloc(work->arena, sizeof *tensor, err);
-    if (!place || !tensor)
-        return q8_failure(err);
-    if (q8_value_weight(work, value, reading, place, tensor, err) != Q8_OK)
-        return q8_fail_in(err, "%s", place);
-    *out = tensor;
-    return Q8_OK;
-}
-
 static q8_status tensor_slot(q8_step_reader *reader, size_t index, const q8_arg_def *arg,
                              size_t *slot, q8_error *err)
 {
     const q8_value *value = &reader->tensors.items[index];
-    const q8_tensor_reading reading = reading_for(reader, arg, value);
+    q8_tensor_reading reading = reading_for(reader, arg, value);
     size_t *known =
         &reader->tensor_slots[index][2 * reading.transpose + (reading.bare_dtype == Q8_INT32)];
     if (!*known) {
         q8_slot constant = {.name = value->key, .kind = Q8_SLOT_CONSTANT, .naming = Q8_NAME_GIVEN};
         const char *place = q8_sprintf(reader->work->arena, err, "tensor '%s'", value->key);
-        Q8_TRY((will_be_packed(reader, arg) ? read_weight : q8_read_tensor)(
-            reader->work, value, reading, place, &constant.tensor, err));
+        reading.will_be_packed = will_be_packed(reader, arg);
+        Q8_TRY(q8_read_tensor(reader->work, value, reading, place, &constant.tensor, err));
         Q8_TRY(q8_graph_add_slot(reader->graph, constant, slot, err));
         *known = *slot + 1;
     }

@@ -29,7 +29,7 @@ q8_status q8_v1_read(q8_call *call, q8_error *err)
     if (body.size == 0 && needs_no_body)
         call->body = (q8_body){.format = Q8_FORMAT_JSON, .root.kind = Q8_VALUE_OBJECT};
     else
-        Q8_TRY(q8_read_body(call->work, body.data, body.size, &call->body, err));
+        Q8_TRY(q8_read_call_body(call->work, body, &call->body, err));
     return q8_v1_read_query(call, err);
 }
 

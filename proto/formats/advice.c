@@ -166,7 +166,7 @@ static const char *advice_for(const q8_value *value)
     if (value->kind == Q8_VALUE_STRING && (*value->string == '{' || *value->string == '['))
         return "this string holds JSON, so it was encoded twice; encode it once";
     if (value->kind == Q8_VALUE_BOOL)
-        return "write booleans as 0 and 1, as numpy.asarray(x, 'float32').tolist() gives them";
+        return "write booleans as 0 and 1 in data; for indices, give numpy.flatnonzero(mask)";
     const q8_value *inputs = q8_value_member(value, "inputs");
     if (inputs && inputs->count && q8_value_member(&inputs->items[0], "datatype"))
         return "this is an Open Inference request; send it to /v2/models/NAME/infer";

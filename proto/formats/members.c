@@ -63,25 +63,34 @@ const q8_value *q8_value_member(const q8_value *object, const char *key)
     return is_object ? q8_find_member(object, key, strlen(key)) : NULL;
 }
 
+static q8_status refuse_repeated(const q8_value *member, q8_error *err)
+{
+    return q8_fail(err, Q8_EMALFORMED, "'%.128s' is given more than once", member->key);
+}
+
 q8_status q8_index_members(q8_arena *arena, q8_value *object, q8_error *err)
 {
     object->index = NULL;
-    if (object->count >= INDEXED_FROM) {
-        q8_member_index *index =
-            q8_alloc(arena, sizeof *index + object->count * sizeof(q8_value *), err);
-        if (!index)
-            return q8_failure(err);
-        index->items = object->items;
-        index->count = object->count;
-        for (size_t i = 0; i < object->count; i++)
-            index->sorted[i] = &object->items[i];
-        qsort(index->sorted, index->count, sizeof(q8_value *), compare_members);
-        object->index = index;
+    if (object->count < INDEXED_FROM) {
+        for (size_t i = 0; i < object->count; i++) {
+            if (q8_value_member(object, object->items[i].key) != &object->items[i])
+                return refuse_repeated(&object->items[i], err);
+        }
+        return Q8_OK;
     }
-    for (size_t i = 0; i < object->count; i++) {
-        const q8_value *member = &object->items[i];
-        if (q8_value_member(object, member->key) != member)
-            return q8_fail(err, Q8_EMALFORMED, "'%.128s' is given more than once", member->key);
+    q8_member_index *index =
+        q8_alloc(arena, sizeof *index + object->count * sizeof(q8_value *), err);
+    if (!index)
+        return q8_failure(err);
+    index->items = object->items;
+    index->count = object->count;
+    for (size_t i = 0; i < object->count; i++)
+        index->sorted[i] = &object->items[i];
+    qsort(index->sorted, index->count, sizeof(q8_value *), compare_members);
+    object->index = index;
+    for (size_t i = 1; i < index->count; i++) {
+        if (compare_members(&index->sorted[i - 1], &index->sorted[i]) == 0)
+            return refuse_repeated(index->sorted[i], err);
     }
     return Q8_OK;
 }

@@ -10,6 +10,11 @@ enum {
     Q8_MAX_JSON_VALUES = 1 << 20,
 };
 
+typedef struct {
+    const void *data;
+    size_t size;
+} q8_bytes;
+
 typedef enum {
     Q8_FORMAT_JSON,
     Q8_FORMAT_NPY,
@@ -36,6 +41,9 @@ typedef struct {
  * type that cannot be converted is an error only once that tensor is used.
  */
 q8_status q8_read_body(q8_work *work, const void *bytes, size_t size, q8_body *out, q8_error *err);
+
+/** The same for a call. Only a model's file, which must read back, may pass Q8_MAX_JSON_VALUES. */
+q8_status q8_read_call_body(q8_work *work, q8_bytes body, q8_body *out, q8_error *err);
 
 /** Reads JSON, which may start with a byte-order mark or be UTF-16. Duplicate keys are an error. */
 q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err);
@@ -65,11 +73,6 @@ q8_status q8_read_query(q8_arena *arena, const char *query, q8_value *out, q8_er
 /** Undoes percent-encoding. Fails on a bad escape, on NUL and on what is not UTF-8. */
 q8_status q8_percent_decode(q8_arena *arena, const char *text, size_t length, bool plus_is_space,
                             char **out, q8_error *err);
-
-typedef struct {
-    const void *data;
-    size_t size;
-} q8_bytes;
 
 /** Refuses a body that has at least `size` bytes once inflated. `start` is its first, if known. */
 typedef struct {

@@ -149,7 +149,8 @@ static q8_status start_entries(void *context, q8_error *err)
                            (q8_stepper){read_entries, finish_entries, reading, steps}, err);
 }
 
-q8_status q8_read_safetensors(q8_work *work, q8_bytes file, q8_body *out, q8_error *err)
+q8_status q8_read_safetensors(q8_work *work, q8_bytes file, size_t max_values, q8_body *out,
+                              q8_error *err)
 {
     const char *text = (const char *)file.data + Q8_SAFETENSORS_LENGTH_BYTES;
     const size_t length = q8_load(file.data, Q8_SAFETENSORS_LENGTH_BYTES);
@@ -162,7 +163,7 @@ q8_status q8_read_safetensors(q8_work *work, q8_bytes file, q8_body *out, q8_err
         .out = out,
     };
     const q8_pass *before = work->last_added;
-    if (q8_read_json_within(work, (q8_bytes){text, length}, SIZE_MAX, &reading->header, err) !=
+    if (q8_read_json_within(work, (q8_bytes){text, length}, max_values, &reading->header, err) !=
         Q8_OK)
         return q8_fail_in(err, "safetensors header");
     return work->last_added == before ? start_entries(reading, err)

@@ -73,6 +73,8 @@ typedef struct {
     bool transpose;      /* swap the axes of a matrix; a stated axis of parameters follows */
     /* Binary booleans become 0.0 and 1.0. That suits data, but a mask must not pass for indices. */
     bool takes_booleans;
+    /* A large binary float matrix of several rows then gets `unconverted` in place of `data`. */
+    bool will_be_packed;
 } q8_tensor_reading;
 
 /**
@@ -84,14 +86,7 @@ q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_readin
                           const char *place, q8_tensor *out, q8_error *err);
 enum { Q8_SMALL_TENSOR = 4096 };
 
-/**
- * The same for a weight that will be packed. A large binary float matrix of several rows that needs
- * converting gets `unconverted` in place of `data`. `place` may not be NULL.
- */
-q8_status q8_value_weight(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                          const char *place, q8_tensor *out, q8_error *err);
-
-/** Gives such a matrix its `data` after all. Any other tensor is left as it is. */
+/** Gives an unconverted matrix its `data` after all. Any other tensor is left as it is. */
 q8_status q8_tensor_convert(q8_work *work, q8_tensor *tensor, q8_error *err);
 
 /** The items of a list, or the slices along the first axis of numbers or of a binary tensor, as a

@@ -284,22 +284,11 @@ q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_readin
         if (out->qparams.axis != Q8_NO_AXIS)
             out->qparams.axis = 1 - out->qparams.axis;
     }
+    if (reading.will_be_packed && value->kind == Q8_VALUE_BINARY && out->dtype == Q8_FLOAT32 &&
+        out->shape.rank == 2 && out->shape.dims[0] > 1 && q8_tensor_count(out) > Q8_SMALL_TENSOR) {
+        const q8_conversion how = {q8_element_of(Q8_FLOAT32), from.shape, transpose, place};
+        return q8_binary_defer(work->arena, value->binary, &how, out, err);
+    }
     Q8_TRY(convert(work, &from, out->dtype, transpose, place, &out->data, err));
     return out->qparams.scale_count ? q8_settle_scales(work, out, place, err) : Q8_OK;
-}
-
-q8_status q8_value_weight(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                          const char *place, q8_tensor *out, q8_error *err)
-{
-    q8_shape shape;
-    if (value->kind != Q8_VALUE_BINARY || !q8_value_tensor_shape(value, &shape) ||
-        value->binary->element->dtype != Q8_FLOAT32 || shape.rank != 2 ||
-        shape.dims[reading.transpose] == 1 || q8_shape_count(&shape) <= Q8_SMALL_TENSOR)
-        return q8_value_tensor(work, value, reading, place, out, err);
-    *out =
-        (q8_tensor){.dtype = Q8_FLOAT32,
-                    .shape = {2, {shape.dims[reading.transpose], shape.dims[!reading.transpose]}},
-                    .qparams.axis = Q8_NO_AXIS};
-    const q8_conversion how = {q8_element_of(Q8_FLOAT32), shape, reading.transpose, place};
-    return q8_binary_defer(work->arena, value->binary, &how, out, err);
 }

@@ -148,11 +148,39 @@ def test_a_sigmoid_of_one_logit_gives_both_probabilities(client, put, rng, kind,
     assert labels == [["yes" if z > 0 else "no"] for z in logit.ravel()]
 
 
-@pytest.mark.parametrize("between", [{"op": "standardize", "mean": 1}, {"op": "relu"}])
-def test_a_logit_that_is_changed_before_its_sigmoid_is_refused(put, between):
-    steps = [{"op": "linear", "weight": "w"}, between, {"op": "sigmoid"}]
-    put(steps, {"w": ONE}, 400, labels=["no", "yes"]).error(400, "invalid_argument", "labels")
-    put(steps, {"w": ONE})
+LAYER, SIGMOID, SOFTMAX = {"op": "linear", "weight": "w"}, {"op": "sigmoid"}, {"op": "softmax"}
+UNSIGNED = {"out_type": "uint8", "out_scale": 0.05, "out_zero_point": 20}
+WRONG_FOR_TWO_CLASSES = {
+    "a mean": [LAYER, {"op": "standardize", "mean": 1}, SOFTMAX],
+    "relu": [LAYER, {"op": "relu"}, SIGMOID],
+    "unsigned codes": [LAYER | UNSIGNED, SIGMOID],
+    "both": [LAYER | {"output": "z"}, SIGMOID | {"output": "p"}, SOFTMAX | {"input": "z"}],
+}
+
+
+@pytest.mark.parametrize("name", WRONG_FOR_TWO_CLASSES)
+def test_steps_that_no_first_class_would_suit_are_refused(put, name):
+    refusal = put(WRONG_FOR_TWO_CLASSES[name], {"w": ONE}, 400, labels=["no", "yes"])
+    refusal.error(400, "invalid_argument", "labels", "step 1")
+
+
+@pytest.mark.parametrize("last", [SIGMOID, SOFTMAX])
+@pytest.mark.parametrize(
+    "halving",
+    [
+        [{"op": "standardize", "mean": 0, "std": 2}],
+        [{"op": "quantize", "dtype": "int8", "scale": 0.5}, {"op": "dequantize", "scale": 0.25}],
+    ],
+)
+def test_a_logit_may_be_scaled(put, halving, last):
+    infer = put([LAYER, *halving, last], {"w": ONE}, labels=["no", "yes"])
+    assert_close(infer({"input": [[6]]}).output(), reference.SMOOTH["sigmoid"]([[-3, 3]]))
+
+
+def test_a_sigmoid_beside_the_main_output(put):
+    steps = [LAYER, SIGMOID | {"output": "p"}]
+    infer = put(steps, {"w": ONE}, outputs=["output", "p"], labels=["no", "yes"])
+    assert_close(infer({"input": [[3]]}).tensors()["p"], reference.SMOOTH["sigmoid"]([[-3, 3]]))
 
 
 @pytest.mark.parametrize("main_rows", [1, 2])

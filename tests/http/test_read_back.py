@@ -59,3 +59,8 @@ def test_a_name_that_would_change_in_the_file_is_refused(tmp_path):
     assert result.returncode == 1
     assert "not UTF-8" in result.stderr
     assert not (tmp_path / "m.safetensors").exists()
+
+
+def test_the_header_of_a_call_is_still_limited(client):
+    text = json.dumps({"__metadata__": dict.fromkeys(map(str, range(1_100_000)), "")}).encode()
+    client.post("/v1/ops/relu", len(text).to_bytes(8, "little") + text).error(413, "too_large")

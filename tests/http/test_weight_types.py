@@ -82,3 +82,8 @@ def test_convert_reports_the_same(tmp_path, rng):
         assert result.returncode == 0, result.stderr
         reports.append(result.stdout)
     assert reports[0] == reports[1]
+
+
+def test_converting_a_weight_is_no_part_of_a_call(start_server):
+    client = start_server("--max-call-memory", "1M").client
+    client.put("/v1/models/m", np.ones((256, 4096), np.float16)).ok(201)

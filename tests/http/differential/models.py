@@ -22,6 +22,7 @@ class Model:
     element_types: tuple = ()  # if it does not take them all
     index_limit: int = 0  # if its input `indices` picks rows: how many there are
     takes_nan: bool = False
+    widened: dict = field(default_factory=dict)  # tensors that the server makes of others
 
 
 def _linear(prefix="", **arguments):
@@ -29,14 +30,13 @@ def _linear(prefix="", **arguments):
 
 
 def _weights(rng, n, k, prefix=""):
-    return {
-        f"{prefix}weight": floats(rng, n, k) / np.float32(k**0.5),
-        f"{prefix}bias": floats(rng, n),
-    }
+    weight = floats(rng, n, k) / np.float32(k**0.5)
+    dtype = rng.choice(["float32", "float16", "float64"])
+    return {f"{prefix}weight": weight.astype(dtype), f"{prefix}bias": floats(rng, n)}
 
 
 def _labels(n):
-    return {"labels": [f"class {i}" for i in range(n)]} if 2 < n < 5000 else {}
+    return {"labels": [f"class {i}" for i in range(n)]} if 2 < n < 70_000 else {}
 
 
 def layer(rng, n, k):
@@ -87,6 +87,14 @@ def mlp(rng, n, k):
     return Model(tensors, steps, {"input": (k,)}, RANKING, _labels(n))
 
 
+def two_classes(rng, n, k):
+    last, sign = [("sigmoid", -1), ("softmax", 0)][rng.integers(2)]
+    tensors = _weights(rng, 1, k)
+    widened = {name: np.concatenate([sign * tensor, tensor]) for name, tensor in tensors.items()}
+    steps, settings = [_linear(), {"op": last}], {"labels": ["no", "yes"]}
+    return Model(tensors, steps, {"input": (k,)}, ("top_k",), settings, widened=widened)
+
+
 def ranker(rng, n, k):
     steps = [_linear(), {"op": "top_k", "k": int(rng.integers(1, 12))}]
     return Model(_weights(rng, n, k), steps, {"input": (k,)}, ("indices",), _labels(n))
@@ -128,6 +136,7 @@ KINDS = (
     standardized_layer,
     static_mlp,
     mlp,
+    two_classes,
     ranker,
     own_shortlist,
     residual,
@@ -185,7 +194,7 @@ def expected(model, inputs, options) -> Expected:
     if "indices" in options:
         [step for step in steps if "weight" in step][-1]["indices"] = options["indices"]
 
-    values = model.tensors | inputs
+    values = model.tensors | model.widened | inputs
     result = values["input"]
     for step in steps:
         op, name = step.pop("op"), step.pop("output", "output")
