@@ -136,12 +136,10 @@ static q8_status serve(scan *s, const q8_source *source, q8_error *err)
     Q8_TRY(claim_name(s, source, err));
     Q8_TRY(q8_catalog_reserve(catalog, err));
     q8_entry *entry = q8_catalog_find(catalog, source->name);
-    const bool is_same = entry && strcmp(entry->checksum, s->model->checksum) == 0;
-    if (!is_same || !entry->model) {
-        if (is_same)
-            entry->version--; /* it is back, not new */
-        entry = q8_store_serve(s->store, source->name, s->model, source->path);
-    }
+    /* The same checksum is the same version, though its warnings may have changed. */
+    if (entry && strcmp(entry->checksum, s->model->checksum) == 0)
+        entry->version--;
+    entry = q8_store_serve(s->store, source->name, s->model, source->path);
     entry->is_read_only = !source->is_stored;
     entry->is_from_json = source->is_optional;
     entry->fingerprint = source->fingerprint;

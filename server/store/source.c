@@ -189,8 +189,17 @@ static q8_status name_sources(q8_sources *sources, size_t first, const q8_locati
 q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_error *err)
 {
     const size_t first = sources->count;
-    Q8_TRY(add_path(sources, location->path, location->is_stored, err));
-    return location->name ? name_sources(sources, first, location, err) : Q8_OK;
+    const q8_status status = add_path(sources, location->path, location->is_stored, err);
+    if (!location->name ||
+        (status == Q8_OK && name_sources(sources, first, location, err) == Q8_OK))
+        return status;
+    const q8_error *failure = q8_copy(sources->arena, err, sizeof *err, err);
+    if (!failure)
+        return q8_failure(err);
+    err->status = Q8_OK;
+    sources->count = first;
+    const q8_source source = {.name = location->name, .path = location->path, .failure = failure};
+    return add_source(sources, source, location->path, err);
 }
 
 q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,
@@ -212,6 +221,8 @@ q8_status q8_source_read(q8_arena *arena, const q8_source *source, q8_source_con
 {
     content->source = source;
     content->checkpoint.arena = arena;
+    if (source->failure)
+        return q8_fail(err, source->failure->status, "%s", source->failure->message);
     return q8_checkpoint_read(&content->checkpoint, source->path, err);
 }
 

@@ -6,9 +6,10 @@
 
 typedef struct {
     const char *name, *path;
-    bool is_stored;       /* it lies in the state directory */
-    bool is_optional;     /* it is skipped if it turns out to be no model */
-    uint64_t fingerprint; /* changes when its files do; never 0 */
+    bool is_stored;          /* it lies in the state directory */
+    bool is_optional;        /* it is skipped if it turns out to be no model */
+    uint64_t fingerprint;    /* changes when its files do; never 0 */
+    const q8_error *failure; /* or NULL: why its location gives no one model of this name */
 } q8_source;
 
 /** Set the first part and zero the rest. */
@@ -31,7 +32,10 @@ typedef struct {
 q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,
                             q8_error *err);
 
-/** Adds a file or a checkpoint, or else the models in a folder, in name order. It blocks. */
+/**
+ * Adds a file or a checkpoint, or else the models in a folder, in name order. What is wrong with a
+ * named location concerns only that name, so it becomes a source that fails when read. It blocks.
+ */
 q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_error *err);
 
 /** A source on its way into memory. Zero it to begin. */

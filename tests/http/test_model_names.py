@@ -86,3 +86,19 @@ def test_the_kserve_runtime_names_the_model_after_the_service(start_server):
     flag = re.search(r'--models=[^",]+', (ROOT / "docker/kserve/runtime.yaml").read_text())[0]
     flag = flag.replace("{{.Name}}", "reader").replace("/mnt", str(ROOT / "examples"))
     start_server(flag).client.get("/v2/models/reader/ready").ok()
+
+
+@pytest.mark.parametrize("files", [[], ["v2.npy", "v3.npy"]])
+def test_a_folder_of_no_one_model_fails_only_its_name(start_server, tmp_path, files):
+    fill(tmp_path, {"a/v1.npy": NPY, "b/b.npy": NPY})
+    server = start_server("--models", f"a={tmp_path / 'a'}", "--models", tmp_path / "b")
+    four = npy_body(np.int8([[4]]))
+    (tmp_path / "a/v1.npy").unlink()
+    fill(tmp_path, {"b/b.npy": four} | {f"a/{file}": four for file in files})
+    server.rescan()
+    assert served(server.client) == {"a": 3, "b": 4}
+    assert re.search("cannot load model 'a'.* holds .*keeps serving", server.stderr)
+    (tmp_path / "a/v3.npy").unlink(missing_ok=True)
+    fill(tmp_path, {"a/v2.npy": four})
+    server.rescan()
+    assert served(server.client) == {"a": 4, "b": 4}
