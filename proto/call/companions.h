@@ -5,6 +5,12 @@
 
 #include "proto/formats/value.h"
 
+/** What to do with a BatchNorm, wherever it lies among the layers. */
+#define Q8_BATCH_NORM_ADVICE                                                                     \
+    "if its weight is positive, save in its place P.std = sqrt(running_var + eps) / weight and " \
+    "P.mean = running_mean - bias * P.std, and run standardize:P there; or, only if it comes "   \
+    "straight after a layer, fold it in with torch.nn.utils.fuse_linear_bn_eval()"
+
 /** What leaving a tensor out does to a model. */
 typedef enum {
     Q8_LOSS_NONE,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/graph/columns.h"
 #include "kernels/graph/prepare.h"
 #include "proto/call/companions.h"
 #include "proto/call/labels.h"
@@ -37,6 +38,11 @@ static bool is_listed(const char *key, const char *const *keys, size_t count)
 static bool is_setting(const char *key)
 {
     return is_listed(key, setting_keys, Q8_LENGTH(setting_keys));
+}
+
+bool q8_is_labels_name(const char *name)
+{
+    return is_listed(name, label_tensors, Q8_LENGTH(label_tensors));
 }
 
 static bool is_query_tensor(const char *key)
@@ -169,25 +175,37 @@ static bool names_tensor(const q8_value *steps, const char *name)
     return false;
 }
 
-/* For a short form. Under drop_unused, such a tensor is dropped like any other. */
+static const q8_value *find_label_tensor(const q8_document *document)
+{
+    /* Among tensors that may be dropped, "labels" could be anything. */
+    for (size_t i = 0; i < (document->drops_unused ? 1 : Q8_LENGTH(label_tensors)); i++) {
+        const q8_value *member = q8_value_member(&document->tensors, label_tensors[i]);
+        if (member && !names_tensor(&document->steps, member->key))
+            return member;
+    }
+    return NULL;
+}
+
+/* For a short form. Labels that are given override it. */
 static q8_status take_label_tensor(q8_arena *arena, q8_document *document, q8_error *err)
 {
     q8_value *tensors = &document->tensors;
-    if (document->steps.count == 0 || document->drops_unused || document->outputs.count)
+    const q8_value *member = find_label_tensor(document);
+    if (!member || document->steps.count == 0 || document->outputs.count)
         return Q8_OK;
-    for (size_t i = 0; !document->labels.count && i < Q8_LENGTH(label_tensors); i++) {
-        const q8_value *member = q8_value_member(tensors, label_tensors[i]);
-        if (!member || names_tensor(&document->steps, member->key))
-            continue;
-        const size_t index = (size_t)(member - tensors->items);
-        const char **name = &document->given_names[index];
-        q8_value labels;
-        q8_fields_take(tensors, label_tensors[i], &labels);
-        memmove(name, name + 1, (tensors->count - index) * sizeof *name);
-        document->loose_labels = Q8_NOT_LOOSE;
-        if (q8_read_labels(arena, &labels, &document->labels, err) != Q8_OK)
-            return q8_fail_in(err, "%s", label_tensors[i]);
+    if (document->labels.count == 0) {
+        q8_strings labels;
+        if (q8_read_labels(arena, member, &labels, err) != Q8_OK)
+            return document->drops_unused && !q8_status_is_shortage(err->status)
+                       ? Q8_OK
+                       : q8_fail_in(err, "%s", member->key);
+        document->labels = labels;
+        document->loose_labels = document->drops_unused ? Q8_LOOSE_CLASSES : Q8_NOT_LOOSE;
     }
+    const size_t index = (size_t)(member - tensors->items);
+    const char **name = &document->given_names[index];
+    q8_fields_take(tensors, member->key, &(q8_value){0});
+    memmove(name, name + 1, (tensors->count - index) * sizeof *name);
     return Q8_OK;
 }
 
@@ -227,25 +245,34 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
     return steps ? Q8_OK : take_label_tensor(arena, document, err);
 }
 
-/* True unless the last layer shows that the labels are too few or too many. */
-static bool can_label(const q8_graph *graph, size_t count)
+/* True unless the layer that makes the scores shows that the labels are too few or too many. */
+static bool can_label(const q8_graph *graph, const q8_step *layer, const q8_document *document)
 {
-    const q8_step *layer = q8_graph_last_layer(graph);
-    const q8_tensor *weight = layer ? graph->slots[q8_step_slot(layer, "weight")].tensor : NULL;
-    if (!weight || weight->shape.rank == 0 || q8_step_operand(layer, "indices")->is_given)
+    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
+        return document->loose_labels != Q8_LOOSE_CLASSES;
+    const q8_tensor *weight = graph->slots[q8_step_slot(layer, "weight")].tensor;
+    if (!weight || weight->shape.rank == 0)
         return true;
+    const size_t count = document->labels.count;
     const size_t outputs = q8_shape_product(&weight->shape, 0, weight->shape.rank - 1);
-    return count == outputs || (count == 2 && outputs == 1);
+    /* Clients of 0.1.0 dropped classes_, and rely on one column; only a softmax cannot have one. */
+    const bool may_widen = document->loose_labels != Q8_LOOSE_CLASSES ||
+                           strcmp(q8_graph_last_step(graph)->op->name, "softmax") == 0;
+    return count == outputs || (count == 2 && outputs == 1 && may_widen);
 }
 
 static q8_status settle_loose_labels(const q8_graph *graph, q8_document *document, q8_error *err)
 {
-    const size_t count = document->labels.count;
-    const bool is_set = q8_document_is_weight_set(document);
-    if (!document->loose_labels || count == 0 || (!is_set && can_label(graph, count)))
+    if (!document->loose_labels || document->labels.count == 0)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), graph->arena, &columns, err));
+    if (can_label(graph, columns.source, document))
         return Q8_OK;
     document->labels = (q8_strings){0};
-    if (is_set || document->loose_labels != Q8_LOOSE_LIST)
+    if (document->loose_labels == Q8_LOOSE_CLASSES)
+        return q8_notes_drop(graph->arena, &document->notes, label_tensors[0], err);
+    if (document->loose_labels != Q8_LOOSE_LIST)
         return Q8_OK;
     return q8_notes_warn(graph->arena, &document->notes,
                          "The labels in the file's metadata are not one for each output, and were "
@@ -260,7 +287,8 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
     const size_t count = document->tensors.count;
     if (count == 0)
         return q8_fail(err, Q8_EMISSING, "there are no tensors and no steps");
-    Q8_TRY(settle_loose_labels(graph, document, err));
+    if (document->loose_labels)
+        document->labels = (q8_strings){0};
     if (document->labels.count || document->inputs.count)
         return q8_fail(err, Q8_EINVAL, "labels and inputs need steps; name them with layers=");
     graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count};

@@ -5,8 +5,11 @@
 #include "proto/call/notes.h"
 #include "proto/call/steps.h"
 
-/** Labels in the metadata of a file without steps may be another program's, so need not fit. */
-typedef enum { Q8_NOT_LOOSE, Q8_LOOSE_LIST, Q8_LOOSE_VALUE } q8_loose_labels;
+/**
+ * Labels that need not fit: those in the metadata of a file without steps, which may be another
+ * program's, and a classes_ under drop_unused, which may be another layer's.
+ */
+typedef enum { Q8_NOT_LOOSE, Q8_LOOSE_LIST, Q8_LOOSE_VALUE, Q8_LOOSE_CLASSES } q8_loose_labels;
 
 typedef struct {
     q8_value tensors;         /* an OBJECT */
@@ -14,6 +17,7 @@ typedef struct {
     q8_value steps;           /* a LIST */
     q8_strings inputs, outputs, labels;
     q8_loose_labels loose_labels;
+    const q8_value *activations; /* or NULL: those that its folder records */
     q8_scaling scaling;
     bool is_in_out, drops_unused;
     bool is_model_file; /* q8d wrote it, so no doubt about it is a reason to refuse it */
@@ -30,6 +34,9 @@ bool q8_value_is_matrix(const q8_value *tensor);
 
 /** True for the names that a short form takes for a bias. */
 bool q8_is_bias_name(const char *name);
+
+/** True for the names under which a short form looks for labels among its tensors. */
+bool q8_is_labels_name(const char *name);
 
 /** Reads a document, and writes the steps of a short form. */
 q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value *query,

@@ -33,10 +33,9 @@ bool q8_metadata_has_steps(const q8_value *metadata)
     return begins_with(text, "[]");
 }
 
-static q8_status add_setting(q8_arena *arena, const q8_value *metadata, const char *key,
+static q8_status add_setting(q8_arena *arena, const q8_value *text, const char *key,
                              q8_value *settings, q8_error *err)
 {
-    const q8_value *text = q8_value_member(metadata, key);
     if (!text || q8_value_member(settings, key))
         return Q8_OK;
     q8_value value;
@@ -96,6 +95,9 @@ static q8_status read_free_form(q8_arena *arena, const q8_body *body, bool repla
         Q8_TRY(read_loose_labels(arena, &body->metadata, document, err));
     if (replaces_steps)
         return Q8_OK;
+    const q8_value *folder_steps = q8_value_member(&body->metadata, Q8_FOLDER_STEPS_KEY);
+    if (folder_steps)
+        return add_setting(arena, folder_steps, "steps", settings, err);
     if (begins_with(text_of(&body->metadata, "steps"), "[{"))
         Q8_TRY(q8_notes_warn(arena, &document->notes,
                              "The steps in the file's metadata have no \"op\", and were ignored",
@@ -112,15 +114,13 @@ q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *setti
         return Q8_OK;
     const bool replaces_steps =
         q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
-    /* New steps bring back nothing that a model has lost, but a set of weights has lost nothing. */
-    const bool was_model =
-        document->is_model_file && !begins_with(text_of(metadata, "steps"), "[]");
-    if (!replaces_steps || was_model)
-        Q8_TRY(q8_notes_read(arena, metadata, &document->notes, err));
+    Q8_TRY(q8_notes_read(arena, metadata, &document->notes, err));
+    document->activations = q8_value_member(metadata, Q8_ACTIVATIONS_KEY);
 
     if (!document->is_model_file && !q8_metadata_has_steps(metadata))
         return read_free_form(arena, body, replaces_steps, settings, document, err);
     for (size_t i = 0; !replaces_steps && i < Q8_LENGTH(step_keys); i++)
-        Q8_TRY(add_setting(arena, metadata, step_keys[i], settings, err));
-    return add_setting(arena, metadata, "labels", settings, err);
+        Q8_TRY(add_setting(arena, q8_value_member(metadata, step_keys[i]), step_keys[i], settings,
+                           err));
+    return add_setting(arena, q8_value_member(metadata, "labels"), "labels", settings, err);
 }

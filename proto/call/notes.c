@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proto/formats/bytes.h"
+#include "proto/formats/text.h"
 
 q8_status q8_notes_warn(q8_arena *arena, q8_notes *notes, const char *sentence, q8_error *err)
 {
@@ -23,11 +24,22 @@ q8_status q8_notes_warn(q8_arena *arena, q8_notes *notes, const char *sentence, 
     return Q8_OK;
 }
 
-void q8_notes_drop(q8_notes *notes, const char *name)
+q8_status q8_notes_drop(q8_arena *arena, q8_notes *notes, const char *name, q8_error *err)
 {
-    if (notes->dropped_name_count < Q8_MAX_DROPPED_NAMES)
-        notes->dropped_names[notes->dropped_name_count++] = name;
+    enum { LONGEST = 200 };
     notes->dropped_count++;
+    if (notes->dropped_name_count == Q8_MAX_DROPPED_NAMES)
+        return Q8_OK;
+    if (strnlen(name, LONGEST + 1) > LONGEST) {
+        size_t length = LONGEST - strlen("...");
+        while (length && !q8_utf8_length(name + length))
+            length--;
+        name = q8_sprintf(arena, err, "%.*s...", (int)length, name);
+        if (!name)
+            return q8_failure(err);
+    }
+    notes->dropped_names[notes->dropped_name_count++] = name;
+    return Q8_OK;
 }
 
 /* What is absent or no JSON is read as null. */
@@ -60,7 +72,7 @@ q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *not
     const q8_value *names = q8_value_member(&dropped, "names");
     const q8_value *count = q8_value_member(&dropped, "count");
     for (size_t i = 0; string_at(names, i); i++)
-        q8_notes_drop(notes, string_at(names, i));
+        Q8_TRY(q8_notes_drop(arena, notes, string_at(names, i), err));
     int64_t total;
     q8_error ignored;
     if (count && q8_value_integer(count, 0, INT32_MAX, &total, &ignored) == Q8_OK)

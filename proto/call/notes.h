@@ -22,8 +22,8 @@ typedef struct {
 /** Copies a sentence and gives it a full stop, unless it is there already or there is no room. */
 q8_status q8_notes_warn(q8_arena *arena, q8_notes *notes, const char *sentence, q8_error *err);
 
-/** The name is not copied. */
-void q8_notes_drop(q8_notes *notes, const char *name);
+/** Counts a tensor. A long name is cut short and ends in "..."; any other is not copied. */
+q8_status q8_notes_drop(q8_arena *arena, q8_notes *notes, const char *name, q8_error *err);
 
 /** Adds the notes in a file's metadata. They are advice, so unreadable ones are passed over. */
 q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *notes, q8_error *err);

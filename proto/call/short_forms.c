@@ -1,4 +1,5 @@
 /* The short forms of a model document, each of which only writes steps. */
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -60,25 +61,55 @@ static bool is_vector(const q8_value *tensor)
 }
 
 /*
- * A model of one output may have a vector for its weight. It is told from other vectors by
- * scikit-learn's name for it, by a bias of one value, or by being all that a file holds.
+ * A model of one output may have a vector for its weight. Where `linear` asks for one, it is told
+ * from other vectors by its name, or by a bias of one value.
  */
 static q8_value *find_weight_vector(const q8_value *tensors)
 {
     for (size_t i = 0; i < tensors->count; i++) {
         q8_value *tensor = &tensors->items[i];
         const q8_value *other = &tensors->items[tensors->count - 1 - i];
-        const bool is_weight = strcmp(tensor->key, "weight") == 0;
-        const q8_value *bias = is_weight ? q8_value_member(tensors, "bias") : NULL;
-        if (tensors->count == 2 && q8_is_bias_name(other->key))
-            bias = other;
         if (is_vector(tensor) &&
             (q8_name_is_among(q8_name_leaf(tensor->key), "coef_ coef") ||
-             (bias && element_count(bias) == 1) ||
-             (is_weight && tensors->count == 1 && tensor->kind == Q8_VALUE_BINARY)))
+             strcmp(tensor->key, "weight") == 0 ||
+             (tensors->count == 2 && q8_is_bias_name(other->key) && element_count(other) == 1)))
             return tensor;
     }
     return NULL;
+}
+
+/* Where nothing asks for a layer, vectors are a set of weights unless they can only be one. */
+static bool is_whole_layer(const q8_value *tensors, const q8_value *vector)
+{
+    if (!q8_name_is_among(vector->key, "coef_ coef weight") || element_count(vector) == 0)
+        return false;
+    /* In JSON, a flat "weight" is more likely a matrix that has lost its shape. */
+    if (tensors->count == 1)
+        return vector->kind == Q8_VALUE_BINARY || strcmp(vector->key, "weight") != 0;
+    size_t biases = 0;
+    size_t labels = 0;
+    for (const q8_value *t = tensors->items; t < tensors->items + tensors->count; t++) {
+        const size_t count = element_count(t); /* 0 for strings */
+        biases += q8_is_bias_name(t->key) && count == 1;
+        labels += q8_is_labels_name(t->key) && (count == 2 || count == 0);
+    }
+    return biases <= 1 && labels <= 1 && tensors->count == 1 + biases + labels;
+}
+
+/* `*vector` is left alone if there is no such layer. */
+static q8_status find_lone_vector(q8_arena *arena, const q8_value *tensors, q8_value **vector,
+                                  q8_error *err)
+{
+    q8_value *found = find_weight_vector(tensors);
+    if (!found || !is_whole_layer(tensors, found))
+        return Q8_OK;
+    /* The type is known without doing the work. */
+    const q8_tensor *read = NULL;
+    Q8_TRY(q8_read_tensor(&(q8_work){.arena = arena}, found, (q8_tensor_reading){0}, found->key,
+                          &read, err));
+    if (read->dtype != Q8_INT32)
+        *vector = found;
+    return Q8_OK;
 }
 
 /* The outputs of the layer that has this weight; 0 if it is no matrix with values. */
@@ -179,7 +210,7 @@ q8_status q8_document_expand_matrix(q8_arena *arena, q8_document *document, q8_e
     q8_value *matrix = NULL;
     size_t count = find_matrices(tensors, q8_value_is_matrix, &matrix, &(q8_name_list){0});
     if (count == 0) {
-        matrix = find_weight_vector(tensors);
+        Q8_TRY(find_lone_vector(arena, tensors, &matrix, err));
         count = matrix != NULL;
     }
     const q8_value *weight = q8_value_member(tensors, "weight");
@@ -210,14 +241,52 @@ static q8_status use_only_matrix(q8_arena *arena, q8_document *document, q8_valu
     return use_matrix(arena, document, matrix, step, err);
 }
 
-static q8_status no_such_layer(const q8_value *tensors, const char *prefix, q8_error *err)
+static q8_name_list list_matrices(const q8_value *tensors, const char *start)
 {
     q8_name_list names = {0};
-    find_matrices(tensors, q8_value_is_matrix, &(q8_value *){NULL}, &names);
+    for (const q8_value *t = tensors->items; t < tensors->items + tensors->count; t++) {
+        if (strncmp(t->key, start, strlen(start)) == 0 && q8_value_is_matrix(t))
+            q8_name_list_add(&names, t->key);
+    }
+    return names;
+}
+
+/* Those that take nothing but their input, and keep its columns. */
+static q8_name_list list_plain_operators(void)
+{
+    q8_name_list names = {0};
+    for (const q8_op_def *const *op = q8_ops; *op; op++) {
+        if ((*op)->width == Q8_WIDTH_KEPT && !(*op)->args[1].name)
+            q8_name_list_add(&names, (*op)->name);
+    }
+    return names;
+}
+
+static q8_status no_such_layer(const q8_value *tensors, const char *prefix, q8_error *err)
+{
+    char plain[32];
+    size_t length = 0;
+    for (const char *at = prefix; *at && length + 1 < sizeof plain; at++) {
+        if (*at != ' ')
+            plain[length++] = (char)tolower((unsigned char)*at);
+    }
+    plain[length] = '\0';
+    if (q8_op_find(plain))
+        return q8_fail(err, Q8_EINVAL, "is no operator; did you mean '%s'?", plain);
+    if (strcmp(plain, "dropout") == 0)
+        return q8_fail(err, Q8_EINVAL,
+                       "is no operator; leave it out, as it does nothing after training");
+    const q8_name_list near = list_matrices(tensors, prefix + strspn(prefix, " "));
+    if (near.length)
+        return q8_fail(err, Q8_EINVAL,
+                       "is no operator, and there is no tensor such as '%.80s.weight'; did you "
+                       "mean one of these? %s",
+                       prefix, near.text);
+    const q8_name_list all = list_matrices(tensors, "");
     return q8_fail(err, Q8_EINVAL,
-                   "is no operator, and there is no tensor such as '%.80s.weight'; the matrices "
-                   "are: %s",
-                   prefix, names.length ? names.text : "none");
+                   "is no operator (%s, and others in GET /v1/ops), and there is no tensor such as "
+                   "'%.80s.weight'; the matrices are: %s",
+                   list_plain_operators().text, prefix, all.length ? all.text : "none");
 }
 
 /* A head that shares its weight with an embedding is saved as nothing but a bias. */
@@ -313,12 +382,14 @@ static q8_status use_prefix(q8_arena *arena, q8_document *document, const q8_op_
                             const char *prefix, q8_value *step, q8_error *err)
 {
     const q8_value *tensors = &document->tensors;
+    q8_name_list wanted = {0};
     for (const q8_arg_def *arg = op->args; arg->name; arg++) {
         if (arg->flags & Q8_ARG_DATA)
             continue;
         const char *name = q8_sprintf(arena, err, "%s.%s", prefix, arg->name);
         if (!name)
             return q8_failure(err);
+        q8_name_list_add(&wanted, name);
         if (q8_value_member(tensors, name))
             name_argument(step, arg->name, name);
         else if (strcmp(arg->name, "weight") == 0)
@@ -329,8 +400,8 @@ static q8_status use_prefix(q8_arena *arena, q8_document *document, const q8_op_
     q8_value *std = tensor_for(document, step, "std");
     if (step->count > 1)
         return std ? allow_constant_features(arena, document, std, err) : Q8_OK;
-    return q8_fail(err, Q8_EINVAL, "no tensor is named '%.80s.ARGUMENT' for an argument of %s",
-                   prefix, op->name);
+    return q8_fail(err, Q8_EINVAL, "no tensor is named for an argument of %s, which takes %s",
+                   op->name, wanted.length ? wanted.text : "none");
 }
 
 static q8_status expand_layer(q8_arena *arena, q8_document *document, const char *word,
@@ -339,6 +410,11 @@ static q8_status expand_layer(q8_arena *arena, q8_document *document, const char
     const q8_op_def *op = q8_op_find(word);
     if (op) {
         Q8_TRY(start_step(arena, op->name, step, err));
+        if (strcmp(word, "standardize") == 0)
+            return q8_notes_warn(arena, &document->notes,
+                                 "'standardize' alone does nothing; give standardize:P, with the "
+                                 "tensors P.mean and P.std",
+                                 err);
         const bool is_layer = op == &q8_op_linear || op == &q8_op_fully_connected;
         return is_layer ? use_only_matrix(arena, document, step, err) : Q8_OK;
     }

@@ -7,7 +7,8 @@
 /**
  * Call it once `reader` has read the steps and the outputs. Without `drop_unused`, any such tensor
  * is an error. With it, the tensors and any doubts go into the document's notes, and it fails only
- * if the model cannot be right, and is not one that q8d wrote.
+ * if the model cannot be right, and is not one that q8d wrote. It also warns of an activation that
+ * the document's folder records and the steps leave out.
  */
 q8_status q8_review_unused(const q8_step_reader *reader, q8_document *document, q8_error *err);
 

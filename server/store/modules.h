@@ -6,8 +6,8 @@
 
 /**
  * Writes into the metadata of a checkpoint's body the steps of its modules, or of the Dense layer
- * that it is. Modules that q8d cannot run make it a set of weights, with a warning. Any other body
- * is left alone, as is one with steps of its own.
+ * that it is, with the activations of its layers and any warnings. Modules that q8d cannot run make
+ * it a set of weights. A body with steps of its own is left alone.
  */
 q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
                                q8_error *err);

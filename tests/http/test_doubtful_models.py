@@ -109,6 +109,11 @@ DOUBTFUL = {
     ),
     "PReLU": (TWO_LAYERS | {"act.weight": ones(1)}, "fc1,relu,fc2", "'act'"),
     "scaler": (fc(weight=WEIGHT) | under("scaler", mean_=ones(K)), "fc", "'scaler'"),
+    "a scaler's variance": (
+        fc(weight=WEIGHT) | under("sc", mean=ones(K), var=ones(K)) | linear("other", 2, 2),
+        "standardize:sc,fc",
+        "'sc.var'",
+    ),
     "skipped layer": (
         linear("fc1", N, K) | linear("fc2", N, N) | linear("fc3", 2, N),
         "fc1,relu,fc3",
@@ -340,3 +345,69 @@ def test_check_does_not_vouch_for_a_doubtful_model(tmp_path, rng):
     report = check(encoder(), "classifier").stdout
     assert "both runs lack the dropped tensors" in report and "and 42 more" in report
     assert "These figures" not in check(fc(weight=WEIGHT), "fc").stdout
+
+
+def test_a_batch_norm_on_another_path_is_no_fault(client, path):
+    tensors = linear("heads.0", N, K) | linear("heads.2", N, K)
+    tensors |= batch_norm("heads.1.bn", K) | linear("heads.1.fc", N, K)
+    steps = [
+        {"op": "linear", "input": "x", "output": f"y{i}"}
+        | {part: f"heads.{i}.{part}" for part in ("weight", "bias")}
+        for i in (0, 2)
+    ]
+    query = {"steps": json.dumps(steps), "outputs": "y0,y2", "drop_unused": True}
+    assert client.put(path, safetensors_body(tensors), **query).ok(201).json()["warnings"] == []
+
+
+def test_the_advice_for_a_batch_norm_works_after_an_activation(client, path, rng):
+    mean, bias, last, x = floats(rng, N), floats(rng, N), floats(rng, 3, N), floats(rng, 20, K)
+    var, weight = np.abs(floats(rng, 2, N)) + 0.3
+    layers = under("0", weight=WEIGHT, bias=BIAS) | under("3", weight=last)
+    norm = under("2", running_mean=mean, running_var=var, weight=weight, bias=bias)
+    message = client.put(path, safetensors_body(layers | norm), layers="0,relu,3").json()["error"]
+    assert "P.std = sqrt(running_var + eps) / weight" in message
+    assert "P.mean = running_mean - bias * P.std" in message and "only if" in message
+
+    std = np.sqrt(var + 1e-5) / weight
+    body = safetensors_body(layers | under("2", std=std, mean=mean - bias * std))
+    assert client.put(path, body, layers="0,relu,standardize:2,3").ok(201).json()["warnings"] == []
+    hidden = (np.maximum(x @ WEIGHT.T + BIAS, 0) - mean) / np.sqrt(var + 1e-5) * weight + bias
+    assert_near(client.post(f"{path}/infer", x).output(), hidden @ last.T)
+
+
+@pytest.mark.parametrize("shape", [(N,), (1, N)])
+@pytest.mark.parametrize(
+    "names",
+    ["W1 b1", "fc1_weight fc1_bias", "coefs_0 intercepts_0", "l1.w l1.b", "arr_0 arr_1"],
+)
+def test_a_bias_of_any_name_is_missed(client, path, names, shape):
+    weight, bias = names.split()
+    body = safetensors_body({weight: WEIGHT, bias: BIAS.reshape(shape)})
+    refusal = client.put(path, body, layers=weight)
+    assert "drop_unused" not in refusal.error(400, "unknown_argument", "P.weight and P.bias")
+    (warning,) = client.put(path, body, layers=weight, drop_unused=True).ok(201).json()["warnings"]
+    assert f"'{bias}'" in warning and f"'{weight}'" in warning
+
+
+def test_other_modules_vectors_are_no_missing_bias(client, path):
+    body = safetensors_body({"a.k.weight": WEIGHT} | linear("a.q", N, K) | layer_norm("b.ln", N))
+    assert client.put(path, body, layers="a.k", drop_unused=True).ok(201).json()["warnings"] == []
+
+
+def test_a_bare_standardize_is_warned_of(client, path):
+    (warning,) = client.put(path, WEIGHT, layers="standardize,linear").ok(201).json()["warnings"]
+    assert "standardize:P" in warning
+
+
+def test_a_sets_warnings_outlast_giving_it_layers(client, model_name, path):
+    body = safetensors_body(fc(weight=CODES, weight_scale=127 / LARGEST) | linear("out", 2, N))
+    stored = client.put(path, exported(client, model_name, body), layers="fc,out").ok().json()
+    (warning,) = stored["warnings"]
+    assert "CTranslate2" in warning
+
+
+@pytest.mark.parametrize("start", ["", "x"])
+def test_long_dropped_names_are_cut(client, path, start):
+    body = safetensors_body({"weight": WEIGHT, start + "é" * 5000: ones(1)})
+    stored = client.put(path, body, drop_unused=True).ok(201).json()
+    assert stored["dropped"]["names"] == [start + "é" * 98 + "..."]

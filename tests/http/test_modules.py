@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from checkpoints import assert_near, exported, write, write_dense, write_modules
+from checkpoints import assert_near, exported, quantize_rows, write, write_dense, write_modules
 from client import assert_same, safetensors_body
 from daemon import run_q8d
 from samples import floats
@@ -73,7 +73,9 @@ def test_a_static_embedding_is_no_linear_layer(start_server, tmp_path, rng, path
 
     out = tmp_path / "out.safetensors"
     assert "StaticEmbedding" in run_q8d("convert", folder, "-o", out).stdout
-    assert "Warning" not in run_q8d("convert", folder, "-o", out, "--layers", "embedding").stdout
+    assert (
+        "StaticEmbedding" in run_q8d("convert", folder, "-o", out, "--layers", "embedding").stdout
+    )
     client.put("/v1/models/n", out.read_bytes()).ok()
     assert_same(client.post("/v1/models/n/infer", x).output(), expected)
 
@@ -133,3 +135,95 @@ def test_training_metadata_does_not_hide_the_activation(start_server, tmp_path, 
     body = safetensors_body({"linear.weight": weight}, steps="1000", outputs="4", labels="none")
     write(folder / "model.safetensors", body)
     assert operators(serve(start_server, folder)[1]) == ["linear", "tanh"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"bias": None}, {"bias": False}])
+def test_another_librarys_layer_stays_linear(start_server, tmp_path, rng, settings):
+    weight, bias, x = floats(rng, 4, 9), floats(rng, 4), floats(rng, 20, 9)
+    folder = write_dense(tmp_path / "m", weight, bias)
+    write(folder / "config.json", {"in_features": 9, "out_features": 4} | settings)
+    client, model = serve(start_server, folder)
+    assert "none is run" in model["warnings"][0]
+    assert_near(client.post("/v1/models/m/infer", x).output(), x @ weight.T + bias)
+    plain = client.put("/v1/models/n", (folder / "model.safetensors").read_bytes()).json()
+    assert model["checksum"] == plain["checksum"]
+
+
+def test_a_dense_module_without_settings_is_warned_of(start_server, tmp_path, rng):
+    (dense,) = write_modules(tmp_path / "m", "Dense")
+    write(dense / "model.safetensors", {"linear.weight": floats(rng, 4, 9)})
+    _, model = serve(start_server, tmp_path / "m")
+    assert operators(model) == ["linear", "tanh"] and "no config.json" in model["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"), [("[7, 9]", ["7", "9"]), (' ["a", "b"]\n', ["a", "b"]), ('["a"]', None)]
+)
+def test_a_dense_folder_keeps_labels_that_fit(start_server, tmp_path, rng, text, labels):
+    weight = floats(rng, 2, 9)
+    folder = write_dense(tmp_path / "m", weight)
+    write(folder / "model.safetensors", safetensors_body({"linear.weight": weight}, labels=text))
+    _, model = serve(start_server, folder)
+    assert (model.get("labels"), len(model["warnings"])) == (labels, labels is None)
+
+
+@pytest.mark.parametrize("modules", [["Normalize"], ["Dense"], ["LayerNorm", "Normalize"]])
+def test_weights_of_no_module_are_a_plain_checkpoint(start_server, tmp_path, rng, modules):
+    weight, x = floats(rng, 4, 9), floats(rng, 20, 9)
+    write_modules(tmp_path / "m", *modules, in_root=modules != ["Normalize"])
+    write(tmp_path / "m/model.safetensors", {"head.weight": weight})
+    client, model = serve(start_server, tmp_path / "m")
+    assert "modules.json is not followed" in model["warnings"][0]
+    assert_near(client.post("/v1/models/m/infer", x).output(), x @ weight.T)
+
+
+def test_a_lone_norm_that_cannot_be_run_is_a_set(start_server, tmp_path, rng):
+    (norm,) = write_modules(tmp_path / "m", "LayerNorm")
+    write(norm / "model.safetensors", {"norm.weight": floats(rng, 4)})
+    _, model = serve(start_server, tmp_path / "m")
+    assert model["steps"] == [] and "norm.bias" in model["warnings"][0]
+
+
+def test_a_quantized_module_is_run(start_server, tmp_path, rng):
+    codes, largest = quantize_rows(floats(rng, 4, 9))
+    dense = write_dense(write_modules(tmp_path / "m", "Dense", "Normalize")[0], codes)
+    write(
+        dense / "model.safetensors", {"linear.weight": codes, "linear.weight_scale": largest / 127}
+    )
+    _, model = serve(start_server, tmp_path / "m")
+    assert (operators(model), model["warnings"]) == (["linear", "tanh", "l2_normalize"], [])
+
+
+@pytest.mark.parametrize("has_encoder", [False, True])
+def test_layers_that_leave_out_an_activation_are_warned_of(tmp_path, rng, has_encoder):
+    folder = tmp_path / "m"
+    _, first, second = write_modules(folder, "Transformer", "Dense", "Dense", in_root=True)
+    write_dense(first, floats(rng, 4, 9))
+    write_dense(second, floats(rng, 3, 4), None, "linear.Identity")
+    if has_encoder:
+        write(folder / "model.safetensors", {"encoder.weight": floats(rng, 9, 9)})
+
+    def warns(source, *flags):
+        result = run_q8d("convert", source, "-o", tmp_path / "out", "--drop-unused", *flags)
+        assert result.returncode == 0, result.stderr
+        return "the activation tanh, which is not run" in result.stdout
+
+    assert warns(first, "--layers", "linear,l2_normalize")
+    assert warns(folder, "--layers", "1_Dense.linear")
+    assert not warns(first, "--layers", "linear,tanh,l2_normalize")
+    assert not warns(folder, "--layers", "2_Dense.linear")
+    for activation in ("tanh", "relu"):
+        step = {"op": "linear", "weight": "linear.weight", "activation": activation}
+        assert warns(first, "--steps", json.dumps([step])) == (activation != "tanh")
+
+
+def test_a_rescan_renews_the_warnings_of_the_same_version(start_server, tmp_path, rng):
+    weight = floats(rng, 4, 9)
+    forget_activation(write_dense(tmp_path / "m", weight))
+    server = start_server("--models", tmp_path / "m")
+    before = server.client.get("/v1/models/m").json()
+    write_dense(tmp_path / "m", weight)
+    server.rescan()
+    after = server.client.get("/v1/models/m").json()
+    assert before["warnings"] and after["warnings"] == []
+    assert (after["version"], after["checksum"]) == (before["version"], before["checksum"])

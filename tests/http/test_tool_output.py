@@ -29,10 +29,16 @@ ENCODINGS = [as_lists, npz_body, safetensors_body]
 @pytest.mark.parametrize("query", [{}, {"layers": "linear"}, {"weight_layout": "in_out"}])
 def test_a_regression_of_one_output(client, path, rng, encode, names, query):
     coef, x = floats(rng, 7), floats(rng, 3, 7)
+    if names[0] == "w":
+        query = query | {"layers": "linear"}
     tensors = dict(zip(names, (np.float64(coef), np.float64(2.5)), strict=True))
     assert client.put(path, encode(tensors), **query).ok(201).json()["warnings"] == []
     expected = reference.linear(x, coef[None], np.float32([2.5]))
     assert_same(client.post(f"{path}/infer", x).output(), expected)
+
+
+def test_a_vector_that_no_layer_takes_is_a_set(client, path):
+    assert client.put(path, npz_body({"coef_": np.arange(4)})).ok(201).json()["steps"] == []
 
 
 def test_a_vector_alone(client, model_name, rng):
@@ -80,7 +86,45 @@ def test_classes_as_labels(client, path, key, classes, labels):
 def test_classes_in_a_file(client, path, rng, dtype):
     body = npz_body({"classes_": np.array([3, 10, 200], dtype), "coef_": floats(rng, 3, 4)})
     assert client.put(path, body).ok(201).json()["labels"] == ["3", "10", "200"]
-    assert "labels" not in client.put(path, body, drop_unused=True).ok().json()
+    assert client.put(path, body, drop_unused=True).ok().json()["labels"] == ["3", "10", "200"]
+    assert client.put(path, body, labels="c,b,a").ok().json()["labels"] == ["c", "b", "a"]
+
+
+@pytest.mark.parametrize("classes", [np.array([0, 1]), np.array(["0", "1"])])
+@pytest.mark.parametrize("shape", [(4,), (1, 4)])
+def test_two_classes_under_drop_unused(client, path, rng, classes, shape):
+    body, x = npz_body({"coef_": floats(rng, *shape), "classes_": classes}), floats(rng, 3, 4)
+    assert client.put(path, body).ok(201).json()["labels"] == ["0", "1"]
+    stored = client.put(path, body, layers="linear,softmax", drop_unused=True).ok().json()
+    assert (stored["labels"], stored["dropped"]["count"]) == (["0", "1"], 0)
+    both = client.post(f"{path}/infer", x).output()
+    # What had one column in 0.1.0 keeps it.
+    stored = client.put(path, body, layers="linear,sigmoid", drop_unused=True).ok().json()
+    assert (stored["warnings"], stored["dropped"]["names"]) == ([], ["classes_"])
+    np.testing.assert_allclose(client.post(f"{path}/infer", x).output(), both[:, 1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [np.arange(5), np.array([0.5, 1, 2])])
+def test_classes_that_do_not_fit_may_be_dropped(client, path, rng, classes):
+    body = npz_body({"coef_": floats(rng, 3, 4), "classes_": classes})
+    stored = client.put(path, body, drop_unused=True).ok(201).json()
+    assert "labels" not in stored and stored["dropped"]["names"] == ["classes_"]
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        {"coef_": 4, "mean": 4, "std": 4},
+        {"scale": 4, "bias": 1},
+        {"coef_": 4, "intercept_": 4},
+        {"coef_": 4, "labels": 4},
+        {"model.coef_": 4},
+    ],
+)
+def test_other_vectors_are_a_set_of_weights(client, path, rng, lengths):
+    body = npz_body({name: floats(rng, length) for name, length in lengths.items()})
+    stored = client.put(path, body).ok(201).json()
+    assert stored["steps"] == [] and {t["name"] for t in stored["tensors"]} == set(lengths)
 
 
 @pytest.mark.parametrize(
@@ -194,6 +238,31 @@ def test_metadata_that_may_be_meant_for_q8d_is_warned_of(client, path, rng, meta
 def test_labels_that_fit_need_no_steps(client, path, rng, outputs):
     body = safetensors_body(mlp(rng, (9, outputs)), labels=["a", "b"])
     assert client.put(path, body).ok(201).json()["labels"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("labels", "kept"), [("abc", ["a", "b", "c"]), ("abcde", None)])
+def test_labels_must_fit_the_output_that_they_name(client, path, rng, labels, kept):
+    body = safetensors_body({"p": floats(rng, 3, 4), "q": floats(rng, 5, 4)}, labels=[*labels])
+    steps = [{"op": "linear", "input": "x", "weight": w, "output": f"{w}_out"} for w in "pq"]
+    stored = client.put(path, body, steps=json.dumps(steps), outputs="p_out,q_out").ok(201).json()
+    assert stored.get("labels") == kept
+
+
+@pytest.mark.parametrize(
+    ("word", "mention"),
+    [
+        ("ReLU", "did you mean 'relu'"),
+        (" relu", "did you mean 'relu'"),
+        ("silu", "gelu"),
+        ("Dropout", "leave it out"),
+        ("pooler", "these? pooler.dense.weight"),
+        ("standardize:sc", "takes sc.mean, sc.std"),
+    ],
+)
+def test_a_near_miss_in_layers_gets_a_hint(client, path, rng, word, mention):
+    tensors = mlp(rng) | {"pooler.dense.weight": floats(rng, 2, 4), "sc.mean_": floats(rng, 9)}
+    reply = client.put(path, safetensors_body(tensors), layers=f"fc1,{word}")
+    reply.error(400, "invalid_argument", mention)
 
 
 @pytest.mark.parametrize(
