@@ -252,4 +252,4 @@ def test_the_slices_of_a_sum_share_one_scale(client):
 
 def test_an_operator_that_finds_no_tensors_is_not_called_unknown(client, model_name):
     reply = client.put(f"/v1/models/{model_name}", {"w": [[1]]}, layers="standardize:scaler,w")
-    reply.error(400, "invalid_argument", "'scaler.ARGUMENT'", "of standardize")
+    reply.error(400, "invalid_argument", "scaler.mean, scaler.std", "of standardize")
