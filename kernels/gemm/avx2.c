@@ -72,7 +72,7 @@ static int32_t sum_codes(const int8_t *codes, size_t n)
     return (int32_t)(sums[0] + sums[1] + sums[2] + sums[3]) - 128 * (int32_t)n;
 }
 
-const q8_row_ops q8_row_ops_avx2 = {sum_codes, offset_sums, rescale_sums};
+const q8_row_ops q8_row_ops_avx2 = {sum_codes, offset_sums, rescale_sums, store_tile};
 
 static size_t note_bytes(size_t depth)
 {
@@ -84,6 +84,7 @@ const q8_gemm_kernel q8_gemm_avx2 = {
     .weight_flip = 0x80,
     .multiply = multiply,
     .row_ops = &q8_row_ops_avx2,
+    .tuning = {.block_codes = 256 << 10, .fewest_rows = 12, .multiply_adds_per_ns = 100, .weight_bytes_per_ns = 25},
     .summary = &q8_avx2_summary,
     .note_bytes = note_bytes,
     .encode = encode,

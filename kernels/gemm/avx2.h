@@ -90,6 +90,37 @@ size_t q8_deep_count_unsafe(const q8_rows *rows, size_t row, const void *summary
 bool q8_deep_encode(const q8_rows *rows, const void *summary, int level);
 void q8_deep_multiply(const q8_tile *tile);
 
+/* ---- Prefetching ---- */
+
+/** What is left of a tile's share for the pass that starts at panel `first`. */
+static inline q8_prefetch q8_prefetch_from_panel(const q8_tile *tile, size_t first)
+{
+    q8_prefetch next = tile->next;
+    next.from += first * tile->panel_bytes / Q8_STEP_QUADS * next.lines;
+    return next;
+}
+
+Q8_TEMPLATE void q8_prefetch_lines(q8_prefetch *next, size_t count)
+{
+    Q8_UNROLLED (i, count)
+        __builtin_prefetch(next->from + i * Q8_QUAD_BYTES, 0, 2);
+    next->from += count * Q8_QUAD_BYTES;
+}
+
+/** The share of one step of `panels` panels. A loop here would cost more than the tests do. */
+Q8_TEMPLATE void q8_prefetch_step(q8_prefetch *next, size_t panels)
+{
+    if (next->lines == 0)
+        return;
+    q8_prefetch_lines(next, panels);
+    if (next->lines == 1)
+        return;
+    q8_prefetch_lines(next, panels);
+    if (next->lines == 2)
+        return;
+    q8_prefetch_lines(next, 2 * panels);
+}
+
 /* ---- Vectors ---- */
 
 Q8_TEMPLATE __m256i load(const void *from)

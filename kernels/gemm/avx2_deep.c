@@ -13,6 +13,7 @@ typedef struct {
     const char *starts;
     const uint8_t *weights;
     size_t pitch, panel_bytes;
+    q8_prefetch next;
     int32_t *sums;
     __m256i totals[PASS_VECTORS]; /* [row][panel][2] */
 } pass;
@@ -39,6 +40,7 @@ Q8_TEMPLATE void add_step(pass *at, __m256i halves[PASS_VECTORS], bool is_first,
                 }
             }
         }
+    q8_prefetch_step(&at->next, panels);
     at->codes += Q8_STEP;
     at->starts += sizeof(uint32_t);
     at->weights += Q8_STEP_BYTES;
@@ -72,6 +74,7 @@ Q8_TEMPLATE void multiply_chunks(const q8_tile *tile, size_t first, size_t panel
         .weights = tile->weights + first * tile->panel_bytes,
         .pitch = tile->rows.pitch,
         .panel_bytes = tile->panel_bytes,
+        .next = q8_prefetch_from_panel(tile, first),
         .sums = &tile->sums[0][first * Q8_PANEL],
     };
     const size_t steps = q8_step_count(tile->rows.depth);

@@ -33,15 +33,16 @@ void q8_flip_encode(const q8_rows *rows)
 }
 
 /**
- * One row waits for memory, and a short panel is nearly over before the CPU sees that it is read in
- * order. Touching the heads of the next ones gets their streams going during the epilogue.
+ * One row waits for memory, so it asks for each quad some steps ahead. Near the end of a panel,
+ * that is in the same panel of the next strip.
  */
-Q8_TEMPLATE void prefetch_heads(const uint8_t *weights, size_t panels, size_t panel_bytes)
+Q8_TEMPLATE void prefetch_ahead(const uint8_t *quad, size_t steps_left, size_t panels,
+                                size_t panel_bytes)
 {
-    enum { HEAD_QUADS = 4 };
-    Q8_UNROLLED (q, HEAD_QUADS)
-        Q8_UNROLLED (p, panels)
-            __builtin_prefetch(weights + p * panel_bytes + q * Q8_QUAD_BYTES);
+    enum { STEPS_AHEAD = 4 };
+    const size_t skipped = steps_left > STEPS_AHEAD ? 0 : (Q8_STRIP_PANELS - 1) * panel_bytes;
+    Q8_UNROLLED (p, panels)
+        __builtin_prefetch(quad + p * panel_bytes + STEPS_AHEAD * Q8_STEP_BYTES + skipped);
 }
 
 Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panels, size_t rows)
@@ -51,10 +52,7 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     const uint8_t *weights = tile->weights + first * panel_bytes;
     const int8_t *magnitudes = tile->rows.codes;
     const uint8_t *masks = q8_masks_of(&tile->rows, 0);
-
-    /* The first passes each fetch one panel of the next strip; later ones touch their own. */
-    const size_t pass = tile->first_row / PASS_ROWS;
-    const size_t ahead = pass < Q8_STRIP_PANELS ? (Q8_STRIP_PANELS + pass) * panel_bytes : 0;
+    q8_prefetch next = q8_prefetch_from_panel(tile, first);
 
     __m256i sums[PASS_ROWS][2 * Q8_STRIP_PANELS];
     Q8_UNROLLED (r, rows)
@@ -64,8 +62,8 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     for (size_t left = q8_step_count(tile->rows.depth); left; left--) {
         Q8_UNROLLED (q, Q8_STEP_QUADS) {
             const uint8_t *quad = weights + q * Q8_QUAD_BYTES;
-            if (rows > 1)
-                __builtin_prefetch(quad + ahead, 0, 2);
+            if (rows == 1)
+                prefetch_ahead(quad, left, panels, panel_bytes);
             Q8_UNROLLED (r, rows) {
                 const __m256i magnitude = broadcast_quad(magnitudes + r * pitch + q * Q8_QUAD);
                 const __m256i mask = broadcast_quad(masks + r * pitch + q * Q8_QUAD);
@@ -74,13 +72,13 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
                                                             magnitude, mask));
             }
         }
+        if (rows > 1)
+            q8_prefetch_step(&next, panels);
         weights += Q8_STEP_BYTES;
         magnitudes += Q8_STEP;
         masks += Q8_STEP;
     }
 
-    if (rows == 1)
-        prefetch_heads(tile->weights + (first + panels) * panel_bytes, panels, panel_bytes);
     q8_strip_sums *out = tile->sums;
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, 2 * panels)
@@ -93,10 +91,10 @@ void q8_flip_multiply(const q8_tile *tile)
     for (size_t row = 0; row < tile->rows.count; row += PASS_ROWS) {
         part.rows = q8_rows_slice(&tile->rows, row, PASS_ROWS);
         part.sums = tile->sums + row;
-        part.first_row = tile->first_row + row;
         if (part.rows.count == PASS_ROWS)
             Q8_COVER_STRIP(multiply_panels, Q8_STRIP_PANELS, &part, PASS_ROWS);
         else
             Q8_COVER_STRIP(multiply_panels, Q8_STRIP_PANELS, &part, 1);
+        part.next.lines = 0;
     }
 }

@@ -9,7 +9,7 @@ static int32_t sum_codes(const int8_t *codes, size_t n)
     return sum;
 }
 
-const q8_row_ops q8_row_ops_baseline = {sum_codes, offset_sums, rescale_sums};
+const q8_row_ops q8_row_ops_baseline = {sum_codes, offset_sums, rescale_sums, store_tile};
 
 static void multiply_panel(const int8_t *codes, const int8_t *weights, size_t depth,
                            int32_t *restrict sums)
@@ -33,4 +33,8 @@ static void multiply(const q8_tile *tile)
 }
 
 const q8_gemm_kernel q8_gemm_scalar = {
-    .tile_rows = 4, .multiply = multiply, .row_ops = &q8_row_ops_baseline};
+    .tile_rows = 4,
+    .multiply = multiply,
+    .row_ops = &q8_row_ops_baseline,
+    .tuning = {.block_codes = 256 << 10, .fewest_rows = 4, .multiply_adds_per_ns = 8, .weight_bytes_per_ns = 8},
+};

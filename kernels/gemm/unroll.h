@@ -2,11 +2,20 @@
 #ifndef Q8_GEMM_UNROLL_H
 #define Q8_GEMM_UNROLL_H
 
-/** A function that is specialized for the constant sizes it is called with. */
+/*
+ * Q8_TEMPLATE marks a function that is specialized for the constant sizes it is called with.
+ * The tests define Q8_PORTABLE_KERNELS to emulate a set: no assembly, and no copies to compile.
+ */
+#ifdef Q8_PORTABLE_KERNELS
+#define Q8_TEMPLATE static __attribute__((unused))
+#else
 #define Q8_TEMPLATE static inline __attribute__((always_inline))
+#endif
 
+#ifdef Q8_PORTABLE_KERNELS
+#define Q8_UNROLL_PRAGMA
+#elif defined(__clang__)
 /* Given a count, clang unrolls a template's nested loops before it knows their real ones. */
-#ifdef __clang__
 #define Q8_UNROLL_PRAGMA _Pragma("clang loop unroll(full)")
 #else
 #define Q8_UNROLL_PRAGMA _Pragma("GCC unroll 16")

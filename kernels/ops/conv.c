@@ -122,13 +122,14 @@ static size_t tile_ns(const convolution *conv, size_t rows, size_t columns)
 /* Fewer positions cost less than fewer channels do, since those need their patches again. */
 static void choose_tiles(const q8_isa *isa, convolution *conv)
 {
-    enum { FEWEST_ROWS = 12, FEWEST_COLUMNS = 16 };
+    enum { FEWEST_COLUMNS = 16 };
+    const size_t fewest_rows = conv->product.tuning->fewest_rows;
     const size_t positions = conv->geometry.positions;
     size_t rows =
         q8_min(q8_gemm_blocking_for(isa, positions, conv->product.k).block_rows, positions);
     size_t columns = q8_max(conv->group_outputs, 1);
-    while (rows > FEWEST_ROWS && tile_ns(conv, rows, columns) > Q8_TILE_NS)
-        rows = q8_round_up(rows / 2, FEWEST_ROWS);
+    while (rows > fewest_rows && tile_ns(conv, rows, columns) > Q8_TILE_NS)
+        rows = q8_round_up(rows / 2, fewest_rows);
     while (columns > FEWEST_COLUMNS && q8_product_ns(&conv->product, rows, columns) > Q8_TILE_NS)
         columns = q8_round_up(columns / 2, FEWEST_COLUMNS);
     const q8_gemm_blocking blocking = q8_gemm_blocking_for(isa, rows, conv->product.k);

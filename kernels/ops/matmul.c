@@ -95,15 +95,15 @@ static q8_status multiply(void *context, size_t begin, size_t end, void *scratch
 /* As many rows as the GEMM likes, unless one range of them would take longer than a tile may. */
 static q8_gemm_blocking choose_blocking(const q8_isa *isa, const q8_matmul *matmul)
 {
-    enum { FEWEST_ROWS = 12 }; /* with fewer, the GEMM waits for memory */
     const q8_product *product = &matmul->product;
+    const size_t fewest_rows = product->tuning->fewest_rows;
     const q8_gemm_blocking best = q8_gemm_blocking_for(isa, matmul->rows, product->k);
     const size_t columns = q8_min(matmul->range_columns, product->n);
     const size_t range_ns = q8_product_ns(product, best.block_rows, columns);
-    if (best.block_rows <= FEWEST_ROWS || range_ns <= Q8_TILE_NS)
+    if (best.block_rows <= fewest_rows || range_ns <= Q8_TILE_NS)
         return best;
-    const size_t steps = best.block_rows * Q8_TILE_NS / range_ns / FEWEST_ROWS;
-    return q8_gemm_blocking_for(isa, q8_max(steps, 1) * FEWEST_ROWS, product->k);
+    const size_t steps = best.block_rows * Q8_TILE_NS / range_ns / fewest_rows;
+    return q8_gemm_blocking_for(isa, q8_max(steps, 1) * fewest_rows, product->k);
 }
 
 static q8_status plan_packing_ahead(q8_op_call *call, q8_matmul *matmul, size_t cost_ns,

@@ -159,8 +159,8 @@ size_t q8_product_ns(const q8_product *product, size_t rows, size_t columns)
 {
     const size_t weight_bytes = q8_mul(columns, product->k);
     const size_t results = q8_mul(rows, columns);
-    const size_t multiply_ns = q8_max(q8_mul(rows, weight_bytes) / Q8_MULTIPLY_ADDS_PER_NS,
-                                      weight_bytes / Q8_WEIGHT_BYTES_PER_NS);
+    const size_t multiply_ns = q8_max(q8_mul(rows, weight_bytes) / product->tuning->multiply_adds_per_ns,
+                                      weight_bytes / product->tuning->weight_bytes_per_ns);
     return q8_add(multiply_ns, product->result.activation > Q8_RELU ? results : results / 3);
 }
 

@@ -8,9 +8,6 @@
 /** Both operators start with these arguments. */
 enum { Q8_PRODUCT_INPUT, Q8_PRODUCT_WEIGHT, Q8_PRODUCT_BIAS };
 
-/** Rates for estimating costs. */
-enum { Q8_MULTIPLY_ADDS_PER_NS = 100, Q8_WEIGHT_BYTES_PER_NS = 25 };
-
 typedef struct {
     /* The operator sets these. */
     q8_result result;
@@ -23,6 +20,7 @@ typedef struct {
     const q8_tensor *bias, *accumulator_bias;
     const q8_tensor *input_scale; /* or NULL; a companion for the operator's passes to fill */
     size_t n, k;
+    const q8_gemm_tuning *tuning;
 } q8_product;
 
 /** Plans the operands. Each index of the first `row_axes` axes of the input may have its scale. */

@@ -1,12 +1,17 @@
 check_dep = dependency('check')
 
-# The VNNI kernels again, with SIMDe in place of the instructions.
+# The AVX-512 and VNNI kernels again, with SIMDe in place of the instructions.
 simde_kernels = static_library('simde_kernels',
   '../../kernels/gemm/avx_vnni.c',
+  '../../kernels/gemm/avx512.c',
+  '../../kernels/gemm/avx512_deep.c',
+  '../../kernels/gemm/avx512_flip.c',
+  '../../kernels/gemm/avx512_proof.c',
+  '../../kernels/gemm/avx512_summary.c',
   '../../kernels/gemm/avx512_vnni.c',
   include_directories: include_directories('simde', is_system: true),
-  c_args: '-Wno-psabi',
-  override_options: ['optimization=1', 'b_sanitize=none'],
+  c_args: ['-DQ8_PORTABLE_KERNELS', '-Wno-psabi'],
+  override_options: ['optimization=2'],
   dependencies: kernels_dep,
 )
 
