@@ -1,4 +1,8 @@
-"""The GEMM sections. A multiply-add counts as two operations."""
+"""The GEMM sections. A multiply-add counts as two operations.
+
+Every contender goes round a case's layers in order, as it would in a network. Repeating one call
+would leave its weights in the nearest caches, and let the branch predictor learn its input.
+"""
 
 import math
 import sys
@@ -8,44 +12,41 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 import gemm_data
-from gemm_contenders import Contender, Layer, float_peers, integer_peers, q8d
-from gemm_data import Case
-from harness import Array, Loop, Options, Row, Table, best_seconds, call, geometric_mean, repeated
+from gemm_contenders import Contender, Layer, cycle, float_peers, integer_peers, q8d
+from gemm_data import Case, Operands
+from gemm_summary import by_batch
+from harness import Array, Loop, Options, Row, Table, best_seconds, call, repeated
 
-BATCHES = {"M = 1": range(1, 2), "M = 2, 3": range(2, 4), "M >= 4": range(4, sys.maxsize)}
 PEAK_ROUNDS = 1000
 
+Networks = dict[str, list[Contender]]
+"""Each contender's layers, by its name."""
 
-def _gops(case: Case, loops: dict[str, Loop], options: Options) -> dict[str, float]:
-    operations = 2e-9 * math.prod(case.shape)
-    return {name: operations / time for name, time in best_seconds(loops, options).items()}
+
+def _networks(layers: list[dict[str, Contender]]) -> Networks:
+    return {name: [layer[name] for layer in layers] for name in layers[0]}
+
+
+def _gops(case: Case, networks: Networks, options: Options) -> dict[str, float]:
+    seconds = best_seconds({name: cycle(layers) for name, layers in networks.items()}, options)
+    return {name: 2e-9 * case.products / time for name, time in seconds.items()}
 
 
 def _limit(case: Case, options: Options) -> float:
     """The GOP/s that the multipliers allow, or reading the weights once if that is less."""
-    zeros = np.full(case.weight.size, 0, np.uint8)
+    zeros = np.full(sum(layer.weight.size for layer in case.layers), 0, np.uint8)
     loops: dict[str, Loop] = {
         "read": lambda calls: call("bench_read", zeros, zeros.size, calls),
         "peak": lambda calls: call("bench_peak", options.isa, calls * PEAK_ROUNDS),
     }
     seconds = best_seconds(loops, options)
     peak = PEAK_ROUNDS * call("bench_peak", options.isa, 1) / seconds["peak"]
-    return 2e-9 * min(peak or math.inf, math.prod(case.shape) / seconds["read"])
+    return 2e-9 * min(peak or math.inf, case.products / seconds["read"])
 
 
-def _product(case: Case) -> Array:
+def _product(layer: Operands) -> Array:
     """Exact for codes: float64 holds every sum."""
-    return np.asarray(case.input.astype(np.float64) @ case.weight.astype(np.float64).T)
-
-
-def _summary(title: str, speeds: Table, columns: list[str]) -> Table:
-    table = Table(f"{title}: geometric means of q8d's ratios")
-    for name, heights in BATCHES.items():
-        if rows := [r for r in speeds.rows if int(str(r["case"]).split("x")[0]) in heights]:
-            means = {column: geometric_mean(rows, column) for column in columns}
-            lowest = min(float(row[columns[0]]) for row in rows)
-            table.rows.append({"cases": name, **means, f"lowest {columns[0]}": lowest})
-    return table
+    return np.asarray(layer.input.astype(np.float64) @ layer.weight.astype(np.float64).T)
 
 
 def _integer_tables(title: str, cases: Iterable[Case], options: Options) -> Iterator[Table]:
@@ -53,13 +54,13 @@ def _integer_tables(title: str, cases: Iterable[Case], options: Options) -> Iter
     wrong: Counter[str] = Counter()
     outputs = 0
     for case in cases:
-        contenders = {"q8d": q8d(case, options), **integer_peers(case)}
-        gops = _gops(case, {name: c.loop for name, c in contenders.items()}, options)
-        measured.append((case.name, gops, _limit(case, options)))
-        expected = _product(case)
-        outputs += expected.size
-        for name, contender in contenders.items():
-            wrong[name] += int((abs(contender.result() - expected) > contender.resolution).sum())
+        layers = [{"q8d": q8d(layer, options), **integer_peers(layer)} for layer in case.layers]
+        measured.append((case.name, _gops(case, _networks(layers), options), _limit(case, options)))
+        for expected, contenders in zip(map(_product, case.layers), layers):
+            outputs += expected.size
+            for name, contender in contenders.items():
+                errors = abs(contender.result() - expected)
+                wrong[name] += int((errors > contender.resolution).sum())
 
     speeds = Table(f"{title}: GOP/s, int8 to int32")
     for name, gops, limit in measured:
@@ -71,7 +72,7 @@ def _integer_tables(title: str, cases: Iterable[Case], options: Options) -> Iter
         row["of limit"] = gops["q8d"] / limit
         speeds.rows.append(row)
     yield speeds
-    yield _summary(title, speeds, ["to fastest", "to exact", "of limit"])
+    yield by_batch(title, speeds, ["to fastest", "to exact", "of limit"])
     yield Table(f"{title}: wrong outputs", [{"of": outputs, **wrong}] if outputs else [])
     if wrong["q8d"]:
         sys.exit("q8d gave wrong outputs")
@@ -91,40 +92,42 @@ def real(options: Options) -> Iterator[Table]:
     return _integer_tables("Dense layers of all-MiniLM-L6-v2", cases, options)
 
 
-def _error_percent(contender: Contender, expected: Array) -> float:
-    return float(100 * np.linalg.norm(contender.result() - expected) / np.linalg.norm(expected))
+def _error_percent(layers: list[Contender], expected: Array) -> float:
+    results = np.stack([layer.result() for layer in layers])
+    return float(100 * np.linalg.norm(results - expected) / np.linalg.norm(expected))
 
 
 def floats(options: Options) -> Iterator[Table]:
     title = "Float in and out"
     speeds = Table(f"{title}: GOP/s, and error against float64 in percent")
     for case in gemm_data.gaussian_floats(options):
-        bias = np.linspace(-1, 1, len(case.weight), dtype=np.float32)
-        peers = float_peers(case, bias)
-        contenders = {"q8d": q8d(case, options, bias), **peers}
-        loops = {name: contender.loop for name, contender in contenders.items()}
-        gops = _gops(case, {**loops, "q8d int8": q8d(case.quantized(), options).loop}, options)
-        expected = _product(case) + bias
+        bias = np.linspace(-1, 1, len(case.layers[0].weight), dtype=np.float32)
+        peers = _networks([float_peers(layer, bias) for layer in case.layers])
+        contenders = {"q8d": [q8d(layer, options, bias) for layer in case.layers], **peers}
+        integers = [q8d(layer.quantized(), options) for layer in case.layers]
+        gops = _gops(case, {**contenders, "q8d int8": integers}, options)
+        expected = np.stack([_product(layer) + bias for layer in case.layers])
         row: Row = {"case": case.name, **gops}
         row["to fastest"] = gops["q8d"] / max(gops[peer] for peer in peers)
         row["to int8"] = gops["q8d"] / gops["q8d int8"]
         row |= {f"{name} error": _error_percent(c, expected) for name, c in contenders.items()}
         speeds.rows.append(row)
     yield speeds
-    yield _summary(title, speeds, ["to fastest", "to int8"])
+    yield by_batch(title, speeds, ["to fastest", "to int8"])
 
 
-def _preparation_row(case: Case, options: Options) -> Row:
-    copy = np.empty_like(case.weight)
+def _preparation_row(layer: Operands, options: Options) -> Row:
+    copy = np.empty_like(layer.weight)
     loops = {
-        "q8d": Layer(case, options).pack,
-        "memcpy": repeated(lambda: np.copyto(copy, case.weight)),
+        "q8d": Layer(layer, options).pack,
+        "memcpy": repeated(lambda: np.copyto(copy, layer.weight)),
     }
-    rates = {n: case.weight.nbytes / 1e9 / s for n, s in best_seconds(loops, options).items()}
+    rates = {n: layer.weight.nbytes / 1e9 / s for n, s in best_seconds(loops, options).items()}
     return {"N x K": "{}x{}".format(*copy.shape), **rates, "ratio": rates["q8d"] / rates["memcpy"]}
 
 
 def prepare(options: Options) -> Iterator[Table]:
-    distinct = {case.weight.shape: case for case in gemm_data.gaussian_floats(options)}
-    rows = [_preparation_row(case, options) for case in distinct.values()]
+    layers = (case.layers[0] for case in gemm_data.gaussian_floats(options))
+    distinct = {layer.weight.shape: layer for layer in layers}
+    rows = [_preparation_row(layer, options) for layer in distinct.values()]
     yield Table("Preparing float32 weights: GB/s of floats", rows)

@@ -1,5 +1,6 @@
 """The operands of the GEMM benchmarks."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,11 @@ SHAPES = [
     (1024, 1024, 1024),
 ]
 
+# Each shape gets enough layers to push one another out of a second-level cache.
+CYCLE_LAYERS = 4
+CYCLE_BYTES = 8 << 20
+MOST_CYCLE_BYTES = 32 << 20
+
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_CACHE = Path(".cache/bench/minilm.npz")
 # The model reads the first M tokens of this model-written text.
@@ -41,8 +47,9 @@ explain. By noon the market was open, selling bread, smoked fish, wool and secon
 
 
 @dataclass(frozen=True)
-class Case:
-    name: str
+class Operands:
+    """Those of one layer."""
+
     input: Array
     weight: Array
 
@@ -50,8 +57,23 @@ class Case:
     def shape(self) -> tuple[int, int, int]:
         return len(self.input), self.weight.shape[1], len(self.weight)
 
+    def quantized(self) -> "Operands":
+        return Operands(quantize_rows(self.input)[0], quantize_rows(self.weight)[0])
+
+
+@dataclass(frozen=True)
+class Case:
+    """Layers that are timed together, one after another. The name starts with their M."""
+
+    name: str
+    layers: list[Operands]
+
+    @property
+    def products(self) -> int:
+        return sum(math.prod(layer.shape) for layer in self.layers)
+
     def quantized(self) -> "Case":
-        return Case(self.name, quantize_rows(self.input)[0], quantize_rows(self.weight)[0])
+        return Case(self.name, [layer.quantized() for layer in self.layers])
 
 
 def quantize_rows(values: Array) -> tuple[Array, Array]:
@@ -63,11 +85,21 @@ def quantize_rows(values: Array) -> tuple[Array, Array]:
 Draw = Callable[[np.random.Generator, tuple[int, int]], Array]
 
 
+def _layer_count(m: int, k: int, n: int) -> int:
+    layer_bytes = n * k + m * k + 4 * m * n
+    wanted = max(CYCLE_LAYERS, math.ceil(CYCLE_BYTES / layer_bytes))
+    return max(2, min(wanted, MOST_CYCLE_BYTES // layer_bytes))
+
+
 def _synthetic(options: Options, draw: Draw) -> Iterator[Case]:
     for m, k, n in SHAPES:
         if options.wants(name := f"{m}x{k}x{n}"):
             random = np.random.default_rng([m, k, n])
-            yield Case(name, aligned(draw(random, (m, k))), aligned(draw(random, (n, k))))
+            layers = [
+                Operands(aligned(draw(random, (m, k))), aligned(draw(random, (n, k))))
+                for _ in range(_layer_count(m, k, n))
+            ]
+            yield Case(name, layers)
 
 
 def gaussian_floats(options: Options) -> Iterator[Case]:
@@ -101,12 +133,13 @@ def _record_model() -> dict[str, Any]:
 
 
 def real_floats(options: Options) -> Iterator[Case]:
+    """For each count of tokens, all the dense layers in the order in which the model runs them."""
     if not MODEL_CACHE.exists():
         MODEL_CACHE.parent.mkdir(parents=True, exist_ok=True)
         np.savez(MODEL_CACHE, **_record_model())
     with np.load(MODEL_CACHE) as arrays:
+        weights = {key: arrays[key] for key in arrays.files if "/" not in key}
         for count in TOKEN_COUNTS:
-            for layer in (key for key in arrays.files if "/" not in key):
-                weight = arrays[layer]
-                if options.wants(name := f"{count}x{weight.shape[1]}x{len(weight)} {layer}"):
-                    yield Case(name, arrays[f"{layer}/{count}"], weight)
+            if options.wants(name := f"{count}xKxN"):
+                layers = [Operands(arrays[f"{key}/{count}"], w) for key, w in weights.items()]
+                yield Case(name, layers)

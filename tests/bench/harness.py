@@ -21,7 +21,7 @@ Row = dict[str, str | int | float]
 TURN_SECONDS = 0.002
 WARM_UP_CALLS = 3
 LONG_CALL_SECONDS = 0.004
-"""A call that takes longer is not warmed up: it spends little of its time on a cold start."""
+"""A call that takes longer is warmed up only once."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,10 @@ def call(function: str, *arguments: Array | int | float | bytes | None, lib: str
     target = getattr(library(lib), function)
     target.restype = ctypes.c_size_t
     return int(target(*map(convert, arguments)))
+
+
+def address(function: str, lib: str = "bench") -> int:
+    return ctypes.cast(getattr(library(lib), function), ctypes.c_void_p).value or 0
 
 
 def aligned(array: Array) -> Array:
@@ -93,7 +97,7 @@ def best_seconds(loops: Mapping[str, Loop], options: Options) -> dict[str, float
     for _ in range(options.rounds):
         for name, loop in loops.items():
             # The others have evicted its data, and one call does not bring all of it back.
-            loop(WARM_UP_CALLS if best[name] < LONG_CALL_SECONDS else 0)
+            loop(WARM_UP_CALLS if best[name] < LONG_CALL_SECONDS else 1)
             best[name] = min(best[name], _seconds_per_call(loop, calls[name]))
     return best
 
