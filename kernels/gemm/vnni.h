@@ -15,7 +15,20 @@ enum {
     PANEL_VECTORS = Q8_QUAD_BYTES / sizeof(vec),
     VECTOR_COLUMNS = Q8_PANEL / PANEL_VECTORS,
     MOST_VECTORS = Q8_STRIP_PANELS * PANEL_VECTORS,
+    PREFETCH_BYTES = 8 * Q8_QUAD_BYTES,
 };
+
+Q8_TEMPLATE vec load_weights(const uint8_t *quad, size_t panel_bytes, size_t v)
+{
+    return load(quad + v / PANEL_VECTORS * panel_bytes + v % PANEL_VECTORS * sizeof(vec));
+}
+
+Q8_TEMPLATE vec broadcast_quad(const int8_t *codes)
+{
+    int32_t quad;
+    memcpy(&quad, codes, Q8_QUAD);
+    return broadcast(quad);
+}
 
 Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panels, size_t rows)
 {
@@ -28,17 +41,35 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
         Q8_UNROLLED (v, vectors)
             sums[r][v] = broadcast(-128 * tile->rows.sums[r]);
 
-    for (size_t k = 0; k < tile->rows.depth; k += Q8_QUAD, quad += Q8_QUAD_BYTES) {
-        vec weights[MOST_VECTORS];
-        Q8_UNROLLED (v, vectors)
-            weights[v] = load(quad + v / PANEL_VECTORS * tile->panel_bytes +
-                              v % PANEL_VECTORS * sizeof(vec));
-        Q8_UNROLLED (r, rows) {
-            int32_t codes;
-            memcpy(&codes, tile->rows.codes + r * tile->rows.pitch + k, Q8_QUAD);
+    const size_t pitch = tile->rows.pitch;
+    const size_t panel_bytes = tile->panel_bytes;
+    const int8_t *codes = tile->rows.codes;
+    for (const int8_t *end = codes + tile->rows.depth; codes < end; codes += Q8_QUAD) {
+        /* Beside the sums, there are registers only for the shorter side of the tile. */
+        if (rows < vectors) {
+            vec quads[TILE_ROWS];
+            Q8_UNROLLED (r, rows)
+                quads[r] = broadcast_quad(codes + r * pitch);
+            Q8_UNROLLED (v, vectors) {
+                const vec weights = load_weights(quad, panel_bytes, v);
+                Q8_UNROLLED (r, rows)
+                    sums[r][v] = add_products(sums[r][v], weights, quads[r]);
+            }
+        } else {
+            vec weights[MOST_VECTORS];
             Q8_UNROLLED (v, vectors)
-                sums[r][v] = add_products(sums[r][v], weights[v], broadcast(codes));
+                weights[v] = load_weights(quad, panel_bytes, v);
+            Q8_UNROLLED (r, rows)
+                Q8_UNROLLED (v, vectors)
+                    sums[r][v] =
+                        add_products(sums[r][v], weights[v], broadcast_quad(codes + r * pitch));
         }
+        /* A CPU does not bring four streams from its second cache into its first in time. With
+         * fewer rows, the load ports have no time to spare for helping it. */
+        if (panels == Q8_STRIP_PANELS && rows >= 4)
+            Q8_UNROLLED (p, panels)
+                __builtin_prefetch(quad + p * panel_bytes + PREFETCH_BYTES);
+        quad += Q8_QUAD_BYTES;
     }
 
     Q8_UNROLLED (r, rows)
