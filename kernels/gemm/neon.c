@@ -56,4 +56,11 @@ static void multiply(const q8_tile *tile)
 }
 
 const q8_gemm_kernel q8_gemm_neon = {
-    .tile_rows = TILE_ROWS, .multiply = multiply, .row_ops = &q8_row_ops_baseline};
+    .tile_rows = TILE_ROWS,
+    .multiply = multiply,
+    .row_ops = &q8_row_ops_baseline,
+    .tuning = {.block_codes = 256 << 10,
+               .fewest_rows = 6,
+               .multiply_adds_per_ns = 15,
+               .weight_bytes_per_ns = 10},
+};

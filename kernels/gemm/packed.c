@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/base/memory.h"
+#include "kernels/gemm/unroll.h"
 
 /* Kernels read to the end of a step, which may lie past the last panel. */
 enum { SLACK_BYTES = Q8_STEP_BYTES };
@@ -24,9 +25,9 @@ static size_t sums_bytes(size_t n, size_t k)
     return q8_mul(q8_mul(q8_part_count(k), n), sizeof(int32_t));
 }
 
-static size_t panels_bytes(size_t n, size_t k)
+static size_t panels_bytes(const q8_packed *packed)
 {
-    return q8_mul(n, q8_round_up(k, Q8_QUAD));
+    return q8_mul(packed->n, q8_stored_depth(packed));
 }
 
 static void lay_out(q8_packed *packed, const q8_isa *isa, size_t n, size_t k)
@@ -46,7 +47,7 @@ size_t q8_packed_bytes(const q8_isa *isa, size_t n, size_t k)
 {
     q8_packed packed;
     lay_out(&packed, isa, n, k);
-    return q8_add(packed.panels_at, q8_add(panels_bytes(n, k), SLACK_BYTES));
+    return q8_add(packed.panels_at, q8_add(panels_bytes(&packed), SLACK_BYTES));
 }
 
 q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size_t n, size_t k)
@@ -60,7 +61,7 @@ q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size
     const size_t sums_end = packed->sums_at + sums_bytes(n, k);
     memset(packed + 1, 0, packed->sums_at - sizeof *packed);
     memset(bytes + sums_end, 0, packed->panels_at - sums_end);
-    memset(bytes + packed->panels_at + panels_bytes(n, k), 0, SLACK_BYTES);
+    memset(bytes + packed->panels_at + panels_bytes(packed), 0, SLACK_BYTES);
     return packed;
 }
 
@@ -82,17 +83,18 @@ size_t q8_packed_depth(const q8_packed *packed)
 
 /* ---- Reading ---- */
 
-/** Copies `quads` quads from one stride to another, xoring each byte with `flip`. */
-static void move_quads(uint8_t *out, size_t out_stride, const uint8_t *in, size_t in_stride,
-                       size_t quads, uint8_t flip)
+/** Copies `runs` runs from one stride to another, xoring each byte with `flip`. */
+Q8_TEMPLATE void move_runs(uint8_t *out, size_t out_stride, const uint8_t *in, size_t in_stride,
+                           size_t runs, size_t run, uint8_t flip)
 {
     const uint32_t flips = flip * 0x01010101U;
-    for (size_t i = 0; i < quads; i++) {
-        uint32_t quad;
-        memcpy(&quad, in + i * in_stride, Q8_QUAD);
-        quad ^= flips;
-        memcpy(out + i * out_stride, &quad, Q8_QUAD);
-    }
+    for (size_t i = 0; i < runs; i++)
+        for (size_t at = 0; at < run; at += Q8_QUAD) {
+            uint32_t quad;
+            memcpy(&quad, in + i * in_stride + at, Q8_QUAD);
+            quad ^= flips;
+            memcpy(out + i * out_stride + at, &quad, Q8_QUAD);
+        }
 }
 
 /** Writes `count` weights of a column from depth `first` on, as signed values xored with `flip`. */
@@ -100,14 +102,19 @@ static void read_column(const q8_packed *packed, size_t column, size_t first, si
                         uint8_t flip, uint8_t *out)
 {
     const size_t panel = column / Q8_PANEL;
-    const size_t stride = q8_panel_columns(packed, panel) * Q8_QUAD;
-    const uint8_t *in = (const uint8_t *)packed + q8_panel_offset(packed, panel, first) +
-                        column % Q8_PANEL * Q8_QUAD;
-    const size_t quads = count / Q8_QUAD;
+    const size_t run = q8_run_length(packed->isa->gemm);
+    const size_t columns = q8_panel_columns(packed, panel);
+    const size_t stride = columns * run;
+    const uint8_t *in =
+        (const uint8_t *)packed + q8_panel_offset(packed, panel, first) + column % Q8_PANEL * run;
     flip ^= packed->isa->gemm->weight_flip;
-    move_quads(out, Q8_QUAD, in, stride, quads, flip);
-    for (size_t i = 0; i < count % Q8_QUAD; i++)
-        out[quads * Q8_QUAD + i] = in[quads * stride + i] ^ flip;
+    if (run == Q8_QUAD)
+        move_runs(out, Q8_QUAD, in, stride, count / Q8_QUAD, Q8_QUAD, flip);
+    else
+        move_runs(out, run, in, stride, count / run, run, flip);
+    const size_t whole = count & ~(run - 1);
+    for (size_t i = whole; i < count; i++)
+        out[i] = in[whole * columns + i - whole] ^ flip;
 }
 
 void q8_unpack_rows(const q8_packed *packed, size_t first, size_t count, void *out)
@@ -120,10 +127,12 @@ void q8_unpack_rows(const q8_packed *packed, size_t first, size_t count, void *o
 void q8_widen_panel(const q8_packed *packed, size_t panel, size_t part, uint8_t *out)
 {
     const uint8_t *in = (const uint8_t *)packed + q8_panel_offset(packed, panel, part * Q8_PART);
-    const size_t stride = q8_panel_columns(packed, panel) * Q8_QUAD;
-    const size_t quads = q8_step_count(q8_part_depth(packed->k, part)) * Q8_STEP_QUADS;
-    for (size_t quad = 0; quad < quads; quad++)
-        memcpy(out + quad * Q8_QUAD_BYTES, in + quad * stride, Q8_QUAD_BYTES);
+    const size_t columns = q8_panel_columns(packed, panel);
+    const size_t run = q8_run_length(packed->isa->gemm);
+    const size_t depth = q8_step_count(q8_part_depth(packed->k, part)) * Q8_STEP;
+    for (size_t at = 0; at < run * Q8_PANEL; at += Q8_QUAD_BYTES)
+        for (size_t k = 0; k < depth; k += run)
+            memcpy(out + k * Q8_PANEL + at, in + k * columns + at, Q8_QUAD_BYTES);
 }
 
 /* ---- Filling ---- */
@@ -174,6 +183,7 @@ static void build_segment(const supply *from, size_t panel, size_t first, size_t
     const q8_gemm_kernel *kernel = from->target->isa->gemm;
     const size_t columns = q8_panel_columns(from->target, panel);
     const size_t padded = q8_padded_depth(count);
+    const size_t run = q8_run_length(kernel);
     int8_t *weights = (int8_t *)scratch + padded * Q8_PANEL;
     if (columns < Q8_PANEL)
         memset(scratch, kernel->weight_flip, padded * Q8_PANEL);
@@ -181,8 +191,12 @@ static void build_segment(const supply *from, size_t panel, size_t first, size_t
     for (size_t i = 0; i < columns; i++) {
         from->read(from, panel * Q8_PANEL + i, first, count, weights);
         sums[i] += kernel->row_ops->sum(weights, padded);
-        move_quads(scratch + i * Q8_QUAD, Q8_QUAD_BYTES, (const uint8_t *)weights, Q8_QUAD,
-                   padded / Q8_QUAD, kernel->weight_flip);
+        if (run == Q8_QUAD)
+            move_runs(scratch + i * Q8_QUAD, Q8_QUAD_BYTES, (const uint8_t *)weights, Q8_QUAD,
+                      padded / Q8_QUAD, Q8_QUAD, kernel->weight_flip);
+        else
+            move_runs(scratch + i * run, run * Q8_PANEL, (const uint8_t *)weights, run,
+                      padded / run, run, kernel->weight_flip);
     }
 }
 
@@ -190,13 +204,13 @@ static void store_segment(q8_packed *packed, size_t panel, size_t first, size_t 
                           const uint8_t *segment)
 {
     uint8_t *out = (uint8_t *)packed + q8_panel_offset(packed, panel, first);
-    const size_t stride = q8_panel_columns(packed, panel) * Q8_QUAD;
-    const size_t quads = q8_ceil_div(count, Q8_QUAD);
-    if (stride == Q8_QUAD_BYTES)
-        memcpy(out, segment, quads * Q8_QUAD_BYTES);
+    const size_t columns = q8_panel_columns(packed, panel);
+    const size_t run = q8_run_length(packed->isa->gemm);
+    if (columns == Q8_PANEL)
+        memcpy(out, segment, q8_round_up(count, run) * Q8_PANEL);
     else
-        for (size_t quad = 0; quad < quads; quad++)
-            memcpy(out + quad * stride, segment + quad * Q8_QUAD_BYTES, stride);
+        for (size_t k = 0; k < count; k += run)
+            memcpy(out + k * columns, segment + k * Q8_PANEL, run * columns);
     if (packed->summary_at)
         packed->isa->gemm->summary->add((char *)packed + packed->summary_at, packed->k, segment,
                                         first, count);

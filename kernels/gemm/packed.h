@@ -12,7 +12,7 @@ struct q8_packed {
     size_t n, k;
     size_t summary_at; /* 0 if the kernel keeps none */
     size_t sums_at;    /* int32 [part][n]: the sums of the signed weights */
-    size_t panels_at;  /* [panel][quad][column][4]; the last panel has only the columns it needs */
+    size_t panels_at;  /* [panel][run][column][k]; the last panel has only the columns it needs */
 };
 
 /** An empty depth still has one part, so that its outputs are written. */
@@ -42,10 +42,23 @@ static inline const int32_t *q8_packed_sums(const q8_packed *packed, size_t part
     return (const int32_t *)((const char *)packed + packed->sums_at) + part * packed->n;
 }
 
+/** How many consecutive k of a column are stored together. A column is padded to a whole run. */
+static inline size_t q8_run_length(const q8_gemm_kernel *kernel)
+{
+    return kernel->pairs_quads ? 2 * Q8_QUAD : Q8_QUAD;
+}
+
+/** Written with constants, so that no division is made for each strip. */
+static inline size_t q8_stored_depth(const q8_packed *packed)
+{
+    return packed->isa->gemm->pairs_quads ? q8_round_up(packed->k, 2 * Q8_QUAD)
+                                          : q8_round_up(packed->k, Q8_QUAD);
+}
+
 /** Of a full panel. */
 static inline size_t q8_panel_bytes(const q8_packed *packed)
 {
-    return q8_ceil_div(packed->k, Q8_QUAD) * Q8_QUAD_BYTES;
+    return q8_stored_depth(packed) * Q8_PANEL;
 }
 
 static inline size_t q8_panel_columns(const q8_packed *packed, size_t panel)
@@ -53,7 +66,7 @@ static inline size_t q8_panel_columns(const q8_packed *packed, size_t panel)
     return q8_min(Q8_PANEL, packed->n - panel * Q8_PANEL);
 }
 
-/** The offset in the matrix of a panel's quad at depth `first`, a multiple of Q8_QUAD. */
+/** The offset in the matrix of a panel's run at depth `first`, a multiple of its length. */
 static inline size_t q8_panel_offset(const q8_packed *packed, size_t panel, size_t first)
 {
     return packed->panels_at + panel * q8_panel_bytes(packed) +

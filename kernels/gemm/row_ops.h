@@ -37,7 +37,7 @@ static void rescale_sums(const int32_t *restrict sums, size_t n, float row_scale
 static void copy_strip(const int32_t *sums, int32_t *out)
 {
     typedef int32_t lanes __attribute__((vector_size(Q8_ROW_OPS_BYTES), aligned(4), may_alias));
-    Q8_UNROLLED (i, sizeof(q8_strip_sums) / sizeof(lanes))
+    Q8_UNROLLED (i, sizeof(q8_strip_sums) / Q8_ROW_OPS_BYTES)
         ((lanes *)out)[i] = ((const lanes *)sums)[i];
 }
 

@@ -36,5 +36,8 @@ const q8_gemm_kernel q8_gemm_scalar = {
     .tile_rows = 4,
     .multiply = multiply,
     .row_ops = &q8_row_ops_baseline,
-    .tuning = {.block_codes = 256 << 10, .fewest_rows = 4, .multiply_adds_per_ns = 8, .weight_bytes_per_ns = 8},
+    .tuning = {.block_codes = 256 << 10,
+               .fewest_rows = 4,
+               .multiply_adds_per_ns = 8,
+               .weight_bytes_per_ns = 8},
 };

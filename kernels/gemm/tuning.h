@@ -6,7 +6,10 @@
 
 #include "kernels/base/isa.h"
 
-/** What suits the CPUs that choose a kernel. No result depends on it. */
+/**
+ * What suits the CPUs that choose a kernel. No result depends on it. The rates are rough:
+ * they size the tiles of a pass, and choose what is too cheap for a worker.
+ */
 typedef struct {
     size_t block_codes; /* stay in the second-level cache beside a strip of weights */
     size_t fewest_rows; /* with fewer in a block, the product waits for the weights */

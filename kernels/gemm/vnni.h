@@ -83,10 +83,4 @@ static void multiply(const q8_tile *tile)
                    tile);
 }
 
-#define Q8_VNNI_KERNEL                                                     \
-    {                                                                      \
-        .tile_rows = TILE_ROWS, .weight_flip = 0x80, .multiply = multiply, \
-        .row_ops = &q8_row_ops_avx2                                        \
-    }
-
 #endif

@@ -91,6 +91,7 @@ q8_status q8_plan_operands(q8_op_call *call, q8_product *product, int row_axes, 
     if (product->result.dtype == Q8_INT32 && (product->scale || product->result.activation))
         return q8_fail(err, Q8_EINVAL, "%s: cannot apply to out_type int32, which is the exact sum",
                        product->scale ? "scale" : "activation");
+    product->tuning = q8_gemm_tuning_of(call->isa);
     Q8_TRY(plan_input(call, product, row_axes, err));
     product->weight = call->args[Q8_PRODUCT_WEIGHT].tensor;
     if (product->indices)
@@ -159,8 +160,9 @@ size_t q8_product_ns(const q8_product *product, size_t rows, size_t columns)
 {
     const size_t weight_bytes = q8_mul(columns, product->k);
     const size_t results = q8_mul(rows, columns);
-    const size_t multiply_ns = q8_max(q8_mul(rows, weight_bytes) / product->tuning->multiply_adds_per_ns,
-                                      weight_bytes / product->tuning->weight_bytes_per_ns);
+    const size_t multiply_ns =
+        q8_max(q8_mul(rows, weight_bytes) / product->tuning->multiply_adds_per_ns,
+               weight_bytes / product->tuning->weight_bytes_per_ns);
     return q8_add(multiply_ns, product->result.activation > Q8_RELU ? results : results / 3);
 }
 

@@ -5,8 +5,6 @@
 #include "kernels/base/work.h"
 #include "kernels/gemm/gemm.h"
 
-enum { PRODUCTS_PER_NS = 100 };
-
 typedef struct {
     q8_arena arena;
     const q8_isa *isa;
@@ -89,7 +87,8 @@ BENCH_EXPORT(void bench_layer_pack(layer *self, const void *matrix, bool is_floa
 static void multiply_block(const layer *self, const q8_gemm_input *input,
                            const q8_gemm_epilogue *epilogue, int32_t *out)
 {
-    const size_t tile_columns = (size_t)Q8_TILE_NS * PRODUCTS_PER_NS / (input->rows * self->k);
+    const size_t rate = q8_gemm_tuning_of(self->isa)->multiply_adds_per_ns;
+    const size_t tile_columns = Q8_TILE_NS * rate / (input->rows * self->k);
     const size_t step = q8_round_up(q8_max(tile_columns, 1), Q8_PACK_GROUP);
     q8_gemm_pack_input(self->weight, input, self->n, block.bytes, NULL);
     for (size_t begin = 0; begin < self->n; begin += step)
