@@ -6,7 +6,7 @@
 #include "kernels/gemm/gemm.h"
 
 /* Small, but with full and partial tiles, panels and vectors. */
-enum { ROWS = 7, COLUMNS = 83, DEPTH = 150, LENGTH = 75 };
+enum { ROWS = 7, COLUMNS = 83, DEPTH = 150, LENGTH = 91 };
 
 /* Codes over the whole range, and smaller ones, which take other paths through some kernels. */
 static const int input_divisors[] = {1, 4, 32};
@@ -19,7 +19,8 @@ typedef struct {
 
 typedef struct {
     float products[Q8_LENGTH(input_divisors)][ROWS * COLUMNS];
-    float max_abs, lo, hi;
+    double total, total_squares;
+    float max_abs, lo, hi, normalized[2][LENGTH], standardized[LENGTH];
     float dequantized[2][LENGTH], added[LENGTH], activated[Q8_SIGMOID + 1][LENGTH], softmax[LENGTH];
     int8_t prepared[LENGTH], quantized[2][LENGTH], summed[LENGTH];
 } results;
@@ -66,6 +67,11 @@ static void run_vector(const q8_vector_kernels *vector, const samples *in, resul
     for (q8_activation kind = Q8_NO_ACTIVATION; kind <= Q8_SIGMOID; kind++)
         vector->activate(kind, in->values, LENGTH, out->activated[kind]);
     vector->softmax(in->values, LENGTH, out->softmax);
+    out->total = vector->total(in->values, LENGTH);
+    out->total_squares = vector->total_squares(in->values, LENGTH, 0.3);
+    vector->normalize(in->values, LENGTH, 0.3, 0.7, in->scales, in->values, out->normalized[0]);
+    vector->normalize(in->values, LENGTH, 0, 0.7, NULL, NULL, out->normalized[1]);
+    vector->standardize(in->values, LENGTH, (q8_broadcast){in->values, true}, (q8_broadcast){in->scales, false}, out->standardized);
 }
 
 static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8_arena *arena,

@@ -8,14 +8,15 @@ enum { INPUT, WEIGHT, BIAS, EPSILON };
 enum { MEAN = 1, STD };
 
 /*
- * The order of a row's float64 sums is part of the result: value i of a piece goes to lane
- * i % LANES, the lanes are added in order, and then the pieces. A row of one piece is done in one
- * go; for a longer one, each sum is a pass over pieces.
+ * The order of a row's float64 sums is part of the result: a kernel sums each piece, and the pieces
+ * are added in order. A row of one piece is done in one go; for a longer one, each sum is a pass
+ * over pieces.
  */
-enum { LANES = 8, PIECE = 1 << 16 };
+enum { PIECE = 1 << 16 };
 
 typedef struct {
     const q8_op_call *call;
+    const q8_vector_kernels *vector;
     bool is_centered; /* layer_norm, as against l2_normalize */
     size_t width, pieces;
     double *sums, *squares; /* of each piece, if a row has several */
@@ -42,31 +43,12 @@ static double add_in_order(const double *terms, size_t count)
     return total;
 }
 
-static inline void add_to_lanes(double *lanes, const float *values, size_t count, double mean,
-                                bool squared)
-{
-    for (size_t lane = 0; lane < count; lane++) {
-        const double deviation = values[lane] - mean;
-        lanes[lane] += squared ? deviation * deviation : deviation;
-    }
-}
-
-static inline double add_deviations(const piece *part, double mean, bool squared)
-{
-    double lanes[LANES] = {0};
-    size_t at = 0;
-    for (; at + LANES <= part->length; at += LANES)
-        add_to_lanes(lanes, part->values + at, LANES, mean, squared);
-    add_to_lanes(lanes, part->values + at, part->length - at, mean, squared);
-    return add_in_order(lanes, LANES);
-}
-
 static double row_mean(const normalization *job, const piece *part)
 {
     if (!job->is_centered)
         return 0;
     const double sum = job->pieces == 1
-                           ? add_deviations(part, 0, false)
+                           ? job->vector->total(part->values, part->length)
                            : add_in_order(job->sums + part->row * job->pieces, job->pieces);
     return sum / (double)job->width;
 }
@@ -74,7 +56,7 @@ static double row_mean(const normalization *job, const piece *part)
 static double row_factor(const normalization *job, const piece *part, double mean)
 {
     const double squares = job->pieces == 1
-                               ? add_deviations(part, mean, true)
+                               ? job->vector->total_squares(part->values, part->length, mean)
                                : add_in_order(job->squares + part->row * job->pieces, job->pieces);
     if (!job->is_centered)
         return squares == 0 ? 0 : 1 / sqrt(squares);
@@ -87,7 +69,7 @@ static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scrat
     const normalization *job = context;
     for (size_t tile = begin; tile < end; tile++) {
         const piece part = piece_at(job, tile);
-        job->sums[tile] = add_deviations(&part, 0, false);
+        job->sums[tile] = job->vector->total(part.values, part.length);
     }
     return Q8_OK;
 }
@@ -99,7 +81,7 @@ static q8_status square_pieces(void *context, size_t begin, size_t end, void *sc
     const normalization *job = context;
     for (size_t tile = begin; tile < end; tile++) {
         const piece part = piece_at(job, tile);
-        job->squares[tile] = add_deviations(&part, row_mean(job, &part), true);
+        job->squares[tile] = job->vector->total_squares(part.values, part.length, row_mean(job, &part));
     }
     return Q8_OK;
 }
@@ -121,12 +103,7 @@ static q8_status normalize(void *context, size_t begin, size_t end, void *scratc
         const float *weight = columns_from(&call->args[WEIGHT], part.column);
         const float *bias = columns_from(&call->args[BIAS], part.column);
         float *out = q8_address_at(call->outputs[0], part.row * job->width + part.column);
-        for (size_t i = 0; i < part.length; i++) {
-            const double unit = (part.values[i] - mean) * factor;
-            const double scaled = weight ? unit * weight[i] : unit;
-            out[i] = (float)(bias ? scaled + bias[i] : scaled);
-        }
-        q8_canonicalize_nans(call->isa, out, part.length);
+        job->vector->normalize(part.values, part.length, mean, factor, weight, bias, out);
     }
     return Q8_OK;
 }
@@ -163,7 +140,7 @@ static q8_status plan_normalization(q8_op_call *call, q8_error *err)
     normalization *job = q8_alloc(call->arena, sizeof *job, err);
     if (!job)
         return q8_failure(err);
-    *job = (normalization){.call = call, .is_centered = call->op == &q8_op_layer_norm};
+    *job = (normalization){.call = call, .vector = call->isa->vector, .is_centered = call->op == &q8_op_layer_norm};
     Q8_TRY(plan_rows(call, false, &job->width, err));
     const q8_shape *shape = &call->outputs[0]->shape;
     job->pieces = q8_ceil_div(job->width, PIECE);
@@ -222,23 +199,21 @@ const q8_op_def q8_op_layer_norm = {
     .fit = fit_columns,
 };
 
+static q8_broadcast broadcast_from(const q8_arg *arg, size_t column)
+{
+    const bool is_single = q8_tensor_count(arg->tensor) == 1;
+    return (q8_broadcast){columns_from(arg, is_single ? 0 : column), is_single};
+}
+
 static q8_status standardize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
     const q8_op_call *call = context;
     const q8_tensor *input = call->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
-    const bool has_means = q8_tensor_count(call->args[MEAN].tensor) > 1;
-    const bool has_stds = q8_tensor_count(call->args[STD].tensor) > 1;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = q8_row_end(at, end, width);
-        const float *mean = columns_from(&call->args[MEAN], has_means ? at % width : 0);
-        const float *std = columns_from(&call->args[STD], has_stds ? at % width : 0);
-        const float *in = q8_address_at(input, at);
-        float *out = q8_address_at(call->outputs[0], at);
-        for (size_t i = 0; i < stop - at; i++)
-            out[i] = (in[i] - (has_means ? mean[i] : *mean)) / (has_stds ? std[i] : *std);
-        q8_canonicalize_nans(call->isa, out, stop - at);
+        call->isa->vector->standardize(q8_address_at(input, at), stop - at, broadcast_from(&call->args[MEAN], at % width), broadcast_from(&call->args[STD], at % width), q8_address_at(call->outputs[0], at));
     }
     return Q8_OK;
 }

@@ -4,12 +4,12 @@
 #define LANES 8
 #include "kernels/vector/simd.h"
 
-static inline __m256d low_doubles(floats x)
+INLINE doubles low_doubles(floats x)
 {
     return _mm256_cvtps_pd(_mm256_castps256_ps128(x));
 }
 
-static inline __m256d high_doubles(floats x)
+INLINE doubles high_doubles(floats x)
 {
     return _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1));
 }
@@ -36,10 +36,14 @@ INLINE floats at_most(floats x, floats limit)
     return _mm256_min_ps(limit, x);
 }
 
-INLINE void add_to_doubles(double sums[LANES], floats x)
+INLINE doubles load_doubles(const float *in)
 {
-    _mm256_storeu_pd(sums, _mm256_loadu_pd(sums) + low_doubles(x));
-    _mm256_storeu_pd(sums + 4, _mm256_loadu_pd(sums + 4) + high_doubles(x));
+    return _mm256_cvtps_pd(_mm_loadu_ps(in));
+}
+
+INLINE floats narrow(doubles low, doubles high)
+{
+    return _mm256_setr_m128(_mm256_cvtpd_ps(low), _mm256_cvtpd_ps(high));
 }
 
 INLINE ints larger_ints(ints a, ints b)
@@ -131,8 +135,7 @@ INLINE ints quantize_to_int32(floats x, floats scale, ints zero_point)
 
 INLINE floats exact_difference(ints a, ints b)
 {
-    return _mm256_setr_m128(_mm256_cvtpd_ps(low_int_doubles(a) - low_int_doubles(b)),
-                            _mm256_cvtpd_ps(high_int_doubles(a) - high_int_doubles(b)));
+    return narrow(low_int_doubles(a) - low_int_doubles(b), high_int_doubles(a) - high_int_doubles(b));
 }
 
 const q8_vector_kernels q8_vector_avx2 = SIMD_KERNELS;

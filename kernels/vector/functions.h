@@ -132,16 +132,13 @@ static float row_maximum(const float *in, size_t n)
     return maximum;
 }
 
-/** Element i goes into partial sum i % PARTIAL_SUMS, whatever LANES is. */
-enum { PARTIAL_SUMS = 8 };
-
 INLINE floats exponential(floats x, float maximum)
 {
     return power_of_two((x - maximum) * LOG2_E);
 }
 
 INLINE void exponential_step(size_t i, size_t count, const float *in, float maximum, float *out,
-                             double partial[PARTIAL_SUMS])
+                             partial_sums *sums)
 {
     floats e[VECTORS] = {0};
     EACH_VECTOR (v)
@@ -151,7 +148,8 @@ INLINE void exponential_step(size_t i, size_t count, const float *in, float maxi
     EACH_VECTOR (v) {
         if (v * LANES < count) {
             store_some(out + i + v * LANES, count - v * LANES, e[v]);
-            add_to_doubles(partial + v * LANES % PARTIAL_SUMS, e[v]);
+            add_to_sums(sums, v * LANES, low_doubles(e[v]));
+            add_to_sums(sums, v * LANES + HALF, high_doubles(e[v]));
         }
     }
 }
@@ -164,12 +162,10 @@ INLINE void divide_step(size_t i, size_t count, float *out, float sum)
 static void softmax(const float *in, size_t n, float *out)
 {
     const float maximum = row_maximum(in, n);
-    double partial[PARTIAL_SUMS] = {0};
-    SWEEP(n, BLOCK, exponential_step, in, maximum, out, partial);
-    double sum = 0;
-    for (int i = 0; i < PARTIAL_SUMS; i++)
-        sum += partial[i];
-    SWEEP(n, LANES, divide_step, out, (float)sum);
+    partial_sums sums = {0};
+    SWEEP(n, BLOCK, exponential_step, in, maximum, out, &sums);
+    const float sum = (float)total_of(sums);
+    SWEEP(n, LANES, divide_step, out, sum);
 }
 
 #endif

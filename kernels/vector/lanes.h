@@ -1,6 +1,7 @@
 /*
  * Vectors of LANES 32-bit elements, in the vector extension of GCC and Clang, for code that is
- * written once and compiled for each instruction set. Define LANES, as 4 or 8, before including.
+ * written once and compiled for each instruction set. Before including, define LANES as 4, 8 or 16,
+ * and HAS_MASKS if the set can load and store part of a vector.
  */
 #ifndef Q8_VECTOR_LANES_H
 #define Q8_VECTOR_LANES_H
@@ -15,11 +16,17 @@
 #endif
 
 /* For functions whose arguments must become constants, or whose vectors must stay in registers. */
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+
+/** Half of the lanes, widened. */
+enum { HALF = LANES / 2 };
+typedef double doubles __attribute__((vector_size(8 * HALF)));
 
 /** A block has as many elements as one vector has bytes. */
 enum { VECTORS = 4, BLOCK = VECTORS * LANES };
@@ -39,13 +46,19 @@ enum { VECTORS = 4, BLOCK = VECTORS * LANES };
             step(whole_, (n) % (width), __VA_ARGS__);               \
     } while (0)
 
-/* The including file defines the next two. */
+/* The including file defines these. */
 
 /** A NaN `x` gives NaN; of two zeros, either may come out. */
 INLINE floats at_least(floats x, floats limit);
 
-/** Adds each lane to its element of `sums`. */
-INLINE void add_to_doubles(double sums[LANES], floats x);
+INLINE doubles low_doubles(floats x);
+INLINE doubles high_doubles(floats x);
+
+#ifdef HAS_MASKS
+/** These touch `size` bytes, or a whole vector if that is less. Other bytes come from `filler`. */
+INLINE floats load_masked(const void *in, size_t size, floats filler);
+INLINE void store_masked(void *out, size_t size, floats x);
+#endif
 
 INLINE floats splat(float x)
 {
@@ -96,11 +109,15 @@ INLINE floats load_some(const float *in, size_t count, float filler)
 {
     if (count >= LANES)
         return load(in);
+#ifdef HAS_MASKS
+    return load_masked(in, count * sizeof *in, splat(filler));
+#else
     floats x = splat(filler);
     for (size_t lane = 0; lane < LANES - 1; lane++)
         if (lane < count)
             x[lane] = in[lane];
     return x;
+#endif
 }
 
 /** Writes at most `count` elements. */
@@ -110,9 +127,33 @@ INLINE void store_some(float *out, size_t count, floats x)
         store(out, x);
         return;
     }
+#ifdef HAS_MASKS
+    store_masked(out, count * sizeof *out, x);
+#else
     for (size_t lane = 0; lane < LANES - 1; lane++)
         if (lane < count)
             out[lane] = x[lane];
+#endif
+}
+
+/** The Q8_PARTIAL_SUMS sums, whatever LANES is. */
+typedef struct {
+    doubles parts[Q8_PARTIAL_SUMS / HALF];
+} partial_sums;
+
+/** `x` holds the elements from `first`, which may be counted from the start of any block. */
+INLINE void add_to_sums(partial_sums *sums, size_t first, doubles x)
+{
+    sums->parts[first % Q8_PARTIAL_SUMS / HALF] += x;
+}
+
+INLINE double total_of(partial_sums sums)
+{
+    double total = 0;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < Q8_PARTIAL_SUMS; i++)
+        total += sums.parts[i / HALF][i % HALF];
+    return isnan(total) ? NAN : total;
 }
 
 #endif

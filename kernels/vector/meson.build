@@ -8,6 +8,11 @@ if host_machine.cpu_family() == 'x86_64'
     include_directories: kernels_includes,
     pic: true,
   )
+  isa_libraries += static_library('q8vector_avx512', 'avx512.c',
+    c_args: ['-mavx512bw', '-mavx512vl', '-mfma'] + scheduling,
+    include_directories: kernels_includes,
+    pic: true,
+  )
 elif host_machine.cpu_family() == 'aarch64'
   isa_libraries += static_library('q8vector_neon', 'neon.c',
     include_directories: kernels_includes,

@@ -4,9 +4,14 @@
 #define LANES 4
 #include "kernels/vector/simd.h"
 
-static inline float64x2_t low_doubles(floats x)
+INLINE doubles low_doubles(floats x)
 {
     return vcvt_f64_f32(vget_low_f32(x));
+}
+
+INLINE doubles high_doubles(floats x)
+{
+    return vcvt_high_f64_f32(x);
 }
 
 INLINE floats at_least(floats x, floats limit)
@@ -19,10 +24,14 @@ INLINE floats at_most(floats x, floats limit)
     return vminq_f32(x, limit);
 }
 
-INLINE void add_to_doubles(double sums[LANES], floats x)
+INLINE doubles load_doubles(const float *in)
 {
-    vst1q_f64(sums, vld1q_f64(sums) + low_doubles(x));
-    vst1q_f64(sums + 2, vld1q_f64(sums + 2) + vcvt_high_f64_f32(x));
+    return vcvt_f64_f32(vld1_f32(in));
+}
+
+INLINE floats narrow(doubles low, doubles high)
+{
+    return vcvt_high_f32_f64(vcvt_f32_f64(low), high);
 }
 
 INLINE ints larger_ints(ints a, ints b)
@@ -99,7 +108,7 @@ static inline int32x2_t round_and_saturate(float64x2_t quotient, int32x2_t zero_
 INLINE ints quantize_to_int32(floats x, floats scale, ints zero_point)
 {
     const float64x2_t low = low_doubles(x) / low_doubles(scale);
-    const float64x2_t high = vcvt_high_f64_f32(x) / vcvt_high_f64_f32(scale);
+    const float64x2_t high = high_doubles(x) / high_doubles(scale);
     return vcombine_s32(round_and_saturate(low, vget_low_s32(zero_point)),
                         round_and_saturate(high, vget_high_s32(zero_point)));
 }

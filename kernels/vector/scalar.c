@@ -6,10 +6,19 @@ INLINE floats at_least(floats x, floats limit)
     return choose(x < limit, limit, x);
 }
 
-INLINE void add_to_doubles(double sums[LANES], floats x)
+INLINE doubles low_doubles(floats x)
 {
-    for (int lane = 0; lane < LANES; lane++)
-        sums[lane] += x[lane];
+    return (doubles){x[0], x[1]};
+}
+
+INLINE doubles high_doubles(floats x)
+{
+    return (doubles){x[2], x[3]};
+}
+
+static inline float canonical_float(float x)
+{
+    return isnan(x) ? NAN : x;
 }
 
 static inline double clamp(double x, double lo, double hi)
@@ -111,10 +120,8 @@ static void dequantize_each(const void *in, size_t n, const float *scale, const 
 
 static void add(const float *a, const float *b, size_t n, float *out)
 {
-    for (size_t i = 0; i < n; i++) {
-        const float sum = a[i] + b[i];
-        out[i] = isnan(sum) ? NAN : sum;
-    }
+    for (size_t i = 0; i < n; i++)
+        out[i] = canonical_float(a[i] + b[i]);
 }
 
 static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
@@ -130,6 +137,56 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
     }
 }
 
+INLINE void deviation_step(size_t i, size_t count, const float *in, double mean, bool is_squared,
+                           double partial[Q8_PARTIAL_SUMS])
+{
+    for (size_t lane = 0; lane < count; lane++) {
+        const double deviation = in[i + lane] - mean;
+        partial[lane] += is_squared ? deviation * deviation : deviation;
+    }
+}
+
+INLINE double total_deviations(const float *in, size_t n, double mean, bool is_squared)
+{
+    double partial[Q8_PARTIAL_SUMS] = {0};
+    SWEEP(n, Q8_PARTIAL_SUMS, deviation_step, in, mean, is_squared, partial);
+    double sum = 0;
+    for (size_t i = 0; i < Q8_PARTIAL_SUMS; i++)
+        sum += partial[i];
+    return isnan(sum) ? NAN : sum;
+}
+
+static double total(const float *in, size_t n)
+{
+    return total_deviations(in, n, 0, false);
+}
+
+static double total_squares(const float *in, size_t n, double mean)
+{
+    return total_deviations(in, n, mean, true);
+}
+
+static void normalize(const float *in, size_t n, double mean, double factor, const float *weight,
+                      const float *bias, float *out)
+{
+    for (size_t i = 0; i < n; i++) {
+        const double unit = (in[i] - mean) * factor;
+        const double scaled = weight ? unit * weight[i] : unit;
+        out[i] = canonical_float((float)(bias ? scaled + bias[i] : scaled));
+    }
+}
+
+static inline float broadcast_at(q8_broadcast operand, size_t i)
+{
+    return operand.values[operand.is_single ? 0 : i];
+}
+
+static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = canonical_float((in[i] - broadcast_at(mean, i)) / broadcast_at(std, i));
+}
+
 const q8_vector_kernels q8_vector_scalar = {
     .max_abs = max_abs,
     .widen_range = widen_range,
@@ -142,4 +199,8 @@ const q8_vector_kernels q8_vector_scalar = {
     .sum_quantized = sum_quantized,
     .activate = activate,
     .softmax = softmax,
+    .total = total,
+    .total_squares = total_squares,
+    .normalize = normalize,
+    .standardize = standardize,
 };

@@ -1,6 +1,6 @@
 /*
  * The kernels of every SIMD table. An instruction set's file includes this, defines the primitives
- * declared here and in lanes.h, and initializes its table with SIMD_KERNELS.
+ * declared here, in lanes.h and in normalize.h, and initializes its table with SIMD_KERNELS.
  *
  * Element types reach the steps as constants, so each loop is compiled once for each type.
  */
@@ -8,6 +8,7 @@
 #define Q8_VECTOR_SIMD_H
 
 #include "kernels/vector/functions.h"
+#include "kernels/vector/normalize.h"
 
 /* ---- Primitives ---- */
 
@@ -36,7 +37,7 @@ INLINE floats exact_difference(ints a, ints b);
 /* ---- Short steps ---- */
 
 typedef struct {
-    _Alignas(floats) char bytes[BLOCK * sizeof(float)];
+    _Alignas(floats) float values[BLOCK];
 } spare_block;
 
 /** `data` if it has all `wanted` bytes, or else a copy of its `size` bytes followed by zeros. */
@@ -44,8 +45,35 @@ INLINE const void *padded(const void *data, size_t size, size_t wanted, spare_bl
 {
     if (size == wanted)
         return data;
+#ifdef HAS_MASKS
+    EACH_VECTOR (v) {
+        const size_t at = v * sizeof(floats);
+        if (at < wanted)
+            store(spare->values + v * LANES,
+                  at < size ? load_masked((const char *)data + at, size - at, splat(0)) : splat(0));
+    }
+    return spare;
+#else
     memset(spare, 0, wanted);
     return memcpy(spare, data, size);
+#endif
+}
+
+/** Copies the first `size` bytes of `vectors`, which has `available`. */
+INLINE void store_first(void *out, size_t size, const void *vectors, size_t available)
+{
+#ifdef HAS_MASKS
+    if (size < available) {
+        EACH_VECTOR (v) {
+            const size_t at = v * sizeof(floats);
+            if (at < available && at < size)
+                store_masked((char *)out + at, size - at, load((const float *)vectors + v * LANES));
+        }
+        return;
+    }
+#endif
+    (void)available;
+    memcpy(out, vectors, size);
 }
 
 /** Reads `count` 32-bit elements of either type. */
@@ -79,7 +107,7 @@ INLINE void store_some_codes(void *out, size_t i, size_t count, const ints codes
         store_bytes(block, codes, dtype);
     }
     if (count < BLOCK)
-        memcpy(place, &spare, count * size);
+        store_first(place, count * size, &spare, BLOCK * size);
 }
 
 /* ---- Extremes ---- */
@@ -368,7 +396,7 @@ INLINE void sum_step(size_t i, size_t count, const q8_sum_term *terms, size_t te
     EACH_VECTOR (v)
         codes[v] = round_to_ints(sums[v]);
     const words bytes = gather_bytes(codes, (int16_t)zero_point, dtype);
-    memcpy((char *)out + i, &bytes, count);
+    store_first((char *)out + i, count, &bytes, BLOCK);
 }
 
 static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
@@ -393,7 +421,7 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
         .max_abs = max_abs, .widen_range = widen_range, .prepare = prepare, .quantize = quantize, \
         .dequantize = dequantize, .quantize_each = quantize_each,                                 \
         .dequantize_each = dequantize_each, .add = add, .sum_quantized = sum_quantized,           \
-        .activate = activate, .softmax = softmax,                                                 \
+        .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, .normalize = normalize, .standardize = standardize,                                                 \
     }
 
 #endif

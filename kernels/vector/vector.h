@@ -20,6 +20,15 @@ typedef struct {
     float multiplier; /* its scale over the output's */
 } q8_sum_term;
 
+/** A value for each element, or one for all. */
+typedef struct {
+    const float *values;
+    bool is_single;
+} q8_broadcast;
+
+/** In a float64 sum, element i goes into partial sum i % 8, and those are then added in order. */
+enum { Q8_PARTIAL_SUMS = 8 };
+
 struct q8_vector_kernels {
     /** The largest magnitude: 0 if empty, NaN if any element is. */
     float (*max_abs)(const float *in, size_t n);
@@ -63,6 +72,20 @@ struct q8_vector_kernels {
 
     /** Of one row. */
     void (*softmax)(const float *in, size_t n, float *out);
+
+    /** Σ x and Σ (x - mean)², in float64 and in the order of Q8_PARTIAL_SUMS. */
+    double (*total)(const float *in, size_t n);
+    double (*total_squares)(const float *in, size_t n, double mean);
+
+    /**
+     * (x - mean) * factor * weight + bias in float64, for layer_norm and l2_normalize. `weight` and
+     * `bias` have a value for each element, or are NULL and left out.
+     */
+    void (*normalize)(const float *in, size_t n, double mean, double factor, const float *weight,
+                      const float *bias, float *out);
+
+    /** (x - mean) / std. */
+    void (*standardize)(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out);
 };
 
 /** How symmetric preparation treats values whose largest magnitude is `max_abs`. */
@@ -78,6 +101,6 @@ static inline q8_symmetric q8_symmetric_for(float max_abs)
 }
 
 /* Only those of the machine's family are built. */
-extern const q8_vector_kernels q8_vector_scalar, q8_vector_avx2, q8_vector_neon;
+extern const q8_vector_kernels q8_vector_scalar, q8_vector_avx2, q8_vector_avx512, q8_vector_neon;
 
 #endif

@@ -44,15 +44,18 @@ BENCH_EXPORT(void bench_op_uint8(operation *self, const char *name))
     give(self, name)->word = Q8_UINT8;
 }
 
-/** Gives an argument, or adds to a list: uint8 codes if `scale` is not 0, and otherwise floats. */
-BENCH_EXPORT(void bench_op_tensor(operation *self, const char *name, void *data, size_t count,
+/**
+ * Gives an argument, or adds to a list: uint8 codes if `scale` is not 0, and otherwise floats. It is
+ * a vector of `width` values if `rows` is 0.
+ */
+BENCH_EXPORT(void bench_op_tensor(operation *self, const char *name, void *data, size_t rows, size_t width,
                                   float scale))
 {
     q8_tensor *tensor = &self->tensors[self->tensor_count];
     float *kept_scale = &self->scales[self->tensor_count++];
     *kept_scale = scale;
     *tensor = (q8_tensor){.dtype = scale ? Q8_UINT8 : Q8_FLOAT32,
-                          .shape = {1, {count}},
+                          .shape = rows ? (q8_shape){2, {rows, width}} : (q8_shape){1, {width}},
                           .data = data,
                           .qparams = {.scale = kept_scale, .scale_count = scale != 0}};
     q8_arg *arg = give(self, name);

@@ -13,13 +13,25 @@ import torch
 from onnx import helper
 
 from gemm_contenders import Contender, onednn_contender, onnx_runtime
-from harness import Array, Loop, Options, Row, Table, aligned, best_seconds, call, repeated
+from harness import (
+    Array,
+    Loop,
+    Options,
+    Row,
+    Table,
+    aligned,
+    best_seconds,
+    call,
+    geometric_mean,
+    repeated,
+)
 
 SIZES = {"64 Ki": 1 << 16, "16 Mi": 1 << 24}
 TINY = 64
 """So few elements that a call takes only its fixed cost."""
 
 SCALE, OTHER_SCALE, OUT_SCALE = 0.021, 0.013, 0.029
+LAYER_NORM_WIDTH, EPSILON = 1024, 1e-5
 ZERO = np.array(0, np.uint8)
 
 
@@ -29,10 +41,16 @@ class Race:
     expected: Array
     nbytes: int
     """Read plus written."""
+    tolerance: float = 0
+    """How far q8d may be from `expected`, where that is a float64 result."""
 
 
 def _floats(count: int) -> Array:
     return aligned(np.abs(np.random.default_rng(count).standard_normal(count, np.float32)))
+
+
+def _normal(seed: int, *shape: int) -> Array:
+    return aligned(np.random.default_rng(seed).standard_normal(shape, np.float32))
 
 
 def _codes(count: int, seed: int) -> Array:
@@ -59,7 +77,8 @@ def _q8d(
     if not handle:
         raise MemoryError(name)
     for argument, data, scale in tensors:
-        call("bench_op_tensor", handle, argument.encode(), data, data.size, scale)
+        rows, width = data.shape if data.ndim == 2 else (0, data.size)
+        call("bench_op_tensor", handle, argument.encode(), data, rows, width, scale)
     if type_argument:
         call("bench_op_uint8", handle, type_argument.encode())
     if call("bench_op_plan", handle, out) or call("bench_op_run", handle, 1):
@@ -158,7 +177,47 @@ def _sum(count: int, options: Options) -> Race:
     return Race(contenders, y, 3 * count)
 
 
-OPERATORS = {"quantize": _quantize, "dequantize": _dequantize, "max-abs": _max_abs, "sum": _sum}
+def _gelu(count: int, options: Options) -> Race:
+    x = _normal(1, count)
+    source = torch.from_numpy(x)
+    contenders = {
+        "q8d": _q8d(options, "gelu", [("input", x, 0.0)], _blank(x)),
+        "oneDNN": _onednn("gelu", count, x, out=_blank(x)),
+        "ORT": _ort("Gelu", x, {}, _blank(x), "com.microsoft"),
+        "PyTorch": _torch(lambda: torch.nn.functional.gelu(source)),
+    }
+    y = torch.nn.functional.gelu(source.double()).numpy()
+    return Race(contenders, y, 2 * x.nbytes, tolerance=2e-6)
+
+
+def _layer_norm(count: int, options: Options) -> Race:
+    """q8d computes in float64, and the peers in float32."""
+    width = min(count, LAYER_NORM_WIDTH)
+    x, weight, bias = _normal(1, count // width, width), _normal(2, width), _normal(3, width)
+    epsilon = _scalar(EPSILON)
+    arguments = {"input": x, "weight": weight, "bias": bias, "epsilon": epsilon}
+    tensors = [(name, data, 0.0) for name, data in arguments.items()]
+    source, *columns = map(torch.from_numpy, (x, weight, bias))
+    contenders = {
+        "q8d": _q8d(options, "layer_norm", tensors, _blank(x)),
+        "oneDNN": _onednn("layer_norm", *x.shape, x, weight, bias, epsilon, out=_blank(x)),
+        "ORT": _ort("LayerNormalization", x, {"weight": weight, "bias": bias}, _blank(x)),
+        "PyTorch": _torch(lambda: torch.layer_norm(source, [width], columns[0], columns[1])),
+    }
+    deviations = x - x.mean(axis=1, keepdims=True, dtype=np.float64)
+    y = deviations / np.sqrt(deviations.var(axis=1, keepdims=True) + epsilon) * weight + bias
+    return Race(contenders, y, 2 * x.nbytes, tolerance=1e-6)
+
+
+OPERATORS = {
+    "quantize": _quantize,
+    "dequantize": _dequantize,
+    "max-abs": _max_abs,
+    "sum": _sum,
+    "gelu": _gelu,
+    "layer-norm": _layer_norm,
+}
+SUMMARIZED = ("quantize", "sum", "gelu", "layer-norm")
 
 
 def _memcpy(nbytes: int) -> Loop:
@@ -169,10 +228,11 @@ def _memcpy(nbytes: int) -> Loop:
 
 
 def _check(race: Race) -> None:
-    """q8d must be exact; a peer may round a code the other way."""
+    """A peer may round a code the other way, or lose a few digits of a float."""
+    peer_tolerance = 1 if race.expected.dtype == np.uint8 else 10 * race.tolerance
     for name, contender in race.contenders.items():
-        tolerance = int(name != "q8d" and race.expected.dtype == np.uint8)
-        if np.abs(contender.result().astype(np.float32) - race.expected).max() > tolerance:
+        error = np.abs(contender.result().astype(np.float64) - race.expected).max()
+        if not error <= (race.tolerance if name == "q8d" else peer_tolerance):
             sys.exit(f"{name} gave wrong outputs")
 
 
@@ -194,7 +254,11 @@ def elementwise(options: Options) -> Iterator[Table]:
     for size, count in SIZES.items():
         table = Table(f"Elementwise, {size} elements: GB/s read plus written")
         for name, prepare in OPERATORS.items():
-            if options.wants(name):
+            if options.wants(name) or options.wants(f"{size} {name}"):
                 row = _measure(prepare(count, options), prepare(TINY, options), options)
                 table.rows.append({"case": name, **row})
         yield table
+        rows = [row for row in table.rows if row["case"] in SUMMARIZED]
+        if len(rows) == len(SUMMARIZED):
+            means: Row = {key: geometric_mean(rows, key) for key in ("to fastest", "net of calls")}
+            yield Table(f"Geometric mean of {', '.join(SUMMARIZED)}, {size} elements", [means])

@@ -134,15 +134,22 @@ BENCH_EXPORT(primitive_call *bench_onednn_new(bool is_convolution, int64_t m, in
 
 /* ---- Elementwise primitives ---- */
 
-static void add_argument(primitive_call *self, int role, dnnl_data_type_t type, int64_t count,
-                         void *data)
+/** A row-major vector or matrix. */
+static void add_array(primitive_call *self, int role, dnnl_data_type_t type, int rank,
+                      const dnnl_dims_t dims, void *data)
 {
     dnnl_memory_desc_t desc;
     dnnl_memory_t memory;
-    must(dnnl_memory_desc_create_with_tag(&desc, 2, (dnnl_dims_t){1, count}, type, dnnl_ab));
+    must(dnnl_memory_desc_create_with_tag(&desc, rank, dims, type, rank == 1 ? dnnl_a : dnnl_ab));
     must(dnnl_memory_create(&memory, desc, self->engine, data));
     dnnl_memory_desc_destroy(desc);
     self->arguments[self->count++] = (dnnl_exec_arg_t){role, memory};
+}
+
+static void add_argument(primitive_call *self, int role, dnnl_data_type_t type, int64_t count,
+                         void *data)
+{
+    add_array(self, role, type, 2, (dnnl_dims_t){1, count}, data);
 }
 
 static const_dnnl_memory_desc_t desc_of(const primitive_call *self, int argument)
@@ -204,6 +211,32 @@ BENCH_EXPORT(primitive_call *bench_onednn_add(int64_t count, void *a, void *b, f
     must(dnnl_binary_primitive_desc_create(&desc, self->engine, dnnl_binary_add, desc_of(self, 0),
                                            desc_of(self, 1), desc_of(self, 2), attributes));
     dnnl_primitive_attr_destroy(attributes);
+    return finish_call(self, desc);
+}
+
+BENCH_EXPORT(primitive_call *bench_onednn_gelu(int64_t count, float *in, float *out))
+{
+    primitive_call *self = start_call();
+    dnnl_primitive_desc_t desc;
+    add_argument(self, DNNL_ARG_SRC, dnnl_f32, count, in);
+    add_argument(self, DNNL_ARG_DST, dnnl_f32, count, out);
+    must(dnnl_eltwise_forward_primitive_desc_create(&desc, self->engine, dnnl_forward_inference,
+        dnnl_eltwise_gelu_erf, desc_of(self, 0), desc_of(self, 1), 0, 0, NULL));
+    return finish_call(self, desc);
+}
+
+BENCH_EXPORT(primitive_call *bench_onednn_layer_norm(int64_t rows, int64_t width, float *in,
+    float *weight, float *bias, const float *epsilon, float *out))
+{
+    primitive_call *self = start_call();
+    dnnl_primitive_desc_t desc;
+    add_array(self, DNNL_ARG_SRC, dnnl_f32, 2, (dnnl_dims_t){rows, width}, in);
+    add_array(self, DNNL_ARG_DST, dnnl_f32, 2, (dnnl_dims_t){rows, width}, out);
+    add_array(self, DNNL_ARG_SCALE, dnnl_f32, 1, (dnnl_dims_t){width}, weight);
+    add_array(self, DNNL_ARG_SHIFT, dnnl_f32, 1, (dnnl_dims_t){width}, bias);
+    must(dnnl_layer_normalization_forward_primitive_desc_create(&desc, self->engine,
+        dnnl_forward_inference, desc_of(self, 0), desc_of(self, 1), NULL, *epsilon,
+        dnnl_use_scale | dnnl_use_shift, NULL));
     return finish_call(self, desc);
 }
 

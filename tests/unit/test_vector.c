@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "kernels/base/size.h"
-#include "kernels/vector/vector.h"
 #include "suite.h"
+#include "vector_tables.h"
 
 enum { MAX_LENGTH = 1100, MAX_TERMS = 7, MARGIN = 160, ROUNDS = 3000 };
 
@@ -241,6 +241,33 @@ static void run_softmax(const q8_vector_kernels *k, const trial *t, float *out)
     k->softmax(input(t, t->x, t->n * sizeof *out, out), t->n, out);
 }
 
+/** Has more digits than a float, as a row's mean does. */
+static double mean_of(const trial *t)
+{
+    return t->first % 8 == 0 && t->n ? t->y[0] : t->zero_point / 77.0;
+}
+
+static void run_totals(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    const double totals[] = {k->total(t->x, t->n), k->total(t->scales, t->n),
+                             k->total_squares(t->x, t->n, mean_of(t))};
+    memcpy(out, totals, sizeof totals);
+}
+
+static void run_normalize(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    k->normalize(input(t, t->x, t->n * sizeof *out, out), t->n, mean_of(t), 1.0 / t->scale,
+                 t->first % 3 ? t->scales : NULL, t->first % 5 ? t->y : NULL, out);
+}
+
+static void run_standardize(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    const q8_broadcast mean = {t->y, t->first % 2};
+    const q8_broadcast std = {t->scales, t->first % 3 == 0};
+    if (t->n)
+        k->standardize(input(t, t->x, t->n * sizeof *out, out), t->n, mean, std, out);
+}
+
 static const struct {
     const char *name;
     void (*run)(const q8_vector_kernels *k, const trial *t, float *out);
@@ -256,10 +283,13 @@ static const struct {
     {"sum_quantized from 0", run_sum_from_start},
     {"activate", run_activate},
     {"softmax", run_softmax},
+    {"totals", run_totals},
+    {"normalize", run_normalize},
+    {"standardize", run_standardize},
 };
 
 /** The margins are compared too, which catches a stray write. */
-static void compare_kernels(const q8_isa *isa, const trial *t, int round)
+static void compare_kernels(const vector_table *table, const trial *t, int round)
 {
     static float expected[MAX_LENGTH + MARGIN], actual[MAX_LENGTH + MARGIN];
     const size_t bytes = (t->n + MARGIN) * sizeof(float);
@@ -270,31 +300,22 @@ static void compare_kernels(const q8_isa *isa, const trial *t, int round)
         memset(expected, 0xA5, bytes);
         memset(actual, 0xA5, bytes);
         kernels[i].run(&q8_vector_scalar, t, expected + start);
-        kernels[i].run(isa->vector, &variant, actual + start);
+        kernels[i].run(table->kernels, &variant, actual + start);
         if (memcmp(expected, actual, bytes) != 0)
-            ck_abort_msg("%s: %s differs in round %d, of %zu elements", isa->name, kernels[i].name,
+            ck_abort_msg("%s: %s differs in round %d, of %zu elements", table->name, kernels[i].name,
                          round, t->n);
     }
 }
 
-/** One usable set for each distinct table, then NULL. Asking the CPU is too slow to repeat. */
-static const q8_isa *isas[8];
-
-static void find_isas(void)
-{
-    size_t count = 0;
-    const q8_isa *isa;
-    for (int i = 0; (isa = q8_isa_usable(i)); i++)
-        if (count == 0 || isa->vector != isas[count - 1]->vector)
-            isas[count++] = isa;
-}
+static vector_table tables[MAX_TABLES];
+static int table_count;
 
 START_TEST(every_table_gives_the_bytes_of_the_reference)
 {
     for (int round = 0; round < ROUNDS; round++) {
         const trial t = random_trial(round % 16 ? (size_t)round % 131 : below(MAX_LENGTH - 40));
-        for (int i = 0; isas[i]; i++)
-            compare_kernels(isas[i], &t, round);
+        for (int i = 0; i < table_count; i++)
+            compare_kernels(&tables[i], &t, round);
     }
 }
 END_TEST
@@ -302,7 +323,7 @@ END_TEST
 /** Each value is alone in its block, so that no neighbour forces the division on it. */
 START_TEST(quantizing_near_a_tie_follows_the_division)
 {
-    enum { LENGTH = 32 };
+    enum { LENGTH = 64 };
     for (int round = 0; round < 20 * ROUNDS; round++) {
         const float scale = any_scale();
         const int32_t zero_point = any_zero_point(false);
@@ -310,11 +331,11 @@ START_TEST(quantizing_near_a_tie_follows_the_division)
         float x[LENGTH] = {0};
         x[at] = near_tie(scale, zero_point);
         const double expected = fmin(fmax(rint((double)(x[at] / scale)) + zero_point, 0), 255);
-        for (int i = 0; isas[i]; i++) {
+        for (int i = 0; i < table_count; i++) {
             uint8_t codes[LENGTH];
-            isas[i]->vector->quantize(x, LENGTH, scale, zero_point, Q8_UINT8, codes);
+            tables[i].kernels->quantize(x, LENGTH, scale, zero_point, Q8_UINT8, codes);
             if (codes[at] != expected)
-                ck_abort_msg("%s: %a / %a + %d gave %d", isas[i]->name, x[at], scale, zero_point,
+                ck_abort_msg("%s: %a / %a + %d gave %d", tables[i].name, x[at], scale, zero_point,
                              codes[at]);
         }
     }
@@ -325,7 +346,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("vector");
     TCase *cases = tcase_create("vector");
-    tcase_add_checked_fixture(cases, find_isas, NULL);
+    table_count = find_tables(tables);
     tcase_add_test(cases, every_table_gives_the_bytes_of_the_reference);
     tcase_add_test(cases, quantizing_near_a_tie_follows_the_division);
     suite_add_tcase(suite, cases);

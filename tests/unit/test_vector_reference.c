@@ -1,15 +1,16 @@
-/* The reference elementwise kernels against known values and float64. */
+/* Every table of elementwise kernels against known values, and the reference against float64. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "kernels/base/size.h"
-#include "kernels/vector/vector.h"
 #include "suite.h"
+#include "vector_tables.h"
 
 #define ASSERT_BYTES(actual, expected) \
     ck_assert(!memcmp((void *)(actual), (const void *)(expected), sizeof(expected)))
 
+static vector_table tables[MAX_TABLES];
 static const q8_vector_kernels *const reference = &q8_vector_scalar;
 
 /** Absolute up to 1, and relative from there. */
@@ -22,7 +23,7 @@ START_TEST(max_abs_is_zero_when_empty_and_keeps_nan)
     const float expected[] = {0, 0, 3, INFINITY, NAN};
     float actual[Q8_LENGTH(expected)];
     for (size_t i = 0; i < Q8_LENGTH(lengths); i++)
-        actual[i] = reference->max_abs(x, lengths[i]);
+        actual[i] = tables[_i].kernels->max_abs(x, lengths[i]);
     ASSERT_BYTES(actual, expected);
 }
 END_TEST
@@ -32,9 +33,9 @@ START_TEST(a_range_widens_only_over_finite_values)
     const float x[] = {-0.0F, 2, 9, INFINITY};
     const float expected[] = {0, 2};
     float range[] = {1, 1};
-    ck_assert(reference->widen_range(x, 2, &range[0], &range[1]));
+    ck_assert(tables[_i].kernels->widen_range(x, 2, &range[0], &range[1]));
     ASSERT_BYTES(range, expected);
-    ck_assert(!reference->widen_range(x, 4, &range[0], &range[1]));
+    ck_assert(!tables[_i].kernels->widen_range(x, 4, &range[0], &range[1]));
     ASSERT_BYTES(range, expected);
 }
 END_TEST
@@ -44,7 +45,7 @@ START_TEST(preparing_never_gives_minus_128)
     const float x[] = {-64, 0.25F, 0.75F, INFINITY, NAN};
     const int8_t expected[] = {-127, 0, 2, 127, 0};
     int8_t actual[Q8_LENGTH(x)];
-    reference->prepare(x, Q8_LENGTH(x), 2, actual);
+    tables[_i].kernels->prepare(x, Q8_LENGTH(x), 2, actual);
     ASSERT_BYTES(actual, expected);
 }
 END_TEST
@@ -56,14 +57,14 @@ START_TEST(quantizing_rounds_then_adds_then_saturates)
     const uint8_t far_codes[] = {0, 0, 0, 0, 255, 0};
     const int32_t wide_codes[] = {1, 3, 1, INT32_MIN, INT32_MAX, INT32_MIN + 1};
     int32_t actual[Q8_LENGTH(x)];
-    reference->quantize(x, Q8_LENGTH(x), 1, 1, Q8_INT8, actual);
+    tables[_i].kernels->quantize(x, Q8_LENGTH(x), 1, 1, Q8_INT8, actual);
     ASSERT_BYTES(actual, signed_codes);
-    reference->quantize(x, Q8_LENGTH(x), 1, INT32_MIN, Q8_UINT8, actual);
+    tables[_i].kernels->quantize(x, Q8_LENGTH(x), 1, INT32_MIN, Q8_UINT8, actual);
     ASSERT_BYTES(actual, far_codes);
-    reference->quantize(x, Q8_LENGTH(x), 1, 1, Q8_INT32, actual);
+    tables[_i].kernels->quantize(x, Q8_LENGTH(x), 1, 1, Q8_INT32, actual);
     ASSERT_BYTES(actual, wide_codes);
 
-    reference->quantize(&(float){1e9F}, 1, 3, 0, Q8_INT32, actual);
+    tables[_i].kernels->quantize(&(float){1e9F}, 1, 3, 0, Q8_INT32, actual);
     ck_assert_int_eq(actual[0], 333333333); /* float32 would give 333333344 */
 }
 END_TEST
@@ -73,7 +74,7 @@ START_TEST(dequantizing_subtracts_exactly)
     const int32_t codes[] = {INT32_MAX, INT32_MIN + 1, INT32_MIN};
     const float expected[] = {0x1p31F, 0.5F, 0};
     float actual[Q8_LENGTH(codes)];
-    reference->dequantize(codes, Q8_LENGTH(codes), 0.5F, INT32_MIN, Q8_INT32, actual);
+    tables[_i].kernels->dequantize(codes, Q8_LENGTH(codes), 0.5F, INT32_MIN, Q8_INT32, actual);
     ASSERT_BYTES(actual, expected);
 }
 END_TEST
@@ -85,7 +86,7 @@ START_TEST(a_quantized_sum_rounds_once)
     const q8_sum_term terms[] = {{a, Q8_UINT8, 10, 0.5F}, {b, Q8_INT8, 0, 0.5F}};
     const uint8_t expected[] = {203, 205, 255};
     uint8_t actual[3];
-    reference->sum_quantized(terms, 2, 1, 3, 201, Q8_UINT8, actual);
+    tables[_i].kernels->sum_quantized(terms, 2, 1, 3, 201, Q8_UINT8, actual);
     ASSERT_BYTES(actual, expected);
 }
 END_TEST
@@ -102,9 +103,50 @@ START_TEST(activations_reach_their_limits)
     };
     for (size_t activation = 0; activation < Q8_LENGTH(expected); activation++) {
         float actual[Q8_LENGTH(x)];
-        reference->activate((q8_activation)activation, x, Q8_LENGTH(x), actual);
+        tables[_i].kernels->activate((q8_activation)activation, x, Q8_LENGTH(x), actual);
         ASSERT_BYTES(actual, expected[activation]);
     }
+}
+END_TEST
+
+START_TEST(totals_add_every_eighth_value_first)
+{
+    /* The large values cancel only if they meet before either takes in a small one. */
+    float x[91] = {[0] = 0x1p60F, [1] = 1, [8] = -0x1p60F, [18] = 0x1p60F, [90] = -0x1p60F, [83] = 2};
+    ck_assert_double_eq(tables[_i].kernels->total(x, Q8_LENGTH(x)), 3);
+    /* In one partial sum, the small value is lost. */
+    x[10] = x[26] = 4;
+    ck_assert_double_eq(tables[_i].kernels->total(x, Q8_LENGTH(x)), 3);
+    ck_assert_double_eq(tables[_i].kernels->total_squares((const float[]){1, 2, 6}, 3, 3), 14);
+}
+END_TEST
+
+START_TEST(normalizing_rounds_once)
+{
+    const float x[] = {0x1p24F, 1, INFINITY};
+    const float weight[] = {2, -4, 0};
+    const float bias[] = {-0x1p24F, 1, 0};
+    const float expected[] = {0.5F, -2, NAN};
+    const float plain[] = {0x1p23F, 0.75F, INFINITY};
+    float actual[Q8_LENGTH(x)];
+    tables[_i].kernels->normalize(x, Q8_LENGTH(x), -0.5, 0.5, weight, bias, actual);
+    ASSERT_BYTES(actual, expected);
+    tables[_i].kernels->normalize(x, Q8_LENGTH(x), -0.5, 0.5, NULL, NULL, actual);
+    ASSERT_BYTES(actual, plain);
+}
+END_TEST
+
+START_TEST(standardizing_takes_one_value_or_one_for_each)
+{
+    const float x[] = {7, 4, -NAN};
+    const float values[] = {2, 8, 1};
+    const float expected[][Q8_LENGTH(x)] = {{2.5F, 0.25F, NAN}, {2.5F, -2, NAN}};
+    const q8_broadcast one = {values, true};
+    const q8_broadcast each = {values, false};
+    float actual[2][Q8_LENGTH(x)];
+    tables[_i].kernels->standardize(x, Q8_LENGTH(x), one, each, actual[0]);
+    tables[_i].kernels->standardize(x, Q8_LENGTH(x), each, one, actual[1]);
+    ASSERT_BYTES(actual, expected);
 }
 END_TEST
 
@@ -194,7 +236,7 @@ START_TEST(softmax_of_values_that_are_not_finite)
     };
     for (size_t i = 0; i < Q8_LENGTH(rows); i++) {
         float actual[3];
-        reference->softmax(rows[i].x, 3, actual);
+        tables[_i].kernels->softmax(rows[i].x, 3, actual);
         ASSERT_BYTES(actual, rows[i].expected);
     }
 }
@@ -204,16 +246,20 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("vector_reference");
     TCase *cases = tcase_create("vector_reference");
-    tcase_add_test(cases, max_abs_is_zero_when_empty_and_keeps_nan);
-    tcase_add_test(cases, a_range_widens_only_over_finite_values);
-    tcase_add_test(cases, preparing_never_gives_minus_128);
-    tcase_add_test(cases, quantizing_rounds_then_adds_then_saturates);
-    tcase_add_test(cases, dequantizing_subtracts_exactly);
-    tcase_add_test(cases, a_quantized_sum_rounds_once);
-    tcase_add_test(cases, activations_reach_their_limits);
+    const int count = find_tables(tables);
+    tcase_add_loop_test(cases, max_abs_is_zero_when_empty_and_keeps_nan, 0, count);
+    tcase_add_loop_test(cases, a_range_widens_only_over_finite_values, 0, count);
+    tcase_add_loop_test(cases, preparing_never_gives_minus_128, 0, count);
+    tcase_add_loop_test(cases, quantizing_rounds_then_adds_then_saturates, 0, count);
+    tcase_add_loop_test(cases, dequantizing_subtracts_exactly, 0, count);
+    tcase_add_loop_test(cases, a_quantized_sum_rounds_once, 0, count);
+    tcase_add_loop_test(cases, activations_reach_their_limits, 0, count);
+    tcase_add_loop_test(cases, totals_add_every_eighth_value_first, 0, count);
+    tcase_add_loop_test(cases, normalizing_rounds_once, 0, count);
+    tcase_add_loop_test(cases, standardizing_takes_one_value_or_one_for_each, 0, count);
     tcase_add_loop_test(cases, activations_are_close_to_float64, 0, Q8_LENGTH(functions));
     tcase_add_test(cases, softmax_is_close_to_float64);
-    tcase_add_test(cases, softmax_of_values_that_are_not_finite);
+    tcase_add_loop_test(cases, softmax_of_values_that_are_not_finite, 0, count);
     suite_add_tcase(suite, cases);
     return suite;
 }
