@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     float products[Q8_LENGTH(input_divisors)][ROWS * COLUMNS];
-    double total, total_squares;
+    double totals[2][Q8_ROW_GROUP], squares[2][Q8_ROW_GROUP];
     float max_abs, lo, hi, normalized[2][LENGTH], standardized[LENGTH];
     float dequantized[2][LENGTH], added[LENGTH], activated[Q8_SIGMOID + 1][LENGTH], softmax[LENGTH];
     int8_t prepared[LENGTH], quantized[2][LENGTH], summed[LENGTH];
@@ -67,11 +67,16 @@ static void run_vector(const q8_vector_kernels *vector, const samples *in, resul
     for (q8_activation kind = Q8_NO_ACTIVATION; kind <= Q8_SIGMOID; kind++)
         vector->activate(kind, in->values, LENGTH, out->activated[kind]);
     vector->softmax(in->values, LENGTH, out->softmax);
-    out->total = vector->total(in->values, LENGTH);
-    out->total_squares = vector->total_squares(in->values, LENGTH, 0.3);
-    vector->normalize(in->values, LENGTH, 0.3, 0.7, in->scales, in->values, out->normalized[0]);
-    vector->normalize(in->values, LENGTH, 0, 0.7, NULL, NULL, out->normalized[1]);
-    vector->standardize(in->values, LENGTH, (q8_broadcast){in->values, true}, (q8_broadcast){in->scales, false}, out->standardized);
+    const q8_row_scaling scaling = {{0.3, -1.1, 0}, {0.7, 1.3, 0.1}, in->scales, in->values};
+    for (size_t i = 0; i < 2; i++) {
+        const size_t rows = i ? Q8_ROW_GROUP : 1;
+        const size_t width = LENGTH / rows;
+        vector->total(in->values, rows, width, out->totals[i]);
+        vector->total_squares(in->values, rows, width, scaling.means, out->squares[i]);
+        vector->normalize(in->values, rows, width, &scaling, out->normalized[i]);
+    }
+    vector->standardize(in->values, LENGTH, (q8_broadcast){in->values, true},
+                        (q8_broadcast){in->scales, false}, out->standardized);
 }
 
 static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8_arena *arena,

@@ -22,16 +22,19 @@ typedef struct {
     double *sums, *squares; /* of each piece, if a row has several */
 } normalization;
 
+/** One piece of a long row, or a group of short rows. */
 typedef struct {
-    size_t row, column, length;
+    size_t row, rows, column, length;
     const float *values;
 } piece;
 
-static piece piece_at(const normalization *job, size_t tile)
+/** Covers as many of the tiles from `tile` to `end` as a kernel takes at once. */
+static piece piece_at(const normalization *job, size_t tile, size_t end)
 {
     const size_t row = tile / job->pieces;
+    const size_t rows = job->pieces == 1 ? q8_min(Q8_ROW_GROUP, end - tile) : 1;
     const size_t column = tile % job->pieces * PIECE;
-    return (piece){row, column, q8_min(PIECE, job->width - column),
+    return (piece){row, rows, column, q8_min(PIECE, job->width - column),
                    q8_address_at(job->call->args[INPUT].tensor, row * job->width + column)};
 }
 
@@ -43,24 +46,36 @@ static double add_in_order(const double *terms, size_t count)
     return total;
 }
 
-static double row_mean(const normalization *job, const piece *part)
+/** Leaves `means` at 0 if the rows are not centered. */
+static void find_means(const normalization *job, const piece *part, double *means)
 {
     if (!job->is_centered)
-        return 0;
-    const double sum = job->pieces == 1
-                           ? job->vector->total(part->values, part->length)
-                           : add_in_order(job->sums + part->row * job->pieces, job->pieces);
-    return sum / (double)job->width;
+        return;
+    if (job->pieces == 1)
+        job->vector->total(part->values, part->rows, part->length, means);
+    else
+        means[0] = add_in_order(job->sums + part->row * job->pieces, job->pieces);
+    for (size_t r = 0; r < part->rows; r++)
+        means[r] /= (double)job->width;
 }
 
-static double row_factor(const normalization *job, const piece *part, double mean)
+static double factor_for(const normalization *job, double squares)
 {
-    const double squares = job->pieces == 1
-                               ? job->vector->total_squares(part->values, part->length, mean)
-                               : add_in_order(job->squares + part->row * job->pieces, job->pieces);
     if (!job->is_centered)
         return squares == 0 ? 0 : 1 / sqrt(squares);
     return 1 / sqrt(squares / (double)job->width + q8_first_float(job->call->args[EPSILON].tensor));
+}
+
+static void find_factors(const normalization *job, const piece *part, const double *means,
+                         double *factors)
+{
+    double squares[Q8_ROW_GROUP] = {0};
+    if (job->pieces == 1)
+        job->vector->total_squares(part->values, part->rows, part->length, means, squares);
+    else
+        squares[0] = add_in_order(job->squares + part->row * job->pieces, job->pieces);
+    for (size_t r = 0; r < part->rows; r++)
+        factors[r] = factor_for(job, squares[r]);
 }
 
 static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -68,8 +83,8 @@ static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scrat
     (void)scratch, (void)err;
     const normalization *job = context;
     for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile);
-        job->sums[tile] = job->vector->total(part.values, part.length);
+        const piece part = piece_at(job, tile, end);
+        job->vector->total(part.values, 1, part.length, &job->sums[tile]);
     }
     return Q8_OK;
 }
@@ -80,8 +95,10 @@ static q8_status square_pieces(void *context, size_t begin, size_t end, void *sc
     (void)scratch, (void)err;
     const normalization *job = context;
     for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile);
-        job->squares[tile] = job->vector->total_squares(part.values, part.length, row_mean(job, &part));
+        const piece part = piece_at(job, tile, end);
+        double means[Q8_ROW_GROUP] = {0};
+        find_means(job, &part, means);
+        job->vector->total_squares(part.values, 1, part.length, means, &job->squares[tile]);
     }
     return Q8_OK;
 }
@@ -96,14 +113,15 @@ static q8_status normalize(void *context, size_t begin, size_t end, void *scratc
     (void)scratch, (void)err;
     const normalization *job = context;
     const q8_op_call *call = job->call;
-    for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile);
-        const double mean = row_mean(job, &part);
-        const double factor = row_factor(job, &part, mean);
-        const float *weight = columns_from(&call->args[WEIGHT], part.column);
-        const float *bias = columns_from(&call->args[BIAS], part.column);
+    for (size_t tile = begin; tile < end;) {
+        const piece part = piece_at(job, tile, end);
+        q8_row_scaling scaling = {.weight = columns_from(&call->args[WEIGHT], part.column),
+                                  .bias = columns_from(&call->args[BIAS], part.column)};
+        find_means(job, &part, scaling.means);
+        find_factors(job, &part, scaling.means, scaling.factors);
         float *out = q8_address_at(call->outputs[0], part.row * job->width + part.column);
-        job->vector->normalize(part.values, part.length, mean, factor, weight, bias, out);
+        job->vector->normalize(part.values, part.rows, part.length, &scaling, out);
+        tile += part.rows;
     }
     return Q8_OK;
 }
@@ -140,7 +158,8 @@ static q8_status plan_normalization(q8_op_call *call, q8_error *err)
     normalization *job = q8_alloc(call->arena, sizeof *job, err);
     if (!job)
         return q8_failure(err);
-    *job = (normalization){.call = call, .vector = call->isa->vector, .is_centered = call->op == &q8_op_layer_norm};
+    *job = (normalization){
+        .call = call, .vector = call->isa->vector, .is_centered = call->op == &q8_op_layer_norm};
     Q8_TRY(plan_rows(call, false, &job->width, err));
     const q8_shape *shape = &call->outputs[0]->shape;
     job->pieces = q8_ceil_div(job->width, PIECE);
@@ -213,7 +232,9 @@ static q8_status standardize(void *context, size_t begin, size_t end, void *scra
     const size_t width = input->shape.dims[input->shape.rank - 1];
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = q8_row_end(at, end, width);
-        call->isa->vector->standardize(q8_address_at(input, at), stop - at, broadcast_from(&call->args[MEAN], at % width), broadcast_from(&call->args[STD], at % width), q8_address_at(call->outputs[0], at));
+        call->isa->vector->standardize(
+            q8_address_at(input, at), stop - at, broadcast_from(&call->args[MEAN], at % width),
+            broadcast_from(&call->args[STD], at % width), q8_address_at(call->outputs[0], at));
     }
     return Q8_OK;
 }

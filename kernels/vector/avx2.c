@@ -41,6 +41,16 @@ INLINE doubles load_doubles(const float *in)
     return _mm256_cvtps_pd(_mm_loadu_ps(in));
 }
 
+INLINE void store_doubles(float *out, doubles x)
+{
+    _mm_storeu_ps(out, _mm256_cvtpd_ps(x));
+}
+
+INLINE doubles fused_doubles(doubles a, doubles b, doubles c)
+{
+    return _mm256_fmadd_pd(a, b, c);
+}
+
 INLINE floats narrow(doubles low, doubles high)
 {
     return _mm256_setr_m128(_mm256_cvtpd_ps(low), _mm256_cvtpd_ps(high));
@@ -135,7 +145,8 @@ INLINE ints quantize_to_int32(floats x, floats scale, ints zero_point)
 
 INLINE floats exact_difference(ints a, ints b)
 {
-    return narrow(low_int_doubles(a) - low_int_doubles(b), high_int_doubles(a) - high_int_doubles(b));
+    return narrow(low_int_doubles(a) - low_int_doubles(b),
+                  high_int_doubles(a) - high_int_doubles(b));
 }
 
 const q8_vector_kernels q8_vector_avx2 = SIMD_KERNELS;

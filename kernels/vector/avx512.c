@@ -60,6 +60,16 @@ INLINE doubles load_doubles(const float *in)
     return _mm512_cvtps_pd(_mm256_loadu_ps(in));
 }
 
+INLINE void store_doubles(float *out, doubles x)
+{
+    _mm256_storeu_ps(out, _mm512_cvtpd_ps(x));
+}
+
+INLINE doubles fused_doubles(doubles a, doubles b, doubles c)
+{
+    return _mm512_fmadd_pd(a, b, c);
+}
+
 INLINE floats narrow(doubles low, doubles high)
 {
     return (floats)join((__m256i)_mm512_cvtpd_ps(low), (__m256i)_mm512_cvtpd_ps(high));

@@ -1,10 +1,12 @@
 /*
  * The activations and softmax of every table, so that all evaluate the same operations in the same
- * order. None is fused. docs/arithmetic.md repeats the formulas and coefficients.
+ * order. None is fused where that could change a result. docs/arithmetic.md repeats the formulas
+ * and coefficients.
  */
 #ifndef Q8_VECTOR_FUNCTIONS_H
 #define Q8_VECTOR_FUNCTIONS_H
 
+#include "kernels/base/size.h"
 #include "kernels/vector/lanes.h"
 
 #define LOG2_E 1.442695F
@@ -14,12 +16,11 @@ typedef struct {
     floats whole, excess;
 } power_parts;
 
-/** Of 2^y, for y <= 0. `whole` is 2^rne(y), or 0 if that is not a normal number. */
-INLINE power_parts split_power(floats y)
+/** Of 2^y, for -127 <= y <= 0. `whole` is 2^rne(y), or 0 if that is not a normal number. */
+INLINE power_parts split_bounded_power(floats y)
 {
     /* Adding this rounds to an integer, and leaves its biased exponent in the lowest bits. */
     const float rounder = 0x1.8p23F + 127;
-    y = at_least(y, splat(-127));
     const floats rounded = y + rounder;
     const floats f = y - (rounded - rounder);
 
@@ -29,6 +30,12 @@ INLINE power_parts split_power(floats y)
     p = p * f + 0.24022351F;
     p = p * f + 0.6931471F;
     return (power_parts){.whole = (floats)((words)rounded << 23), .excess = p * f};
+}
+
+/** Likewise for any y <= 0. */
+INLINE power_parts split_power(floats y)
+{
+    return split_bounded_power(at_least(y, splat(-127)));
 }
 
 /** 2^y for y <= 0. */
@@ -41,21 +48,6 @@ INLINE floats power_of_two(floats y)
 INLINE floats relu_lanes(floats x)
 {
     return zero_where(x <= 0.0F, x);
-}
-
-/** x * Φ(x) = relu(x) - |x| * Φ(-|x|), where Φ is the normal distribution function. */
-INLINE floats gelu_lanes(floats x)
-{
-    const float limit = 6.0F; /* beyond it, |x| * Φ(-|x|) is under 6e-9 and counts as 0 */
-    const floats a = zero_where(magnitude(x) > limit, magnitude(x));
-
-    /* A minimax fit of (log2 Φ(-a) + 1) / a, weighted by its effect on the result. */
-    floats p = a * 2.7751496e-05F - 0.00071541005F;
-    p = p * a + 0.007885385F;
-    p = p * a - 0.053090625F;
-    p = p * a - 0.45901543F;
-    p = p * a - 1.1511251F;
-    return relu_lanes(x) - a * power_of_two(p * a - 1.0F);
 }
 
 /** tanh |x| = d / (2 - d), with d = 1 - e^(-2|x|) formed so that small values keep their digits. */
@@ -76,8 +68,6 @@ INLINE floats activate_lanes(q8_activation activation, floats x)
 {
     if (activation == Q8_RELU)
         x = relu_lanes(x);
-    else if (activation == Q8_GELU)
-        x = gelu_lanes(x);
     else if (activation == Q8_TANH)
         x = tanh_lanes(x);
     else if (activation == Q8_SIGMOID)
@@ -102,12 +92,75 @@ INLINE void activate_step(size_t i, size_t count, q8_activation activation, cons
         store(out + i + v * LANES, y[v]);
 }
 
+/*
+ * x * Φ(x) = relu(x) - |x| * Φ(-|x|), where Φ is the normal distribution function. That is two
+ * polynomials in a row, a chain too long for a processor to overlap with the next, so each has a
+ * loop of its own over a batch.
+ */
+enum { GELU_BLOCKS = 16 };
+
+typedef struct {
+    floats a, log_tail; /* |x| and log2 Φ(-|x|), which is above -31 */
+} gelu_parts;
+
+INLINE gelu_parts start_gelu(floats x)
+{
+    const float limit = 6.0F; /* beyond it, |x| * Φ(-|x|) is under 6e-9 and counts as 0 */
+    const floats a = zero_where(magnitude(x) > limit, magnitude(x));
+
+    /* A minimax fit of (log2 Φ(-a) + 1) / a, weighted by its effect on the result. */
+    floats p = a * 2.7751496e-05F - 0.00071541005F;
+    p = p * a + 0.007885385F;
+    p = p * a - 0.053090625F;
+    p = p * a - 0.45901543F;
+    p = p * a - 1.1511251F;
+    return (gelu_parts){a, p * a - 1.0F};
+}
+
+INLINE floats finish_gelu(floats x, gelu_parts parts)
+{
+    /* `whole` is a normal power of two, so this has the bits of power_of_two(). */
+    const power_parts power = split_bounded_power(parts.log_tail);
+    const floats tail = multiply_add(power.whole, power.excess, power.whole);
+    /* This loses a negative NaN, which `a` still carries. */
+    const floats relu = (floats)larger_ints((ints)x, (ints){0});
+    return canonical(relu - parts.a * tail);
+}
+
+INLINE void gelu_batch(const float *in, size_t blocks, float *out)
+{
+    gelu_parts parts[GELU_BLOCKS][VECTORS];
+#pragma GCC unroll 1
+    for (size_t b = 0; b < blocks; b++)
+        EACH_VECTOR (v)
+            parts[b][v] = start_gelu(load(in + b * BLOCK + v * LANES));
+#pragma GCC unroll 1
+    for (size_t b = 0; b < blocks; b++) {
+        floats y[VECTORS];
+        EACH_VECTOR (v)
+            y[v] = finish_gelu(load(in + b * BLOCK + v * LANES), parts[b][v]);
+        EACH_VECTOR (v)
+            store(out + b * BLOCK + v * LANES, y[v]);
+    }
+}
+
+static void gelu(const float *in, size_t n, float *out)
+{
+    const size_t blocks = n / BLOCK;
+    for (size_t b = 0; b < blocks; b += GELU_BLOCKS)
+        gelu_batch(in + b * BLOCK, q8_min(GELU_BLOCKS, blocks - b), out + b * BLOCK);
+    for (size_t i = blocks * BLOCK; i < n; i += LANES) {
+        const floats x = load_some(in + i, n - i, 0.0F);
+        store_some(out + i, n - i, finish_gelu(x, start_gelu(x)));
+    }
+}
+
 static void activate(q8_activation activation, const float *in, size_t n, float *out)
 {
     if (activation == Q8_RELU)
         SWEEP(n, BLOCK, activate_step, Q8_RELU, in, out);
     else if (activation == Q8_GELU)
-        SWEEP(n, BLOCK, activate_step, Q8_GELU, in, out);
+        gelu(in, n, out);
     else if (activation == Q8_TANH)
         SWEEP(n, BLOCK, activate_step, Q8_TANH, in, out);
     else if (activation == Q8_SIGMOID)

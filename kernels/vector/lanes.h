@@ -51,6 +51,11 @@ enum { VECTORS = 4, BLOCK = VECTORS * LANES };
 /** A NaN `x` gives NaN; of two zeros, either may come out. */
 INLINE floats at_least(floats x, floats limit);
 
+INLINE ints larger_ints(ints a, ints b);
+
+/** a * b + c, fused or not, so only for products that are exact. */
+INLINE floats multiply_add(floats a, floats b, floats c);
+
 INLINE doubles low_doubles(floats x);
 INLINE doubles high_doubles(floats x);
 

@@ -29,6 +29,16 @@ INLINE doubles load_doubles(const float *in)
     return vcvt_f64_f32(vld1_f32(in));
 }
 
+INLINE void store_doubles(float *out, doubles x)
+{
+    vst1_f32(out, vcvt_f32_f64(x));
+}
+
+INLINE doubles fused_doubles(doubles a, doubles b, doubles c)
+{
+    return vfmaq_f64(c, a, b);
+}
+
 INLINE floats narrow(doubles low, doubles high)
 {
     return vcvt_high_f32_f64(vcvt_f32_f64(low), high);

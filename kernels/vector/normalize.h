@@ -1,22 +1,41 @@
-/* The normalization kernels of every SIMD table. simd.h includes this. */
+/*
+ * The normalization kernels of every SIMD table; simd.h includes this. A row's sum is a chain of
+ * additions in a fixed order, so a whole group of rows is taken side by side, which also widens
+ * each weight and bias once for all of them.
+ */
 #ifndef Q8_VECTOR_NORMALIZE_H
 #define Q8_VECTOR_NORMALIZE_H
 
-#include "kernels/vector/lanes.h"
+#include "kernels/vector/functions.h"
 
 /* ---- Primitives ---- */
 
 /** Widens HALF floats. */
 INLINE doubles load_doubles(const float *in);
+/** Rounds to HALF floats. */
+INLINE void store_doubles(float *out, doubles x);
 /** Rounds both halves to float32. */
 INLINE floats narrow(doubles low, doubles high);
+/** a * b + c, rounded once. */
+INLINE doubles fused_doubles(doubles a, doubles b, doubles c);
+/** True if any bit is set. */
+INLINE bool any(ints x);
 
-/* ---- Sums ---- */
+/* ---- Short steps ---- */
 
 /** Reads at most `count` elements; other lanes get 0. */
 INLINE doubles load_some_doubles(const float *in, size_t count)
 {
     return count >= HALF ? load_doubles(in) : low_doubles(load_some(in, count, 0.0F));
+}
+
+/** Writes at most `count` elements. */
+INLINE void store_some_doubles(float *out, size_t count, doubles x)
+{
+    if (count >= HALF)
+        store_doubles(out, x);
+    else
+        store_some(out, count, narrow(x, x));
 }
 
 /** Makes the lanes from `count` on 0. */
@@ -26,65 +45,122 @@ INLINE doubles keep_first(doubles x, size_t count)
     return count >= HALF ? x : (doubles)zero_where(load(positions) >= (float)count, (floats)x);
 }
 
-INLINE void total_step(size_t i, size_t count, const float *in, partial_sums *sums)
+/* ---- Sums ---- */
+
+/** Widening competes with addition for the same ports, so this subtracts on the multiplier's. */
+INLINE doubles squared_deviation(doubles x, double mean)
 {
-#pragma GCC unroll 4
-    for (size_t at = 0; at < Q8_PARTIAL_SUMS; at += HALF)
-        if (at < count)
-            add_to_sums(sums, at, load_some_doubles(in + i + at, count - at));
+    const doubles deviation = fused_doubles(x, 1.0 - (doubles){0}, -mean - (doubles){0});
+    return deviation * deviation;
 }
 
-static double total(const float *in, size_t n)
+/** Adds the values, or if `is_squared` their squared deviations from `means`. */
+INLINE void total_step(size_t i, size_t count, const float *in, size_t rows, size_t n,
+                       bool is_squared, const double *means, partial_sums *sums)
 {
-    partial_sums sums = {0};
-    SWEEP(n, Q8_PARTIAL_SUMS, total_step, in, &sums);
-    return total_of(sums);
-}
-
-INLINE void squares_step(size_t i, size_t count, const float *in, double mean, partial_sums *sums)
-{
-#pragma GCC unroll 4
-    for (size_t at = 0; at < Q8_PARTIAL_SUMS; at += HALF) {
+    EACH_VECTOR (v) {
+        const size_t at = v * HALF;
         if (at >= count)
             break;
-        const doubles deviation = load_some_doubles(in + i + at, count - at) - mean;
-        add_to_sums(sums, at, keep_first(deviation * deviation, count - at));
+#pragma GCC unroll 4
+        for (size_t r = 0; r < rows; r++) {
+            doubles x = load_some_doubles(in + r * n + i + at, count - at);
+            if (is_squared)
+                x = keep_first(squared_deviation(x, means[r]), count - at);
+            add_to_sums(&sums[r], at, x);
+        }
     }
 }
 
-static double total_squares(const float *in, size_t n, double mean)
+INLINE void total_group(const float *in, size_t rows, size_t n, bool is_squared,
+                        const double *means, double *totals)
 {
-    partial_sums sums = {0};
-    SWEEP(n, Q8_PARTIAL_SUMS, squares_step, in, mean, &sums);
-    return total_of(sums);
+    partial_sums sums[Q8_ROW_GROUP] = {0};
+    SWEEP(n, Q8_PARTIAL_SUMS, total_step, in, rows, n, is_squared, means, sums);
+#pragma GCC unroll 4
+    for (size_t r = 0; r < rows; r++)
+        totals[r] = total_of(sums[r]);
+}
+
+static void total(const float *in, size_t rows, size_t n, double *totals)
+{
+    if (rows == Q8_ROW_GROUP)
+        total_group(in, Q8_ROW_GROUP, n, false, NULL, totals);
+    else
+        for (size_t r = 0; r < rows; r++)
+            total_group(in + r * n, 1, n, false, NULL, &totals[r]);
+}
+
+static void total_squares(const float *in, size_t rows, size_t n, const double *means,
+                          double *totals)
+{
+    if (rows == Q8_ROW_GROUP)
+        total_group(in, Q8_ROW_GROUP, n, true, means, totals);
+    else
+        for (size_t r = 0; r < rows; r++)
+            total_group(in + r * n, 1, n, true, &means[r], &totals[r]);
 }
 
 /* ---- Results ---- */
 
-INLINE doubles normalize_half(size_t i, size_t count, const float *in, double mean, double factor,
-                              const float *weight, const float *bias)
+/** A row's witness takes in two vectors of results with one operation, and keeps any NaN. */
+INLINE void normalize_step(size_t i, size_t count, const float *in, size_t rows, size_t n,
+                           const q8_row_scaling *scaling, doubles *witnesses, float *out)
 {
-    doubles y = (load_some_doubles(in + i, count) - mean) * factor;
-    if (weight)
-        y *= load_some_doubles(weight + i, count);
-    if (bias)
-        y += load_some_doubles(bias + i, count);
-    return y;
+    doubles y[Q8_ROW_GROUP][2] = {0};
+#pragma GCC unroll 2
+    for (size_t half = 0; half < 2; half++) {
+        const size_t at = half * HALF;
+        if (at >= count)
+            break;
+#pragma GCC unroll 4
+        for (size_t r = 0; r < rows; r++) {
+            const doubles x = load_some_doubles(in + r * n + i + at, count - at);
+            y[r][half] = (x - scaling->means[r]) * scaling->factors[r];
+            if (scaling->weight)
+                y[r][half] *= load_some_doubles(scaling->weight + i + at, count - at);
+            if (scaling->bias)
+                y[r][half] += load_some_doubles(scaling->bias + i + at, count - at);
+        }
+    }
+#pragma GCC unroll 4
+    for (size_t r = 0; r < rows; r++) {
+        witnesses[r] = fused_doubles(y[r][0], y[r][1], witnesses[r]);
+        store_some_doubles(out + r * n + i, count, y[r][0]);
+        if (count > HALF)
+            store_some_doubles(out + r * n + i + HALF, count - HALF, y[r][1]);
+    }
 }
 
-INLINE void normalize_step(size_t i, size_t count, const float *in, double mean, double factor,
-                           const float *weight, const float *bias, float *out)
+/** No store can change the copy of `scaling`, so its fields stay in registers. */
+INLINE void normalize_group(const float *in, size_t rows, size_t n, q8_row_scaling scaling,
+                            float *out)
 {
-    const doubles low = normalize_half(i, count, in, mean, factor, weight, bias);
-    const doubles high =
-        count > HALF ? normalize_half(i + HALF, count - HALF, in, mean, factor, weight, bias) : low;
-    store_some(out + i, count, canonical(narrow(low, high)));
+    doubles witnesses[Q8_ROW_GROUP] = {0};
+    if (scaling.weight && scaling.bias) // NOLINT(bugprone-branch-clone): this copy tests neither
+        SWEEP(n, LANES, normalize_step, in, rows, n, &scaling, witnesses, out);
+    else
+        SWEEP(n, LANES, normalize_step, in, rows, n, &scaling, witnesses, out);
+    doubles witness = {0};
+#pragma GCC unroll 4
+    for (size_t r = 0; r < rows; r++)
+        witness += witnesses[r];
+    if (any(is_nan(narrow(witness, witness))))
+        activate(Q8_NO_ACTIVATION, out, rows * n, out);
 }
 
-static void normalize(const float *in, size_t n, double mean, double factor, const float *weight,
-                      const float *bias, float *out)
+static void normalize(const float *in, size_t rows, size_t n, const q8_row_scaling *scaling,
+                      float *out)
 {
-    SWEEP(n, LANES, normalize_step, in, mean, factor, weight, bias, out);
+    if (rows == Q8_ROW_GROUP) {
+        normalize_group(in, Q8_ROW_GROUP, n, *scaling, out);
+        return;
+    }
+    for (size_t r = 0; r < rows; r++) {
+        const q8_row_scaling row = {
+            {scaling->means[r]}, {scaling->factors[r]}, scaling->weight, scaling->bias};
+        normalize_group(in + r * n, 1, n, row, out + r * n);
+    }
 }
 
 INLINE floats load_broadcast(q8_broadcast operand, size_t i, size_t count)

@@ -6,6 +6,16 @@ INLINE floats at_least(floats x, floats limit)
     return choose(x < limit, limit, x);
 }
 
+INLINE ints larger_ints(ints a, ints b)
+{
+    return (ints)choose(a > b, (floats)a, (floats)b);
+}
+
+INLINE floats multiply_add(floats a, floats b, floats c)
+{
+    return a * b + c;
+}
+
 INLINE doubles low_doubles(floats x)
 {
     return (doubles){x[0], x[1]};
@@ -156,23 +166,31 @@ INLINE double total_deviations(const float *in, size_t n, double mean, bool is_s
     return isnan(sum) ? NAN : sum;
 }
 
-static double total(const float *in, size_t n)
+static void total(const float *in, size_t rows, size_t n, double *totals)
 {
-    return total_deviations(in, n, 0, false);
+    for (size_t r = 0; r < rows; r++)
+        totals[r] = total_deviations(in + r * n, n, 0, false);
 }
 
-static double total_squares(const float *in, size_t n, double mean)
+static void total_squares(const float *in, size_t rows, size_t n, const double *means,
+                          double *totals)
 {
-    return total_deviations(in, n, mean, true);
+    for (size_t r = 0; r < rows; r++)
+        totals[r] = total_deviations(in + r * n, n, means[r], true);
 }
 
-static void normalize(const float *in, size_t n, double mean, double factor, const float *weight,
-                      const float *bias, float *out)
+static void normalize(const float *in, size_t rows, size_t n, const q8_row_scaling *scaling,
+                      float *out)
 {
-    for (size_t i = 0; i < n; i++) {
-        const double unit = (in[i] - mean) * factor;
-        const double scaled = weight ? unit * weight[i] : unit;
-        out[i] = canonical_float((float)(bias ? scaled + bias[i] : scaled));
+    const float *weight = scaling->weight;
+    const float *bias = scaling->bias;
+    for (size_t r = 0; r < rows; r++, in += n, out += n) {
+        for (size_t i = 0; i < n; i++) {
+            const double unit = (in[i] - scaling->means[r]) * scaling->factors[r];
+            const double scaled = weight ? unit * weight[i] : unit;
+            out[i] = (float)(bias ? scaled + bias[i] : scaled);
+        }
+        activate(Q8_NO_ACTIVATION, out, n, out);
     }
 }
 

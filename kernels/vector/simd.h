@@ -14,13 +14,10 @@
 
 /** The counterpart of at_least(). */
 INLINE floats at_most(floats x, floats limit);
-INLINE ints larger_ints(ints a, ints b);
 /** a * b + c, rounded once. */
 INLINE floats fused(floats a, floats b, floats c);
 /** rne(x), for magnitudes under 2^31. */
 INLINE ints round_to_ints(floats x);
-/** True if any bit is set. */
-INLINE bool any(ints x);
 /** Widens LANES int8 or uint8 values. */
 INLINE ints load_bytes(const void *in, q8_dtype dtype);
 /** Saturates BLOCK values to int8 or uint8. */
@@ -33,6 +30,11 @@ INLINE words gather_bytes(const ints lanes[VECTORS], int16_t zero_point, q8_dtyp
 INLINE ints quantize_to_int32(floats x, floats scale, ints zero_point);
 /** float32(a - b), the subtraction exact. */
 INLINE floats exact_difference(ints a, ints b);
+
+INLINE floats multiply_add(floats a, floats b, floats c)
+{
+    return fused(a, b, c);
+}
 
 /* ---- Short steps ---- */
 
@@ -421,7 +423,8 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
         .max_abs = max_abs, .widen_range = widen_range, .prepare = prepare, .quantize = quantize, \
         .dequantize = dequantize, .quantize_each = quantize_each,                                 \
         .dequantize_each = dequantize_each, .add = add, .sum_quantized = sum_quantized,           \
-        .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, .normalize = normalize, .standardize = standardize,                                                 \
+        .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, \
+        .normalize = normalize, .standardize = standardize,                                       \
     }
 
 #endif

@@ -1,8 +1,8 @@
 /*
  * Elementwise kernels over contiguous runs. docs/arithmetic.md defines each result; the scalar
  * table is the reference, and every other table gives its bytes for any length and alignment.
- * No kernel reads or writes outside its `n` elements. Where `in` and `out` have one type they may
- * be the same.
+ * No kernel reads or writes outside its elements. Where `in` and `out` have one type they may be
+ * the same.
  */
 #ifndef Q8_VECTOR_H
 #define Q8_VECTOR_H
@@ -28,6 +28,14 @@ typedef struct {
 
 /** In a float64 sum, element i goes into partial sum i % 8, and those are then added in order. */
 enum { Q8_PARTIAL_SUMS = 8 };
+
+/** The normalization kernels take up to this many rows, and are fastest with that many. */
+enum { Q8_ROW_GROUP = 3 };
+
+typedef struct {
+    double means[Q8_ROW_GROUP], factors[Q8_ROW_GROUP]; /* of each row */
+    const float *weight, *bias;                        /* of each column, or NULL to leave it out */
+} q8_row_scaling;
 
 struct q8_vector_kernels {
     /** The largest magnitude: 0 if empty, NaN if any element is. */
@@ -73,16 +81,14 @@ struct q8_vector_kernels {
     /** Of one row. */
     void (*softmax)(const float *in, size_t n, float *out);
 
-    /** Σ x and Σ (x - mean)², in float64 and in the order of Q8_PARTIAL_SUMS. */
-    double (*total)(const float *in, size_t n);
-    double (*total_squares)(const float *in, size_t n, double mean);
+    /** Σ x and Σ (x - mean)² in float64, for each of `rows` adjacent rows of `n` elements. */
+    void (*total)(const float *in, size_t rows, size_t n, double *totals);
+    void (*total_squares)(const float *in, size_t rows, size_t n, const double *means,
+                          double *totals);
 
-    /**
-     * (x - mean) * factor * weight + bias in float64, for layer_norm and l2_normalize. `weight` and
-     * `bias` have a value for each element, or are NULL and left out.
-     */
-    void (*normalize)(const float *in, size_t n, double mean, double factor, const float *weight,
-                      const float *bias, float *out);
+    /** (x - mean) * factor * weight + bias in float64, for layer_norm and l2_normalize. */
+    void (*normalize)(const float *in, size_t rows, size_t n, const q8_row_scaling *scaling,
+                      float *out);
 
     /** (x - mean) / std. */
     void (*standardize)(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out);

@@ -45,11 +45,11 @@ BENCH_EXPORT(void bench_op_uint8(operation *self, const char *name))
 }
 
 /**
- * Gives an argument, or adds to a list: uint8 codes if `scale` is not 0, and otherwise floats. It is
- * a vector of `width` values if `rows` is 0.
+ * Gives an argument, or adds to a list: uint8 codes if `scale` is not 0, and otherwise floats. It
+ * is a vector of `width` values if `rows` is 0.
  */
-BENCH_EXPORT(void bench_op_tensor(operation *self, const char *name, void *data, size_t rows, size_t width,
-                                  float scale))
+BENCH_EXPORT(void bench_op_tensor(operation *self, const char *name, void *data, size_t rows,
+                                  size_t width, float scale))
 {
     q8_tensor *tensor = &self->tensors[self->tensor_count];
     float *kept_scale = &self->scales[self->tensor_count++];

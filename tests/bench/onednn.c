@@ -221,12 +221,14 @@ BENCH_EXPORT(primitive_call *bench_onednn_gelu(int64_t count, float *in, float *
     add_argument(self, DNNL_ARG_SRC, dnnl_f32, count, in);
     add_argument(self, DNNL_ARG_DST, dnnl_f32, count, out);
     must(dnnl_eltwise_forward_primitive_desc_create(&desc, self->engine, dnnl_forward_inference,
-        dnnl_eltwise_gelu_erf, desc_of(self, 0), desc_of(self, 1), 0, 0, NULL));
+                                                    dnnl_eltwise_gelu_erf, desc_of(self, 0),
+                                                    desc_of(self, 1), 0, 0, NULL));
     return finish_call(self, desc);
 }
 
 BENCH_EXPORT(primitive_call *bench_onednn_layer_norm(int64_t rows, int64_t width, float *in,
-    float *weight, float *bias, const float *epsilon, float *out))
+                                                     float *weight, float *bias,
+                                                     const float *epsilon, float *out))
 {
     primitive_call *self = start_call();
     dnnl_primitive_desc_t desc;
@@ -234,9 +236,9 @@ BENCH_EXPORT(primitive_call *bench_onednn_layer_norm(int64_t rows, int64_t width
     add_array(self, DNNL_ARG_DST, dnnl_f32, 2, (dnnl_dims_t){rows, width}, out);
     add_array(self, DNNL_ARG_SCALE, dnnl_f32, 1, (dnnl_dims_t){width}, weight);
     add_array(self, DNNL_ARG_SHIFT, dnnl_f32, 1, (dnnl_dims_t){width}, bias);
-    must(dnnl_layer_normalization_forward_primitive_desc_create(&desc, self->engine,
-        dnnl_forward_inference, desc_of(self, 0), desc_of(self, 1), NULL, *epsilon,
-        dnnl_use_scale | dnnl_use_shift, NULL));
+    must(dnnl_layer_normalization_forward_primitive_desc_create(
+        &desc, self->engine, dnnl_forward_inference, desc_of(self, 0), desc_of(self, 1), NULL,
+        *epsilon, dnnl_use_scale | dnnl_use_shift, NULL));
     return finish_call(self, desc);
 }
 

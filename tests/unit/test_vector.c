@@ -241,23 +241,45 @@ static void run_softmax(const q8_vector_kernels *k, const trial *t, float *out)
     k->softmax(input(t, t->x, t->n * sizeof *out, out), t->n, out);
 }
 
-/** Has more digits than a float, as a row's mean does. */
-static double mean_of(const trial *t)
+static size_t rows_of(const trial *t)
 {
-    return t->first % 8 == 0 && t->n ? t->y[0] : t->zero_point / 77.0;
+    return 1 + t->term_count % Q8_ROW_GROUP;
+}
+
+/** Means and factors have more digits than a float, as real ones do. */
+static q8_row_scaling scaling_of(const trial *t)
+{
+    q8_row_scaling scaling = {.weight = t->first % 3 ? t->scales : NULL,
+                              .bias = t->first % 5 ? t->y : NULL};
+    for (size_t r = 0; r < Q8_ROW_GROUP; r++) {
+        scaling.means[r] = t->first % 8 == r && t->n ? t->y[0] : t->zero_point / (77.0 + (double)r);
+        scaling.factors[r] = (1.0 + (double)r) / t->scale;
+    }
+    /* Like the rows, these end where their memory does. */
+    const size_t unused = t->n - t->n / rows_of(t);
+    scaling.weight = scaling.weight ? scaling.weight + unused : NULL;
+    scaling.bias = scaling.bias ? scaling.bias + unused : NULL;
+    return scaling;
 }
 
 static void run_totals(const q8_vector_kernels *k, const trial *t, float *out)
 {
-    const double totals[] = {k->total(t->x, t->n), k->total(t->scales, t->n),
-                             k->total_squares(t->x, t->n, mean_of(t))};
+    const size_t rows = rows_of(t);
+    const q8_row_scaling scaling = scaling_of(t);
+    double totals[3][Q8_ROW_GROUP] = {0};
+    k->total(t->x + t->n % rows, rows, t->n / rows, totals[0]);
+    k->total(t->scales, rows, t->n / rows, totals[1]);
+    k->total_squares(t->x + t->n % rows, rows, t->n / rows, scaling.means, totals[2]);
     memcpy(out, totals, sizeof totals);
 }
 
 static void run_normalize(const q8_vector_kernels *k, const trial *t, float *out)
 {
-    k->normalize(input(t, t->x, t->n * sizeof *out, out), t->n, mean_of(t), 1.0 / t->scale,
-                 t->first % 3 ? t->scales : NULL, t->first % 5 ? t->y : NULL, out);
+    const size_t rows = rows_of(t);
+    const size_t spare = t->n % rows;
+    const q8_row_scaling scaling = scaling_of(t);
+    k->normalize(input(t, t->x + spare, (t->n - spare) * sizeof *out, out), rows, t->n / rows,
+                 &scaling, out);
 }
 
 static void run_standardize(const q8_vector_kernels *k, const trial *t, float *out)
@@ -302,8 +324,8 @@ static void compare_kernels(const vector_table *table, const trial *t, int round
         kernels[i].run(&q8_vector_scalar, t, expected + start);
         kernels[i].run(table->kernels, &variant, actual + start);
         if (memcmp(expected, actual, bytes) != 0)
-            ck_abort_msg("%s: %s differs in round %d, of %zu elements", table->name, kernels[i].name,
-                         round, t->n);
+            ck_abort_msg("%s: %s differs in round %d, of %zu elements", table->name,
+                         kernels[i].name, round, t->n);
     }
 }
 

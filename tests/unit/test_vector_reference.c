@@ -112,12 +112,17 @@ END_TEST
 START_TEST(totals_add_every_eighth_value_first)
 {
     /* The large values cancel only if they meet before either takes in a small one. */
-    float x[91] = {[0] = 0x1p60F, [1] = 1, [8] = -0x1p60F, [18] = 0x1p60F, [90] = -0x1p60F, [83] = 2};
-    ck_assert_double_eq(tables[_i].kernels->total(x, Q8_LENGTH(x)), 3);
-    /* In one partial sum, the small value is lost. */
+    float x[91] = {
+        [0] = 0x1p60F, [1] = 1, [8] = -0x1p60F, [18] = 0x1p60F, [90] = -0x1p60F, [83] = 2};
+    double total;
+    tables[_i].kernels->total(x, 1, Q8_LENGTH(x), &total);
+    ck_assert_double_eq(total, 3);
+    /* These share a partial sum with a large value, and are lost. */
     x[10] = x[26] = 4;
-    ck_assert_double_eq(tables[_i].kernels->total(x, Q8_LENGTH(x)), 3);
-    ck_assert_double_eq(tables[_i].kernels->total_squares((const float[]){1, 2, 6}, 3, 3), 14);
+    tables[_i].kernels->total(x, 1, Q8_LENGTH(x), &total);
+    ck_assert_double_eq(total, 3);
+    tables[_i].kernels->total_squares((const float[]){1, 2, 6}, 1, 3, &(double){3}, &total);
+    ck_assert_double_eq(total, 14);
 }
 END_TEST
 
@@ -129,9 +134,11 @@ START_TEST(normalizing_rounds_once)
     const float expected[] = {0.5F, -2, NAN};
     const float plain[] = {0x1p23F, 0.75F, INFINITY};
     float actual[Q8_LENGTH(x)];
-    tables[_i].kernels->normalize(x, Q8_LENGTH(x), -0.5, 0.5, weight, bias, actual);
+    q8_row_scaling scaling = {{-0.5}, {0.5}, weight, bias};
+    tables[_i].kernels->normalize(x, 1, Q8_LENGTH(x), &scaling, actual);
     ASSERT_BYTES(actual, expected);
-    tables[_i].kernels->normalize(x, Q8_LENGTH(x), -0.5, 0.5, NULL, NULL, actual);
+    scaling.weight = scaling.bias = NULL;
+    tables[_i].kernels->normalize(x, 1, Q8_LENGTH(x), &scaling, actual);
     ASSERT_BYTES(actual, plain);
 }
 END_TEST

@@ -6,6 +6,8 @@
 #include <stdint.h>
 
 #define SIMDE_NO_NATIVE
+#include <simde/x86/avx512/setzero.h> /* the others use it without including it */
+
 #include <simde/x86/avx512/adds.h>
 #include <simde/x86/avx512/cast.h>
 #include <simde/x86/avx512/extract.h>
@@ -34,6 +36,7 @@
 #define _MM_FROUND_TO_NEAREST_INT SIMDE_MM_FROUND_TO_NEAREST_INT
 #define _mm_loadu_si128 simde_mm_loadu_si128
 #define _mm256_loadu_ps simde_mm256_loadu_ps
+#define _mm256_storeu_ps simde_mm256_storeu_ps
 #define _mm512_adds_epi16 simde_mm512_adds_epi16
 #define _mm512_castsi256_si512 simde_mm512_castsi256_si512
 #define _mm512_castsi512_si256 simde_mm512_castsi512_si256
@@ -62,6 +65,7 @@
 #define _mm512_cvtpd_ps q8_emulated_cvtpd_ps
 #define _mm512_cvtps_epi32 q8_emulated_cvtps_epi32
 #define _mm512_cvtps_pd q8_emulated_cvtps_pd
+#define _mm512_fmadd_pd q8_emulated_fmadd_pd
 #define _mm512_fmadd_ps q8_emulated_fmadd_ps
 #define _mm512_mask_loadu_epi8 q8_emulated_mask_loadu_epi8
 #define _mm512_mask_storeu_epi8 q8_emulated_mask_storeu_epi8
@@ -78,12 +82,12 @@ INLINE simde__m512d q8_emulated_cvtepi32_pd(simde__m256i x)
 
 INLINE simde__m512i q8_emulated_cvtepi8_epi32(simde__m128i x)
 {
-    return (simde__m512i)__builtin_convertvector((q8_int8x16)x, q8_int32x16);
+    return (simde__m512i) __builtin_convertvector((q8_int8x16)x, q8_int32x16);
 }
 
 INLINE simde__m512i q8_emulated_cvtepu8_epi32(simde__m128i x)
 {
-    return (simde__m512i)__builtin_convertvector((q8_uint8x16)x, q8_int32x16);
+    return (simde__m512i) __builtin_convertvector((q8_uint8x16)x, q8_int32x16);
 }
 
 INLINE simde__m256 q8_emulated_cvtpd_ps(simde__m512d x)
@@ -117,6 +121,13 @@ INLINE simde__m512i q8_emulated_cvtps_epi32(simde__m512 x)
     for (int lane = 0; lane < 16; lane++)
         rounded[lane] = q8_emulated_round(x[lane]);
     return (simde__m512i)rounded;
+}
+
+INLINE simde__m512d q8_emulated_fmadd_pd(simde__m512d a, simde__m512d b, simde__m512d c)
+{
+    for (int lane = 0; lane < 8; lane++)
+        c[lane] = fma(a[lane], b[lane], c[lane]);
+    return c;
 }
 
 INLINE simde__m512 q8_emulated_fmadd_ps(simde__m512 a, simde__m512 b, simde__m512 c)
