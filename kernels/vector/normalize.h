@@ -76,7 +76,12 @@ INLINE void total_group(const float *in, size_t rows, size_t n, bool is_squared,
                         const double *means, double *totals)
 {
     partial_sums sums[Q8_ROW_GROUP] = {0};
-    SWEEP(n, Q8_PARTIAL_SUMS, total_step, in, rows, n, is_squared, means, sums);
+    const size_t whole = n - n % Q8_PARTIAL_SUMS;
+    /* Unrolled, this would spill the sums on AVX2. */
+#pragma GCC unroll 1
+    for (size_t i = 0; i < whole; i += Q8_PARTIAL_SUMS)
+        total_step(i, Q8_PARTIAL_SUMS, in, rows, n, is_squared, means, sums);
+    total_step(whole, n - whole, in, rows, n, is_squared, means, sums);
 #pragma GCC unroll 4
     for (size_t r = 0; r < rows; r++)
         totals[r] = total_of(sums[r]);

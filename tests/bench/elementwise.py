@@ -254,7 +254,7 @@ def elementwise(options: Options) -> Iterator[Table]:
     for size, count in SIZES.items():
         table = Table(f"Elementwise, {size} elements: GB/s read plus written")
         for name, prepare in OPERATORS.items():
-            if options.wants(name) or options.wants(f"{size} {name}"):
+            if options.wants(name) or options.wants(f"{size} {name}"):  # as in --cases "64 Ki"
                 row = _measure(prepare(count, options), prepare(TINY, options), options)
                 table.rows.append({"case": name, **row})
         yield table
