@@ -218,10 +218,14 @@ const q8_op_def q8_op_layer_norm = {
     .fit = fit_columns,
 };
 
-static q8_broadcast broadcast_from(const q8_arg *arg, size_t column)
+static q8_broadcast broadcast_of(const q8_tensor *tensor)
 {
-    const bool is_single = q8_tensor_count(arg->tensor) == 1;
-    return (q8_broadcast){columns_from(arg, is_single ? 0 : column), is_single};
+    return (q8_broadcast){tensor->data, q8_tensor_count(tensor) == 1};
+}
+
+static q8_broadcast from_column(q8_broadcast operand, size_t column)
+{
+    return (q8_broadcast){operand.values + (operand.is_single ? 0 : column), operand.is_single};
 }
 
 static q8_status standardize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -230,11 +234,15 @@ static q8_status standardize(void *context, size_t begin, size_t end, void *scra
     const q8_op_call *call = context;
     const q8_tensor *input = call->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
+    const q8_broadcast mean = broadcast_of(call->args[MEAN].tensor);
+    const q8_broadcast std = broadcast_of(call->args[STD].tensor);
+    const float *in = input->data;
+    float *out = call->outputs[0]->data;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = q8_row_end(at, end, width);
-        call->isa->vector->standardize(
-            q8_address_at(input, at), stop - at, broadcast_from(&call->args[MEAN], at % width),
-            broadcast_from(&call->args[STD], at % width), q8_address_at(call->outputs[0], at));
+        const size_t column = at % width;
+        call->isa->vector->standardize(in + at, stop - at, from_column(mean, column),
+                                       from_column(std, column), out + at);
     }
     return Q8_OK;
 }

@@ -1,5 +1,5 @@
 /*
- * The activations and softmax of every table, so that all evaluate the same operations in the same
+ * The float functions of every table, so that all evaluate the same operations in the same
  * order. None is fused where that could change a result. docs/arithmetic.md repeats the formulas
  * and coefficients.
  */
@@ -167,6 +167,12 @@ static void activate(q8_activation activation, const float *in, size_t n, float 
         SWEEP(n, BLOCK, activate_step, Q8_SIGMOID, in, out);
     else
         SWEEP(n, BLOCK, activate_step, Q8_NO_ACTIVATION, in, out);
+}
+
+INLINE float standardize_one(const float *in, size_t i, q8_broadcast mean, q8_broadcast std)
+{
+    const float deviation = in[i] - mean.values[mean.is_single ? 0 : i];
+    return canonical_float(deviation / std.values[std.is_single ? 0 : i]);
 }
 
 INLINE void maximum_step(size_t i, size_t count, const float *in, floats *maximum)

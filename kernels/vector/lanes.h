@@ -97,6 +97,11 @@ INLINE floats canonical(floats x)
     return choose(is_nan(x), splat(NAN), x);
 }
 
+INLINE float canonical_float(float x)
+{
+    return isnan(x) ? NAN : x;
+}
+
 INLINE floats load(const float *in)
 {
     floats x;

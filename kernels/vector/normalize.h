@@ -176,6 +176,14 @@ INLINE floats load_broadcast(q8_broadcast operand, size_t i, size_t count)
 INLINE void standardize_step(size_t i, size_t count, const float *in, q8_broadcast mean,
                              q8_broadcast std, float *out)
 {
+#ifndef HAS_MASKS
+    /* Rows of a few features are common, and filling three vectors lane by lane is slower. */
+    if (count < LANES) {
+        for (size_t end = i + count; i < end; i++)
+            out[i] = standardize_one(in, i, mean, std);
+        return;
+    }
+#endif
     const floats deviation = load_some(in + i, count, 0.0F) - load_broadcast(mean, i, count);
     store_some(out + i, count, canonical(deviation / load_broadcast(std, i, count)));
 }

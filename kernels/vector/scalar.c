@@ -26,11 +26,6 @@ INLINE doubles high_doubles(floats x)
     return (doubles){x[2], x[3]};
 }
 
-static inline float canonical_float(float x)
-{
-    return isnan(x) ? NAN : x;
-}
-
 static inline double clamp(double x, double lo, double hi)
 {
     x = x < lo ? lo : x;
@@ -194,15 +189,10 @@ static void normalize(const float *in, size_t rows, size_t n, const q8_row_scali
     }
 }
 
-static inline float broadcast_at(q8_broadcast operand, size_t i)
-{
-    return operand.values[operand.is_single ? 0 : i];
-}
-
 static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out)
 {
     for (size_t i = 0; i < n; i++)
-        out[i] = canonical_float((in[i] - broadcast_at(mean, i)) / broadcast_at(std, i));
+        out[i] = standardize_one(in, i, mean, std);
 }
 
 const q8_vector_kernels q8_vector_scalar = {
