@@ -8,29 +8,33 @@ enum { INPUT, WEIGHT, BIAS, EPSILON };
 enum { MEAN = 1, STD };
 
 /*
- * The order of a row's float64 sums is part of the result: value i of a piece goes to lane
- * i % LANES, the lanes are added in order, and then the pieces. A row of one piece is done in one
- * go; for a longer one, each sum is a pass over pieces.
+ * The order of a row's float64 sums is part of the result: a kernel sums each piece, and the pieces
+ * are added in order. A row of one piece is done in one go; for a longer one, each sum is a pass
+ * over pieces.
  */
-enum { LANES = 8, PIECE = 1 << 16 };
+enum { PIECE = 1 << 16 };
 
 typedef struct {
     const q8_op_call *call;
+    const q8_vector_kernels *vector;
     bool is_centered; /* layer_norm, as against l2_normalize */
     size_t width, pieces;
     double *sums, *squares; /* of each piece, if a row has several */
 } normalization;
 
+/** One piece of a long row, or a group of short rows. */
 typedef struct {
-    size_t row, column, length;
+    size_t row, rows, column, length;
     const float *values;
 } piece;
 
-static piece piece_at(const normalization *job, size_t tile)
+/** Covers as many of the tiles from `tile` to `end` as a kernel takes at once. */
+static piece piece_at(const normalization *job, size_t tile, size_t end)
 {
     const size_t row = tile / job->pieces;
+    const size_t rows = job->pieces == 1 ? q8_min(Q8_ROW_GROUP, end - tile) : 1;
     const size_t column = tile % job->pieces * PIECE;
-    return (piece){row, column, q8_min(PIECE, job->width - column),
+    return (piece){row, rows, column, q8_min(PIECE, job->width - column),
                    q8_address_at(job->call->args[INPUT].tensor, row * job->width + column)};
 }
 
@@ -42,43 +46,36 @@ static double add_in_order(const double *terms, size_t count)
     return total;
 }
 
-static inline void add_to_lanes(double *lanes, const float *values, size_t count, double mean,
-                                bool squared)
-{
-    for (size_t lane = 0; lane < count; lane++) {
-        const double deviation = values[lane] - mean;
-        lanes[lane] += squared ? deviation * deviation : deviation;
-    }
-}
-
-static inline double add_deviations(const piece *part, double mean, bool squared)
-{
-    double lanes[LANES] = {0};
-    size_t at = 0;
-    for (; at + LANES <= part->length; at += LANES)
-        add_to_lanes(lanes, part->values + at, LANES, mean, squared);
-    add_to_lanes(lanes, part->values + at, part->length - at, mean, squared);
-    return add_in_order(lanes, LANES);
-}
-
-static double row_mean(const normalization *job, const piece *part)
+/** Leaves `means` at 0 if the rows are not centered. */
+static void find_means(const normalization *job, const piece *part, double *means)
 {
     if (!job->is_centered)
-        return 0;
-    const double sum = job->pieces == 1
-                           ? add_deviations(part, 0, false)
-                           : add_in_order(job->sums + part->row * job->pieces, job->pieces);
-    return sum / (double)job->width;
+        return;
+    if (job->pieces == 1)
+        job->vector->total(part->values, part->rows, part->length, means);
+    else
+        means[0] = add_in_order(job->sums + part->row * job->pieces, job->pieces);
+    for (size_t r = 0; r < part->rows; r++)
+        means[r] /= (double)job->width;
 }
 
-static double row_factor(const normalization *job, const piece *part, double mean)
+static double factor_for(const normalization *job, double squares)
 {
-    const double squares = job->pieces == 1
-                               ? add_deviations(part, mean, true)
-                               : add_in_order(job->squares + part->row * job->pieces, job->pieces);
     if (!job->is_centered)
         return squares == 0 ? 0 : 1 / sqrt(squares);
     return 1 / sqrt(squares / (double)job->width + q8_first_float(job->call->args[EPSILON].tensor));
+}
+
+static void find_factors(const normalization *job, const piece *part, const double *means,
+                         double *factors)
+{
+    double squares[Q8_ROW_GROUP] = {0};
+    if (job->pieces == 1)
+        job->vector->total_squares(part->values, part->rows, part->length, means, squares);
+    else
+        squares[0] = add_in_order(job->squares + part->row * job->pieces, job->pieces);
+    for (size_t r = 0; r < part->rows; r++)
+        factors[r] = factor_for(job, squares[r]);
 }
 
 static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -86,8 +83,8 @@ static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scrat
     (void)scratch, (void)err;
     const normalization *job = context;
     for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile);
-        job->sums[tile] = add_deviations(&part, 0, false);
+        const piece part = piece_at(job, tile, end);
+        job->vector->total(part.values, 1, part.length, &job->sums[tile]);
     }
     return Q8_OK;
 }
@@ -98,8 +95,10 @@ static q8_status square_pieces(void *context, size_t begin, size_t end, void *sc
     (void)scratch, (void)err;
     const normalization *job = context;
     for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile);
-        job->squares[tile] = add_deviations(&part, row_mean(job, &part), true);
+        const piece part = piece_at(job, tile, end);
+        double means[Q8_ROW_GROUP] = {0};
+        find_means(job, &part, means);
+        job->vector->total_squares(part.values, 1, part.length, means, &job->squares[tile]);
     }
     return Q8_OK;
 }
@@ -114,19 +113,15 @@ static q8_status normalize(void *context, size_t begin, size_t end, void *scratc
     (void)scratch, (void)err;
     const normalization *job = context;
     const q8_op_call *call = job->call;
-    for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile);
-        const double mean = row_mean(job, &part);
-        const double factor = row_factor(job, &part, mean);
-        const float *weight = columns_from(&call->args[WEIGHT], part.column);
-        const float *bias = columns_from(&call->args[BIAS], part.column);
+    for (size_t tile = begin; tile < end;) {
+        const piece part = piece_at(job, tile, end);
+        q8_row_scaling scaling = {.weight = columns_from(&call->args[WEIGHT], part.column),
+                                  .bias = columns_from(&call->args[BIAS], part.column)};
+        find_means(job, &part, scaling.means);
+        find_factors(job, &part, scaling.means, scaling.factors);
         float *out = q8_address_at(call->outputs[0], part.row * job->width + part.column);
-        for (size_t i = 0; i < part.length; i++) {
-            const double unit = (part.values[i] - mean) * factor;
-            const double scaled = weight ? unit * weight[i] : unit;
-            out[i] = (float)(bias ? scaled + bias[i] : scaled);
-        }
-        q8_canonicalize_nans(call->isa, out, part.length);
+        job->vector->normalize(part.values, part.rows, part.length, &scaling, out);
+        tile += part.rows;
     }
     return Q8_OK;
 }
@@ -163,7 +158,8 @@ static q8_status plan_normalization(q8_op_call *call, q8_error *err)
     normalization *job = q8_alloc(call->arena, sizeof *job, err);
     if (!job)
         return q8_failure(err);
-    *job = (normalization){.call = call, .is_centered = call->op == &q8_op_layer_norm};
+    *job = (normalization){
+        .call = call, .vector = call->isa->vector, .is_centered = call->op == &q8_op_layer_norm};
     Q8_TRY(plan_rows(call, false, &job->width, err));
     const q8_shape *shape = &call->outputs[0]->shape;
     job->pieces = q8_ceil_div(job->width, PIECE);
@@ -222,23 +218,31 @@ const q8_op_def q8_op_layer_norm = {
     .fit = fit_columns,
 };
 
+static q8_broadcast broadcast_of(const q8_tensor *tensor)
+{
+    return (q8_broadcast){tensor->data, q8_tensor_count(tensor) == 1};
+}
+
+static q8_broadcast from_column(q8_broadcast operand, size_t column)
+{
+    return (q8_broadcast){operand.values + (operand.is_single ? 0 : column), operand.is_single};
+}
+
 static q8_status standardize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
     const q8_op_call *call = context;
     const q8_tensor *input = call->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
-    const bool has_means = q8_tensor_count(call->args[MEAN].tensor) > 1;
-    const bool has_stds = q8_tensor_count(call->args[STD].tensor) > 1;
+    const q8_broadcast mean = broadcast_of(call->args[MEAN].tensor);
+    const q8_broadcast std = broadcast_of(call->args[STD].tensor);
+    const float *in = input->data;
+    float *out = call->outputs[0]->data;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = q8_row_end(at, end, width);
-        const float *mean = columns_from(&call->args[MEAN], has_means ? at % width : 0);
-        const float *std = columns_from(&call->args[STD], has_stds ? at % width : 0);
-        const float *in = q8_address_at(input, at);
-        float *out = q8_address_at(call->outputs[0], at);
-        for (size_t i = 0; i < stop - at; i++)
-            out[i] = (in[i] - (has_means ? mean[i] : *mean)) / (has_stds ? std[i] : *std);
-        q8_canonicalize_nans(call->isa, out, stop - at);
+        const size_t column = at % width;
+        call->isa->vector->standardize(in + at, stop - at, from_column(mean, column),
+                                       from_column(std, column), out + at);
     }
     return Q8_OK;
 }

@@ -6,10 +6,24 @@ INLINE floats at_least(floats x, floats limit)
     return choose(x < limit, limit, x);
 }
 
-INLINE void add_to_doubles(double sums[LANES], floats x)
+INLINE ints larger_ints(ints a, ints b)
 {
-    for (int lane = 0; lane < LANES; lane++)
-        sums[lane] += x[lane];
+    return (ints)choose(a > b, (floats)a, (floats)b);
+}
+
+INLINE floats multiply_add(floats a, floats b, floats c)
+{
+    return a * b + c;
+}
+
+INLINE doubles low_doubles(floats x)
+{
+    return (doubles){x[0], x[1]};
+}
+
+INLINE doubles high_doubles(floats x)
+{
+    return (doubles){x[2], x[3]};
 }
 
 static inline double clamp(double x, double lo, double hi)
@@ -111,10 +125,8 @@ static void dequantize_each(const void *in, size_t n, const float *scale, const 
 
 static void add(const float *a, const float *b, size_t n, float *out)
 {
-    for (size_t i = 0; i < n; i++) {
-        const float sum = a[i] + b[i];
-        out[i] = isnan(sum) ? NAN : sum;
-    }
+    for (size_t i = 0; i < n; i++)
+        out[i] = canonical_float(a[i] + b[i]);
 }
 
 static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t first, size_t n,
@@ -130,6 +142,59 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
     }
 }
 
+INLINE void deviation_step(size_t i, size_t count, const float *in, double mean, bool is_squared,
+                           double partial[Q8_PARTIAL_SUMS])
+{
+    for (size_t lane = 0; lane < count; lane++) {
+        const double deviation = in[i + lane] - mean;
+        partial[lane] += is_squared ? deviation * deviation : deviation;
+    }
+}
+
+INLINE double total_deviations(const float *in, size_t n, double mean, bool is_squared)
+{
+    double partial[Q8_PARTIAL_SUMS] = {0};
+    SWEEP(n, Q8_PARTIAL_SUMS, deviation_step, in, mean, is_squared, partial);
+    double sum = 0;
+    for (size_t i = 0; i < Q8_PARTIAL_SUMS; i++)
+        sum += partial[i];
+    return isnan(sum) ? NAN : sum;
+}
+
+static void total(const float *in, size_t rows, size_t n, double *totals)
+{
+    for (size_t r = 0; r < rows; r++)
+        totals[r] = total_deviations(in + r * n, n, 0, false);
+}
+
+static void total_squares(const float *in, size_t rows, size_t n, const double *means,
+                          double *totals)
+{
+    for (size_t r = 0; r < rows; r++)
+        totals[r] = total_deviations(in + r * n, n, means[r], true);
+}
+
+static void normalize(const float *in, size_t rows, size_t n, const q8_row_scaling *scaling,
+                      float *out)
+{
+    const float *weight = scaling->weight;
+    const float *bias = scaling->bias;
+    for (size_t r = 0; r < rows; r++, in += n, out += n) {
+        for (size_t i = 0; i < n; i++) {
+            const double unit = (in[i] - scaling->means[r]) * scaling->factors[r];
+            const double scaled = weight ? unit * weight[i] : unit;
+            out[i] = (float)(bias ? scaled + bias[i] : scaled);
+        }
+        activate(Q8_NO_ACTIVATION, out, n, out);
+    }
+}
+
+static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = standardize_one(in, i, mean, std);
+}
+
 const q8_vector_kernels q8_vector_scalar = {
     .max_abs = max_abs,
     .widen_range = widen_range,
@@ -142,4 +207,8 @@ const q8_vector_kernels q8_vector_scalar = {
     .sum_quantized = sum_quantized,
     .activate = activate,
     .softmax = softmax,
+    .total = total,
+    .total_squares = total_squares,
+    .normalize = normalize,
+    .standardize = standardize,
 };

@@ -1,8 +1,8 @@
 /*
  * Elementwise kernels over contiguous runs. docs/arithmetic.md defines each result; the scalar
  * table is the reference, and every other table gives its bytes for any length and alignment.
- * No kernel reads or writes outside its `n` elements. Where `in` and `out` have one type they may
- * be the same.
+ * No kernel reads or writes outside its elements. Where `in` and `out` have one type they may be
+ * the same.
  */
 #ifndef Q8_VECTOR_H
 #define Q8_VECTOR_H
@@ -19,6 +19,23 @@ typedef struct {
     int32_t zero_point;
     float multiplier; /* its scale over the output's */
 } q8_sum_term;
+
+/** A value for each element, or one for all. */
+typedef struct {
+    const float *values;
+    bool is_single;
+} q8_broadcast;
+
+/** In a float64 sum, element i goes into partial sum i % 8, and those are then added in order. */
+enum { Q8_PARTIAL_SUMS = 8 };
+
+/** The normalization kernels take up to this many rows, and are fastest with that many. */
+enum { Q8_ROW_GROUP = 3 };
+
+typedef struct {
+    double means[Q8_ROW_GROUP], factors[Q8_ROW_GROUP]; /* of each row */
+    const float *weight, *bias;                        /* of each column, or NULL to leave it out */
+} q8_row_scaling;
 
 struct q8_vector_kernels {
     /** The largest magnitude: 0 if empty, NaN if any element is. */
@@ -63,6 +80,18 @@ struct q8_vector_kernels {
 
     /** Of one row. */
     void (*softmax)(const float *in, size_t n, float *out);
+
+    /** Σ x and Σ (x - mean)² in float64, for each of `rows` adjacent rows of `n` elements. */
+    void (*total)(const float *in, size_t rows, size_t n, double *totals);
+    void (*total_squares)(const float *in, size_t rows, size_t n, const double *means,
+                          double *totals);
+
+    /** (x - mean) * factor * weight + bias in float64, for layer_norm and l2_normalize. */
+    void (*normalize)(const float *in, size_t rows, size_t n, const q8_row_scaling *scaling,
+                      float *out);
+
+    /** (x - mean) / std. */
+    void (*standardize)(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out);
 };
 
 /** How symmetric preparation treats values whose largest magnitude is `max_abs`. */
@@ -78,6 +107,6 @@ static inline q8_symmetric q8_symmetric_for(float max_abs)
 }
 
 /* Only those of the machine's family are built. */
-extern const q8_vector_kernels q8_vector_scalar, q8_vector_avx2, q8_vector_neon;
+extern const q8_vector_kernels q8_vector_scalar, q8_vector_avx2, q8_vector_avx512, q8_vector_neon;
 
 #endif
