@@ -9,6 +9,7 @@ simde_kernels = static_library('simde_kernels',
   '../../kernels/gemm/avx512_proof.c',
   '../../kernels/gemm/avx512_summary.c',
   '../../kernels/gemm/avx512_vnni.c',
+  '../../kernels/vector/avx512.c',
   include_directories: include_directories('simde', is_system: true),
   c_args: ['-DQ8_PORTABLE_KERNELS', '-Wno-psabi'],
   override_options: ['optimization=2'],
@@ -58,6 +59,7 @@ foreach name : kernel_suites + proto_suites
     dependencies: [check_dep, name in kernel_suites ? kernels_dep : proto_dep] +
       (name.startswith('gemm') ? [gemm_rig] : []) +
       (name.startswith('ops') ? [ops_rig] : []) +
+      (name.startswith('vector') ? [declare_dependency(link_with: simde_kernels)] : []) +
       (name.startswith('formats') ? [formats_rig] : []),
   )
   test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)

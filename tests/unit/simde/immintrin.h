@@ -10,7 +10,8 @@
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/storeu.h>
 
-#include "avx512bw.h"
+#include "avx512_gemm.h"
+#include "avx512_vector.h"
 
 #define __m256i simde__m256i
 #define _mm256_loadu_si256 simde_mm256_loadu_si256
@@ -36,5 +37,6 @@
 #define q8_gemm_avx_vnni q8_gemm_simde_avx_vnni
 #define q8_row_ops_avx2 q8_row_ops_baseline
 #define q8_row_ops_avx512 q8_row_ops_simde_avx512
+#define q8_vector_avx512 q8_vector_simde_avx512
 
 #endif

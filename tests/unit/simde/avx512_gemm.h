@@ -1,6 +1,6 @@
-/* The part of immintrin.h that only the avx512 set uses. */
-#ifndef Q8_TESTS_SIMDE_AVX512BW_H
-#define Q8_TESTS_SIMDE_AVX512BW_H
+/* The part of immintrin.h for the avx512 set's GEMM. */
+#ifndef Q8_TESTS_SIMDE_AVX512_GEMM_H
+#define Q8_TESTS_SIMDE_AVX512_GEMM_H
 
 #include <simde/x86/avx512/abs.h>
 #include <simde/x86/avx512/add.h>

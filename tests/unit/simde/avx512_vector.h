@@ -1,12 +1,9 @@
-/* Stands in for the compiler's header, so that the AVX-512 elementwise kernels run on any CPU. */
-#ifndef Q8_TESTS_SIMDE_VECTOR_IMMINTRIN_H
-#define Q8_TESTS_SIMDE_VECTOR_IMMINTRIN_H
+/* The part of immintrin.h for the AVX-512 elementwise kernels. */
+#ifndef Q8_TESTS_SIMDE_AVX512_VECTOR_H
+#define Q8_TESTS_SIMDE_AVX512_VECTOR_H
 
 #include <math.h>
 #include <stdint.h>
-
-#define SIMDE_NO_NATIVE
-#include <simde/x86/avx512/setzero.h> /* the others use it without including it */
 
 #include <simde/x86/avx512/adds.h>
 #include <simde/x86/avx512/cast.h>
@@ -22,16 +19,11 @@
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/test.h>
 
-/* The real table may be linked too. */
-#define q8_vector_avx512 q8_vector_simde_avx512
-
 /* Called, not inlined: every unrolled copy of an emulated instruction is a loop to compile. */
 #define INLINE __attribute__((noinline, unused)) static
 
 #define __m128i simde__m128i
 #define __m256 simde__m256
-#define __m256i simde__m256i
-#define __m512i simde__m512i
 #define __mmask64 simde__mmask64
 #define _MM_FROUND_TO_NEAREST_INT SIMDE_MM_FROUND_TO_NEAREST_INT
 #define _mm_loadu_si128 simde_mm_loadu_si128
