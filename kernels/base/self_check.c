@@ -6,7 +6,13 @@
 #include "kernels/gemm/gemm.h"
 
 /* Small, but with full and partial tiles, panels and vectors. */
-enum { ROWS = 7, COLUMNS = 83, DEPTH = 150, LENGTH = 91 };
+enum { ROWS = 21, COLUMNS = 83, DEPTH = 150, LENGTH = 91 };
+
+/* These give avx512 tiles of every height. Without a zero point, tiles are stored whole. */
+static const struct {
+    size_t first, rows;
+    int32_t weight_zero_point;
+} blocks[] = {{0, 13, 0}, {13, 5, 3}, {18, 2, 0}, {20, 1, 3}};
 
 /* Codes over the whole range, and smaller ones, which take other paths through some kernels. */
 static const int input_divisors[] = {1, 4, 32};
@@ -95,18 +101,24 @@ static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8
         q8_pack_group(weight, group, in->weights, scratch);
     q8_packed_finish(weight);
 
-    int32_t zero_point = 3;
-    const q8_gemm_epilogue epilogue = {
-        .weight_qparams = {.zero_point = &zero_point, .zero_point_count = 1},
-        .dtype = Q8_FLOAT32,
-        .scale = 0.5F,
-    };
-    for (size_t set = 0; set < Q8_LENGTH(input_divisors); set++) {
-        const q8_gemm_input input = {.dtype = Q8_INT8, .data = in->inputs[set], .rows = ROWS};
-        /* The hint asks for the methods that wide layers get. */
-        q8_gemm_pack_input(weight, &input, SIZE_MAX, block, NULL);
-        q8_gemm_multiply(weight, block, &epilogue, 0, COLUMNS, out->products[set], COLUMNS,
-                         scratch);
+    for (size_t b = 0; b < Q8_LENGTH(blocks); b++) {
+        int32_t zero_point = blocks[b].weight_zero_point;
+        const q8_gemm_epilogue epilogue = {
+            .weight_qparams = {.zero_point = &zero_point, .zero_point_count = 1},
+            .dtype = Q8_FLOAT32,
+            .scale = 0.5F,
+        };
+        for (size_t set = 0; set < Q8_LENGTH(input_divisors); set++) {
+            const q8_gemm_input input = {
+                .dtype = Q8_INT8,
+                .data = in->inputs[set] + blocks[b].first * DEPTH,
+                .rows = blocks[b].rows,
+            };
+            /* The hint asks for the methods that wide layers get. */
+            q8_gemm_pack_input(weight, &input, SIZE_MAX, block, NULL);
+            q8_gemm_multiply(weight, block, &epilogue, 0, COLUMNS,
+                             out->products[set] + blocks[b].first * COLUMNS, COLUMNS, scratch);
+        }
     }
     return Q8_OK;
 }

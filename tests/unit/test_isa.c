@@ -77,6 +77,29 @@ START_TEST(a_faulty_set_gives_way_to_the_next_sound_one)
 }
 END_TEST
 
+static size_t faulty_height;
+
+static void multiply_one_height_off(const q8_tile *tile)
+{
+    q8_gemm_scalar.multiply(tile);
+    tile->sums[0][0] += tile->rows.count == faulty_height;
+}
+
+/* Tiles are cut as avx512 cuts them: the check is all that guards its assembly in the field. */
+START_TEST(the_check_reaches_tiles_of_every_height)
+{
+    faulty_height = _i;
+    faulty_gemm = q8_gemm_scalar;
+    faulty_gemm.tile_rows = 6;
+    faulty_gemm.least_tile_rows = 4;
+    faulty_gemm.multiply = multiply_one_height_off;
+    faulty_vector = q8_vector_scalar;
+
+    ck_assert_int_eq(q8_isa_choose_from(table, "bad_gemm", &chosen, &failed, &err), Q8_OK);
+    ck_assert_int_eq(failed != NULL, faulty_height > 0);
+}
+END_TEST
+
 START_TEST(a_set_that_the_cpu_lacks_is_refused_with_the_choices)
 {
     ck_assert_int_eq(q8_isa_choose_from(table, "absent", &chosen, &failed, &err), Q8_EINVAL);
@@ -89,6 +112,7 @@ Suite *test_suite(void)
     TCase *tests = tcase_create("choice");
     tcase_add_test(tests, every_usable_set_passes_its_check);
     tcase_add_test(tests, a_faulty_set_gives_way_to_the_next_sound_one);
+    tcase_add_loop_test(tests, the_check_reaches_tiles_of_every_height, 0, 7);
     tcase_add_test(tests, a_set_that_the_cpu_lacks_is_refused_with_the_choices);
     Suite *suite = suite_create("isa");
     suite_add_tcase(suite, tests);

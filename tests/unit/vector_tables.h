@@ -11,7 +11,7 @@ typedef struct {
     const q8_vector_kernels *kernels;
 } vector_table;
 
-/** kernels/vector/avx512.c, compiled against simde_vector/immintrin.h. */
+/** kernels/vector/avx512.c, compiled against simde/immintrin.h. */
 extern const q8_vector_kernels q8_vector_simde_avx512;
 
 /** Lists each table that this CPU can run, the reference first, and returns their number. */
