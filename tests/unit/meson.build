@@ -11,7 +11,7 @@ simde_kernels = static_library('simde_kernels',
   '../../kernels/gemm/avx512_vnni.c',
   '../../kernels/vector/avx512.c',
   include_directories: include_directories('simde', is_system: true),
-  c_args: ['-DQ8_PORTABLE_KERNELS', '-Wno-psabi'],
+  c_args: ['-DQ8_PORTABLE_KERNELS', '-Wno-psabi', '-fwrapv'], # SIMDe wraps signed lanes
   override_options: ['optimization=2'],
   dependencies: kernels_dep,
 )
