@@ -1,12 +1,14 @@
 """What must hold for every scenario."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 
 import numpy as np
 
 import reference
 from client import Client, assert_same
 from differential.encodings import LONG_HEADERS, plainest
+from differential.scenarios import GROUP
 from metrics import scrape
 
 
@@ -81,15 +83,25 @@ def _check_case(servers, case, replies_together):
         assert_same(tensors[name].ravel(), plain[name].ravel())
 
 
+@cache
+def _groups_to_fill(server) -> int:
+    """Requests are merged only when there are more of them than workers."""
+    return int(scrape(server.client)["q8d_threads"]) // GROUP + 1
+
+
 def check_replies(servers, scenario):
     """Each reply is the same on every server, alone or not, as to a .npy body, and as NumPy's."""
     upload, messages = scenario.upload(), [case.message for case in scenario.cases]
     for server in servers:
         server.client.put(f"/v1/models/{scenario.name}", upload).ok(201)
-    together = [send_together(server, messages) for server in servers]
-    for case, replies in zip(scenario.cases, zip(*together)):
+    together = [
+        reply
+        for server in servers
+        for reply in send_together(server, messages * _groups_to_fill(server))
+    ]
+    for i, case in enumerate(scenario.cases):
         try:
-            _check_case(servers, case, replies)
+            _check_case(servers, case, together[i :: len(messages)])
         except AssertionError as error:
             raise AssertionError(case.title) from error
 
