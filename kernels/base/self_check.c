@@ -6,13 +6,14 @@
 #include "kernels/gemm/gemm.h"
 
 /* Small, but with full and partial tiles, panels and vectors. */
-enum { ROWS = 21, COLUMNS = 83, DEPTH = 150, LENGTH = 91 };
+enum { ROWS = 40, COLUMNS = 83, DEPTH = 150, LENGTH = 91 };
 
-/* These give avx512 tiles of every height. Without a zero point, tiles are stored whole. */
+/* These give avx512 tiles of every height, and amx both kinds. Those without a zero point are
+ * stored whole. */
 static const struct {
     size_t first, rows;
     int32_t weight_zero_point;
-} blocks[] = {{0, 13, 0}, {13, 5, 3}, {18, 2, 0}, {20, 1, 3}};
+} blocks[] = {{0, 13, 0}, {13, 5, 3}, {18, 2, 0}, {20, 1, 3}, {21, 19, 0}};
 
 /* Codes over the whole range, and smaller ones, which take other paths through some kernels. */
 static const int input_divisors[] = {1, 4, 32};

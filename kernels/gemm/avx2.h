@@ -92,14 +92,6 @@ void q8_deep_multiply(const q8_tile *tile);
 
 /* ---- Prefetching ---- */
 
-/** What is left of a tile's share for the pass that starts at panel `first`. */
-static inline q8_prefetch q8_prefetch_from_panel(const q8_tile *tile, size_t first)
-{
-    q8_prefetch next = tile->next;
-    next.from += first * tile->panel_bytes / Q8_STEP_QUADS * next.lines;
-    return next;
-}
-
 Q8_TEMPLATE void q8_prefetch_lines(q8_prefetch *next, size_t count)
 {
     Q8_UNROLLED (i, count)

@@ -1,5 +1,6 @@
 /* "deep" on AVX-512BW, for a tile that avx512_proof.c has cut into exact chunks. */
 #include "kernels/gemm/avx512_inner.h"
+#include "kernels/gemm/prefetch.h"
 
 /** One walk along the depth, for some rows and panels. */
 typedef struct {
@@ -7,6 +8,7 @@ typedef struct {
     const char *starts;
     const uint8_t *weights;
     size_t pitch, panel_bytes;
+    q8_quad_prefetch ahead;
     int32_t *sums;
     __m512i halves[Q8_AVX512_TILE_ROWS][Q8_STRIP_PANELS];
 } pass;
@@ -39,6 +41,7 @@ Q8_TEMPLATE void add_quad(pass *at, quad_kind kind, size_t panels, size_t rows)
                 start_products(&at->halves[r][p], weights[p], codes, start);
         }
     }
+    q8_prefetch_quad(&at->ahead, panels);
     at->weights += Q8_QUAD_BYTES;
     at->codes += Q8_QUAD;
     at->starts += kind == SAME_CHUNK ? 0 : sizeof(uint32_t);
@@ -52,6 +55,7 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
     at.weights = tile->weights + first * tile->panel_bytes;
     at.pitch = tile->rows.pitch;
     at.panel_bytes = tile->panel_bytes;
+    at.ahead = q8_quad_prefetch_for(tile, first, panels);
     at.sums = &tile->sums[0][first * Q8_PANEL];
     const uint8_t *length = lengths_of(&tile->rows, 0);
     const uint8_t *lengths_end = length + notes_of(&tile->rows, 0)->chunks;

@@ -32,11 +32,12 @@ Q8_TEMPLATE vec add_products(vec sums, vec weights, vec codes)
 
 const q8_gemm_kernel q8_gemm_avx512_vnni = {
     .tile_rows = TILE_ROWS,
+    .least_tile_rows = LEAST_TILE_ROWS,
     .weight_flip = 0x80,
     .multiply = multiply,
     .row_ops = &q8_row_ops_avx512,
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 24,
                .multiply_adds_per_ns = 250,
-               .weight_bytes_per_ns = 25},
+               .weight_bytes_per_ns = 22},
 };

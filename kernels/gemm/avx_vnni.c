@@ -32,11 +32,12 @@ Q8_TEMPLATE vec add_products(vec sums, vec weights, vec codes)
 
 const q8_gemm_kernel q8_gemm_avx_vnni = {
     .tile_rows = TILE_ROWS,
+    .least_tile_rows = LEAST_TILE_ROWS,
     .weight_flip = 0x80,
     .multiply = multiply,
     .row_ops = &q8_row_ops_avx2,
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 12,
-               .multiply_adds_per_ns = 150,
-               .weight_bytes_per_ns = 25},
+               .multiply_adds_per_ns = 140,
+               .weight_bytes_per_ns = 22},
 };

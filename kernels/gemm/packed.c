@@ -7,9 +7,6 @@
 #include "kernels/base/memory.h"
 #include "kernels/gemm/unroll.h"
 
-/* Kernels read to the end of a step, which may lie past the last panel. */
-enum { SLACK_BYTES = Q8_STEP_BYTES };
-
 _Static_assert(Q8_PACK_GROUP % Q8_PANEL == 0, "groups must not share a panel");
 _Static_assert(Q8_PART % Q8_SEGMENT == 0, "a segment must lie in one part");
 
@@ -30,6 +27,12 @@ static size_t panels_bytes(const q8_packed *packed)
     return q8_mul(packed->n, q8_stored_depth(packed));
 }
 
+/* Kernels read at least to the end of a step, which may lie past the last panel. */
+static size_t slack_bytes(const q8_isa *isa)
+{
+    return Q8_STEP_BYTES + isa->gemm->extra_slack_bytes;
+}
+
 static void lay_out(q8_packed *packed, const q8_isa *isa, size_t n, size_t k)
 {
     const q8_summary_ops *summary = isa->gemm->summary;
@@ -47,7 +50,7 @@ size_t q8_packed_bytes(const q8_isa *isa, size_t n, size_t k)
 {
     q8_packed packed;
     lay_out(&packed, isa, n, k);
-    return q8_add(packed.panels_at, q8_add(panels_bytes(&packed), SLACK_BYTES));
+    return q8_add(packed.panels_at, q8_add(panels_bytes(&packed), slack_bytes(isa)));
 }
 
 q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size_t n, size_t k)
@@ -61,7 +64,7 @@ q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size
     const size_t sums_end = packed->sums_at + sums_bytes(n, k);
     memset(packed + 1, 0, packed->sums_at - sizeof *packed);
     memset(bytes + sums_end, 0, packed->panels_at - sums_end);
-    memset(bytes + packed->panels_at + panels_bytes(packed), 0, SLACK_BYTES);
+    memset(bytes + packed->panels_at + panels_bytes(packed), 0, slack_bytes(isa));
     return packed;
 }
 

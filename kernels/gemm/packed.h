@@ -73,10 +73,10 @@ static inline size_t q8_panel_offset(const q8_packed *packed, size_t panel, size
            first * q8_panel_columns(packed, panel);
 }
 
-/** Bytes that q8_widen_panel() may write. */
+/** Bytes that q8_widen_panel() may write, and that a kernel may then read. */
 static inline size_t q8_widened_bytes(size_t k)
 {
-    return q8_step_count(q8_part_depth(k, 0)) * Q8_STEP_BYTES;
+    return q8_step_count(q8_part_depth(k, 0)) * Q8_STEP_BYTES + Q8_MAX_SLACK;
 }
 
 /** Copies one part of a narrow last panel in the layout of a full one, with junk in the rest. */

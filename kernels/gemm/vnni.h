@@ -7,15 +7,14 @@
 
 #include <string.h>
 
-#include "kernels/gemm/kernel.h"
-#include "kernels/gemm/unroll.h"
+#include "kernels/gemm/prefetch.h"
 
 enum {
     TILE_ROWS = 6,
+    LEAST_TILE_ROWS = 4,
     PANEL_VECTORS = Q8_QUAD_BYTES / sizeof(vec),
     VECTOR_COLUMNS = Q8_PANEL / PANEL_VECTORS,
     MOST_VECTORS = Q8_STRIP_PANELS * PANEL_VECTORS,
-    PREFETCH_BYTES = 8 * Q8_QUAD_BYTES,
 };
 
 Q8_TEMPLATE vec load_weights(const uint8_t *quad, size_t panel_bytes, size_t v)
@@ -41,6 +40,7 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
         Q8_UNROLLED (v, vectors)
             sums[r][v] = broadcast(-128 * tile->rows.sums[r]);
 
+    q8_quad_prefetch ahead = q8_quad_prefetch_for(tile, first, panels);
     const size_t pitch = tile->rows.pitch;
     const size_t panel_bytes = tile->panel_bytes;
     const int8_t *codes = tile->rows.codes;
@@ -64,11 +64,8 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
                     sums[r][v] =
                         add_products(sums[r][v], weights[v], broadcast_quad(codes + r * pitch));
         }
-        /* A CPU does not bring four streams from its second cache into its first in time. With
-         * fewer rows, the load ports have no time to spare for helping it. */
-        if (panels == Q8_STRIP_PANELS && rows >= 4)
-            Q8_UNROLLED (p, panels)
-                __builtin_prefetch(quad + p * panel_bytes + PREFETCH_BYTES);
+        if (rows >= LEAST_TILE_ROWS - 1)
+            q8_prefetch_quad(&ahead, panels);
         quad += Q8_QUAD_BYTES;
     }
 

@@ -67,7 +67,9 @@ def _integer_tables(title: str, cases: Iterable[Case], options: Options) -> Iter
         peers = {peer: rate for peer, rate in gops.items() if peer != "q8d"}
         exact = [rate for peer, rate in peers.items() if not wrong[peer]]
         row: Row = {"case": name, **gops}
-        row["to fastest"] = gops["q8d"] / max(peers.values())
+        row["to fastest"] = gops["q8d"] / max(
+            gops[peer] for peer in filter(options.is_rival, peers)
+        )
         row["to exact"] = gops["q8d"] / max(exact)
         row["of limit"] = gops["q8d"] / limit
         speeds.rows.append(row)
@@ -108,7 +110,8 @@ def floats(options: Options) -> Iterator[Table]:
         gops = _gops(case, {**contenders, "q8d int8": integers}, options)
         expected = np.stack([_product(layer) + bias for layer in case.layers])
         row: Row = {"case": case.name, **gops}
-        row["to fastest"] = gops["q8d"] / max(gops[peer] for peer in peers)
+        rivals = [gops[peer] for peer in filter(options.is_rival, peers)]
+        row["to fastest"] = gops["q8d"] / max(rivals, default=math.nan)
         row["to int8"] = gops["q8d"] / gops["q8d int8"]
         row |= {f"{name} error": _error_percent(c, expected) for name, c in contenders.items()}
         speeds.rows.append(row)

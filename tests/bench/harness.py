@@ -30,6 +30,11 @@ class Options:
     """The address of the q8_isa under test."""
     rounds: int
     patterns: list[str]
+    unheld_peers: tuple[str, ...] = ()
+    """The starts of the names of peers that use a better instruction set than q8d may."""
+
+    def is_rival(self, peer: str) -> bool:
+        return not peer.startswith(self.unheld_peers)
 
     def wants(self, case: str) -> bool:
         return not self.patterns or any(case.startswith(p) for p in self.patterns)

@@ -8,12 +8,14 @@
 
 enum { JUNK = 0xA5, MAX_ALLOCATIONS = 256, OUT_GAP = 3 };
 
-extern const q8_gemm_kernel q8_gemm_simde_avx512, q8_gemm_simde_avx_vnni, q8_gemm_simde_avx512_vnni;
+extern const q8_gemm_kernel q8_gemm_simde_avx512, q8_gemm_simde_avx_vnni, q8_gemm_simde_avx512_vnni,
+    q8_gemm_simde_amx;
 
 static const q8_isa emulated[] = {
     {"avx512 through SIMDe", NULL, &q8_gemm_simde_avx512, &q8_vector_scalar},
     {"avx_vnni through SIMDe", NULL, &q8_gemm_simde_avx_vnni, &q8_vector_scalar},
     {"avx512_vnni through SIMDe", NULL, &q8_gemm_simde_avx512_vnni, &q8_vector_scalar},
+    {"amx in plain C", NULL, &q8_gemm_simde_amx, &q8_vector_scalar},
 };
 
 static int usable_count(void)

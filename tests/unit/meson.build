@@ -1,7 +1,8 @@
 check_dep = dependency('check')
 
-# The AVX-512 and VNNI kernels again, with SIMDe in place of the instructions.
+# The AVX-512, VNNI and AMX kernels again, with SIMDe in place of the instructions.
 simde_kernels = static_library('simde_kernels',
+  '../../kernels/gemm/amx.c',
   '../../kernels/gemm/avx_vnni.c',
   '../../kernels/gemm/avx512.c',
   '../../kernels/gemm/avx512_deep.c',

@@ -130,6 +130,29 @@ START_TEST(random_products)
 }
 END_TEST
 
+/* The second product of each height is plain enough to be stored in whole tiles. */
+START_TEST(tall_blocks)
+{
+    for (size_t m = 14; m <= 2 * Q8_MAX_TILE_ROWS + 3; m++) {
+        product job = random_product(m, rig_between(0, 200), rig_between(64, 150));
+        check_product(tested_isa(_i), &job);
+        job = plain_product(m, job.k, job.n, rig_codes(m * job.k, Q8_INT8, BELL), job.weights);
+        if (m % 2)
+            job.epilogue = (q8_gemm_epilogue){
+                .weight_qparams = {.scale = rig_floats(job.n, 0.1F, 1), .scale_count = job.n},
+                .dtype = Q8_FLOAT32,
+                .scale = 1,
+                .bias = rig_floats(job.n, -1, 1),
+            };
+        job.input.qparams = (q8_qparams){.scale = rig_floats(m, 0.1F, 1), .scale_count = m};
+        check_product(tested_isa(_i), &job);
+        rig_release();
+    }
+    const product deep = random_product(Q8_MAX_TILE_ROWS + 3, Q8_PART + 65, 19);
+    check_product(tested_isa(_i), &deep);
+}
+END_TEST
+
 START_TEST(depths_of_several_parts)
 {
     static const size_t depths[] = {Q8_PART - 1, Q8_PART, Q8_PART + 1, 2 * Q8_PART + 77};
@@ -232,6 +255,7 @@ Suite *test_suite(void)
     add_isa_test(tests, several_blocks);
     add_isa_test(tests, constant_extremes);
     add_isa_test(tests, random_products);
+    add_isa_test(tests, tall_blocks);
     add_isa_test(tests, depths_of_several_parts);
     add_isa_test(tests, long_sums_never_wrap);
     add_isa_test(tests, an_accumulator_bias_never_wraps);

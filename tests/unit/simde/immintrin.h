@@ -1,4 +1,4 @@
-/* Stands in for the compiler's header, so that the AVX-512 and VNNI kernels run on any CPU. */
+/* Stands in for the compiler's header, so that the newer x86 kernels run on any CPU. */
 #ifndef Q8_TESTS_SIMDE_IMMINTRIN_H
 #define Q8_TESTS_SIMDE_IMMINTRIN_H
 
@@ -10,6 +10,7 @@
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/storeu.h>
 
+#include "amx.h"
 #include "avx512_gemm.h"
 #include "avx512_vector.h"
 
@@ -32,6 +33,7 @@
 #define q8_avx512_flip_encode q8_simde_flip_encode
 #define q8_avx512_flip_multiply q8_simde_flip_multiply
 #define q8_avx512_summary q8_simde_summary
+#define q8_gemm_amx q8_gemm_simde_amx
 #define q8_gemm_avx512 q8_gemm_simde_avx512
 #define q8_gemm_avx512_vnni q8_gemm_simde_avx512_vnni
 #define q8_gemm_avx_vnni q8_gemm_simde_avx_vnni
