@@ -14,7 +14,7 @@ enum {
     REGISTERS = 8,
     FIRST_WEIGHT_REGISTER = 6,
     REGISTER_ROWS = 16,
-    REGISTER_DEPTH = 64,
+    REGISTER_DEPTH = Q8_LONG_STEP,
     REGISTER_BYTES = REGISTER_DEPTH * Q8_PANEL,
     PANEL_ROW_BYTES = Q8_PANEL * sizeof(int32_t), /* of sums or outputs */
 };
@@ -214,12 +214,12 @@ const q8_gemm_kernel q8_gemm_amx = {
     .tile_rows = 2 * REGISTER_ROWS,
     .least_tile_rows = REGISTER_ROWS,
     .weight_flip = 0x80,
-    .extra_slack_bytes = REGISTER_BYTES - Q8_STEP_BYTES,
+    .reads_long_steps = true,
     .multiply = multiply,
     .multiply_and_store = multiply_and_store,
     .row_ops = &q8_row_ops_avx512,
     .tuning = {.block_codes = 512 << 10,
-               .fewest_rows = 64,
+               .fewest_rows = 32,
                .multiply_adds_per_ns = 1000,
                .weight_bytes_per_ns = 22},
     .begin = begin,

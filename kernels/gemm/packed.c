@@ -27,10 +27,11 @@ static size_t panels_bytes(const q8_packed *packed)
     return q8_mul(packed->n, q8_stored_depth(packed));
 }
 
-/* Kernels read at least to the end of a step, which may lie past the last panel. */
-static size_t slack_bytes(const q8_isa *isa)
+/* Kernels read to the end of a step, which may lie past the last panel. */
+static size_t slack_bytes(const q8_isa *isa, size_t k)
 {
-    return Q8_STEP_BYTES + isa->gemm->extra_slack_bytes;
+    const bool reads_further = isa->gemm->reads_long_steps && k % Q8_LONG_STEP;
+    return (reads_further ? Q8_LONG_STEP : Q8_STEP) * Q8_PANEL;
 }
 
 static void lay_out(q8_packed *packed, const q8_isa *isa, size_t n, size_t k)
@@ -50,7 +51,7 @@ size_t q8_packed_bytes(const q8_isa *isa, size_t n, size_t k)
 {
     q8_packed packed;
     lay_out(&packed, isa, n, k);
-    return q8_add(packed.panels_at, q8_add(panels_bytes(&packed), slack_bytes(isa)));
+    return q8_add(packed.panels_at, q8_add(panels_bytes(&packed), slack_bytes(isa, k)));
 }
 
 q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size_t n, size_t k)
@@ -64,7 +65,7 @@ q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size
     const size_t sums_end = packed->sums_at + sums_bytes(n, k);
     memset(packed + 1, 0, packed->sums_at - sizeof *packed);
     memset(bytes + sums_end, 0, packed->panels_at - sums_end);
-    memset(bytes + packed->panels_at + panels_bytes(packed), 0, slack_bytes(isa));
+    memset(bytes + packed->panels_at + panels_bytes(packed), 0, slack_bytes(isa, k));
     return packed;
 }
 
