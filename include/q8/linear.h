@@ -11,7 +11,13 @@
 extern "C" {
 #endif
 
-/** Immutable once created, so any number of threads may run it at once. */
+/**
+ * Immutable once created, so any number of threads may run it at once.
+ *
+ * On a CPU with AMX, creating one asks Linux to let the process use the tile registers. After that,
+ * sigaltstack() needs at least sysconf(_SC_SIGSTKSZ) bytes. As the ABI allows, running one does not
+ * keep the calling thread's own tile configuration.
+ */
 typedef struct q8_linear q8_linear;
 
 /**

@@ -6,9 +6,8 @@
 #include <immintrin.h>
 #include <string.h>
 
-#include "kernels/gemm/kernel.h"
+#include "kernels/gemm/prefetch.h"
 #include "kernels/gemm/real_value.h"
-#include "kernels/gemm/unroll.h"
 
 enum {
     REGISTERS = 8,
@@ -125,16 +124,17 @@ Q8_TEMPLATE void multiply_tall(const q8_tile *tile, size_t first, size_t panels,
     const size_t pitch = rows->pitch;
     const size_t lower = rows->count - REGISTER_ROWS;
     const uint8_t *weights = tile->weights + first * tile->panel_bytes;
-    q8_prefetch next = q8_prefetch_from_panel(tile, first);
-    const size_t next_lines =
-        next.lines == Q8_STEP_QUADS ? 0 : next.lines * panels * (REGISTER_DEPTH / Q8_STEP);
+    q8_quad_prefetch ahead = q8_quad_prefetch_for(tile, first, panels);
+    const size_t ahead_lines = ahead.stride * (REGISTER_DEPTH / Q8_QUAD) / Q8_ALIGNMENT;
     const size_t rows_per_round = q8_ceil_div(rows->count * REGISTER_DEPTH, rows->depth + 1);
     size_t fetched_rows = output ? 0 : rows->count;
 
     _tile_loadd(0, starts_of(rows, 0), pitch);
-    _tile_loadd(1, starts_of(rows, 0), pitch);
     _tile_loadd(2, starts_of(rows, lower), pitch);
-    _tile_loadd(3, starts_of(rows, lower), pitch);
+    if (panels == 2) {
+        _tile_loadd(1, starts_of(rows, 0), pitch);
+        _tile_loadd(3, starts_of(rows, lower), pitch);
+    }
     for (size_t k = 0; k < rows->depth; k += REGISTER_DEPTH, weights += REGISTER_BYTES) {
         for (size_t i = 0; i < rows_per_round && fetched_rows < rows->count; i++, fetched_rows++)
             prefetch_lines(output->out + fetched_rows * output->pitch + first * PANEL_ROW_BYTES,
@@ -151,8 +151,8 @@ Q8_TEMPLATE void multiply_tall(const q8_tile *tile, size_t first, size_t panels,
         _tile_dpbsud(2, 5, 6);
         if (panels == 2)
             _tile_dpbsud(3, 5, 7);
-        prefetch_lines(next.from, next_lines);
-        next.from += next_lines * Q8_ALIGNMENT;
+        prefetch_lines(ahead.next, ahead_lines);
+        ahead.next += ahead_lines * Q8_ALIGNMENT;
     }
     char *upper_sums = sums.at + first * PANEL_ROW_BYTES;
     char *lower_sums = upper_sums + lower * sums.pitch;
@@ -212,7 +212,7 @@ static void multiply_and_store(const q8_tile *tile, const q8_tile_output *output
 
 const q8_gemm_kernel q8_gemm_amx = {
     .tile_rows = 2 * REGISTER_ROWS,
-    .least_tile_rows = REGISTER_ROWS,
+    .least_tile_rows = REGISTER_ROWS, /* or the registers would reach past a tile */
     .weight_flip = 0x80,
     .reads_long_steps = true,
     .multiply = multiply,

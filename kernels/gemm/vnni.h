@@ -64,7 +64,7 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
                     sums[r][v] =
                         add_products(sums[r][v], weights[v], broadcast_quad(codes + r * pitch));
         }
-        if (rows >= LEAST_TILE_ROWS - 1)
+        if (rows >= LEAST_TILE_ROWS - 1) /* a shorter tile is all of its block */
             q8_prefetch_quad(&ahead, panels);
         quad += Q8_QUAD_BYTES;
     }

@@ -110,8 +110,9 @@ def floats(options: Options) -> Iterator[Table]:
         gops = _gops(case, {**contenders, "q8d int8": integers}, options)
         expected = np.stack([_product(layer) + bias for layer in case.layers])
         row: Row = {"case": case.name, **gops}
+        # Where no peer can be held to q8d's instruction set, they all count.
         rivals = [gops[peer] for peer in filter(options.is_rival, peers)]
-        row["to fastest"] = gops["q8d"] / max(rivals, default=math.nan)
+        row["to fastest"] = gops["q8d"] / max(rivals or [gops[peer] for peer in peers])
         row["to int8"] = gops["q8d"] / gops["q8d int8"]
         row |= {f"{name} error": _error_percent(c, expected) for name, c in contenders.items()}
         speeds.rows.append(row)

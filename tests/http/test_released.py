@@ -93,9 +93,9 @@ def test_the_same_upload_is_stored_in_the_same_file(servers, scenarios, client, 
 
 
 def assert_includes(new, old, place):
-    """Objects may have gained members. Sizes in memory, times and prose may differ."""
+    """Objects may have gained members. Sizes in memory, times, prose and the set may differ."""
     if isinstance(old, dict):
-        for key in old.keys() - {"bytes", "error", "help", "version"}:
+        for key in old.keys() - {"bytes", "error", "help", "isa", "version"}:
             assert_includes(new[key], old[key], f"{place}: {key}")
         assert old.keys() <= new.keys(), place
     elif isinstance(old, list) and old and isinstance(old[0], dict) and "name" in old[0]:
