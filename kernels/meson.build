@@ -5,7 +5,7 @@ libm = cc.find_library('m', required: false)
 # those files are compiled with that set's flags.
 kernels_sources = []
 isa_libraries = []
-foreach folder : ['base', 'vector', 'gemm', 'ops', 'graph']
+foreach folder : ['base', 'vector', 'gemm', 'isa', 'op_support', 'ops', 'graph', 'api']
   subdir(folder)
 endforeach
 

@@ -1,6 +1,7 @@
 proto_sources = []
-subdir('formats')
-subdir('call')
+foreach folder : ['base', 'json', 'formats', 'classifier', 'model', 'import', 'call', 'api']
+  subdir(folder)
+endforeach
 
 openapi_text = import('fs').read('openapi.json')
 proto_sources += configure_file(

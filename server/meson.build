@@ -6,20 +6,10 @@ server_deps = [
   dependency('threads'),
 ]
 
-server_sources = files(
-  'cgroup.c',
-  'heap.c',
-  'log.c',
-  'log_queue.c',
-  'machine.c',
-  'server.c',
-  'usage.c',
-)
-subdir('cli')
-subdir('convert')
-subdir('http')
-subdir('sched')
-subdir('store')
+server_sources = []
+foreach folder : ['base', 'disk', 'sched', 'store', 'http', 'routes', 'convert', 'cli']
+  subdir(folder)
+endforeach
 
 server_library = static_library('q8server', server_sources, dependencies: server_deps)
 server_dep = declare_dependency(link_with: server_library, dependencies: server_deps)

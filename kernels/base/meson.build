@@ -1,11 +1,1 @@
-kernels_sources += files(
-  'cpu.c',
-  'isa.c',
-  'memory.c',
-  'names.c',
-  'self_check.c',
-  'status.c',
-  'tensor.c',
-  'words.c',
-  'work.c',
-)
+kernels_sources += files('memory.c', 'names.c', 'status.c', 'tensor.c', 'words.c', 'work.c')

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "kernels/base/isa.h"
+#include "kernels/isa/isa.h"
 
 /**
  * What suits the CPUs that choose a kernel. No result depends on it. The rates are rough:

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/graph/prepare.h"
+#include "kernels/graph/compile.h"
 
 typedef struct {
     const q8_graph *source;

@@ -3,7 +3,7 @@
 #define Q8_GRAPH_H
 
 #include "kernels/base/names.h"
-#include "kernels/ops/op.h"
+#include "kernels/op_support/op.h"
 
 enum { Q8_MAX_STEPS = 256 };
 

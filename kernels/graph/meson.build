@@ -1,1 +1,1 @@
-kernels_sources += files('check.c', 'columns.c', 'compact.c', 'graph.c', 'plan.c', 'prepare.c', 'two_class.c')
+kernels_sources += files('compact.c', 'compile.c', 'graph.c', 'plan.c', 'signature.c')

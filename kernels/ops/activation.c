@@ -1,5 +1,5 @@
 /* The activations as operators of their own, and softmax. */
-#include "kernels/ops/plan.h"
+#include "kernels/op_support/plan.h"
 #include "kernels/ops/table.h"
 
 enum { INPUT };

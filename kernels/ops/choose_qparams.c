@@ -3,8 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/ops/affine.h"
-#include "kernels/ops/extremes.h"
+#include "kernels/op_support/extremes.h"
+#include "kernels/op_support/qparams.h"
 #include "kernels/ops/table.h"
 
 typedef struct {

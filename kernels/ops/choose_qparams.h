@@ -2,7 +2,7 @@
 #ifndef Q8_OPS_CHOOSE_QPARAMS_H
 #define Q8_OPS_CHOOSE_QPARAMS_H
 
-#include "kernels/ops/plan.h"
+#include "kernels/op_support/plan.h"
 
 typedef struct {
     q8_dtype dtype;

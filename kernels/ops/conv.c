@@ -2,11 +2,11 @@
  * Grouped convolution on the GEMM. A tile gathers the patches of a block of output positions, for
  * one group of one batch item, and multiplies them by a range of that group's output channels.
  */
-#include "kernels/ops/convert.h"
-#include "kernels/ops/extremes.h"
-#include "kernels/ops/patches.h"
-#include "kernels/ops/product.h"
-#include "kernels/ops/transpose.h"
+#include "kernels/op_support/convert.h"
+#include "kernels/op_support/extremes.h"
+#include "kernels/op_support/patches.h"
+#include "kernels/op_support/product.h"
+#include "kernels/op_support/transpose.h"
 
 enum {
     INPUT = Q8_PRODUCT_INPUT,

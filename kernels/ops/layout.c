@@ -1,7 +1,7 @@
 /* Operators that move elements and leave their values alone. */
-#include "kernels/ops/convert.h"
+#include "kernels/op_support/convert.h"
+#include "kernels/op_support/transpose.h"
 #include "kernels/ops/table.h"
-#include "kernels/ops/transpose.h"
 
 enum { INPUT };
 

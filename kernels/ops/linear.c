@@ -1,7 +1,7 @@
 /* linear and fully_connected, which differ only in their defaults, and linear fused with top_k. */
-#include "kernels/ops/extremes.h"
-#include "kernels/ops/matmul.h"
-#include "kernels/ops/ranking.h"
+#include "kernels/op_support/extremes.h"
+#include "kernels/op_support/matmul.h"
+#include "kernels/op_support/ranking.h"
 
 enum {
     INPUT = Q8_PRODUCT_INPUT,

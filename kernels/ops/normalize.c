@@ -1,7 +1,7 @@
 /* Normalizations along the last axis. */
 #include <math.h>
 
-#include "kernels/ops/plan.h"
+#include "kernels/op_support/plan.h"
 #include "kernels/ops/table.h"
 
 enum { INPUT, WEIGHT, BIAS, EPSILON };

@@ -1,8 +1,8 @@
 /* intgemm's operators for preparing the operands of fully_connected by hand. */
 #include "kernels/gemm/gemm.h"
-#include "kernels/ops/convert.h"
-#include "kernels/ops/extremes.h"
-#include "kernels/ops/packing.h"
+#include "kernels/op_support/convert.h"
+#include "kernels/op_support/extremes.h"
+#include "kernels/op_support/packing.h"
 #include "kernels/ops/table.h"
 
 enum { INPUT, MAXABS, ALREADY_QUANTIZED };

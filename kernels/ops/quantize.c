@@ -1,6 +1,6 @@
 /* quantize and dequantize, real and simulated. */
+#include "kernels/op_support/convert.h"
 #include "kernels/ops/choose_qparams.h"
-#include "kernels/ops/convert.h"
 #include "kernels/ops/table.h"
 
 /* dequantize has no dtype, so the three that place parameters are found from the first of them. */

@@ -1,7 +1,7 @@
 /* MXNet's quantized_elemwise_add, whose operands state their scales as ranges. */
 #include <math.h>
 
-#include "kernels/ops/integer_sum.h"
+#include "kernels/op_support/integer_sum.h"
 #include "kernels/ops/table.h"
 
 /* Each minimum is followed by its maximum. */

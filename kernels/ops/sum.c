@@ -1,7 +1,7 @@
 #include <math.h>
 
-#include "kernels/ops/integer_sum.h"
-#include "kernels/ops/result.h"
+#include "kernels/op_support/integer_sum.h"
+#include "kernels/op_support/result.h"
 
 enum { INPUTS, OUT_TYPE };
 

@@ -2,7 +2,7 @@
 #ifndef Q8_OPS_TABLE_H
 #define Q8_OPS_TABLE_H
 
-#include "kernels/ops/op.h"
+#include "kernels/op_support/op.h"
 
 extern const q8_op_def q8_op_conv, q8_op_maxabsolute, q8_op_prepare_data, q8_op_prepare_weight,
     q8_op_take_weight, q8_op_quantized_elemwise_add, q8_op_quantize, q8_op_dequantize,

@@ -1,4 +1,4 @@
-#include "kernels/ops/ranking.h"
+#include "kernels/op_support/ranking.h"
 
 enum { INPUT, K };
 

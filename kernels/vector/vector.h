@@ -7,8 +7,8 @@
 #ifndef Q8_VECTOR_H
 #define Q8_VECTOR_H
 
-#include "kernels/base/isa.h"
 #include "kernels/base/tensor.h"
+#include "kernels/isa/isa.h"
 
 typedef enum { Q8_NO_ACTIVATION, Q8_RELU, Q8_GELU, Q8_TANH, Q8_SIGMOID } q8_activation;
 

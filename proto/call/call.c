@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "proto/call/fields.h"
+#include "proto/formats/fields.h"
 
 struct q8_held_model {
     q8_model *model;

@@ -2,7 +2,7 @@
 #ifndef Q8_CALL_H
 #define Q8_CALL_H
 
-#include "proto/call/classes.h"
+#include "proto/classifier/classes.h"
 
 /** What calls need from the program around them. */
 typedef struct {

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "proto/formats/bytes.h"
-#include "proto/formats/slicing.h"
+#include "proto/base/bytes.h"
+#include "proto/base/slicing.h"
 
 enum {
     RUN = 256,      /* elements converted at a time, on the stack */

@@ -2,7 +2,7 @@
 #ifndef Q8_BINARY_H
 #define Q8_BINARY_H
 
-#include "proto/formats/numbers.h"
+#include "proto/json/numbers.h"
 
 struct q8_binary {
     const q8_element *element; /* NULL if the type cannot be converted; then `data` is unchecked */

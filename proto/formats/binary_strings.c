@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/base/bytes.h"
+#include "proto/base/text.h"
 #include "proto/formats/binary.h"
-#include "proto/formats/bytes.h"
-#include "proto/formats/text.h"
 
 enum { UTF32_BYTES = 4 };
 

@@ -1,9 +1,9 @@
 /* What people send by mistake, and what to tell them. */
 #include <inttypes.h>
 
-#include "proto/formats/bytes.h"
+#include "proto/base/bytes.h"
+#include "proto/base/text.h"
 #include "proto/formats/files.h"
-#include "proto/formats/text.h"
 
 static const char pytorch[] =
     "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and save "

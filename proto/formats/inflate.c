@@ -1,7 +1,7 @@
 #include "proto/formats/inflate.h"
 
-#include "proto/formats/bytes.h"
-#include "proto/formats/slicing.h"
+#include "proto/base/bytes.h"
+#include "proto/base/slicing.h"
 
 enum { DETECT_WRAPPING = 32, SMALLEST_GZIP = 18, USUAL_RATIO = 3, LEAST_ROOM = 64 };
 

@@ -1,6 +1,6 @@
 /* Reading .npy files. The header is a Python dictionary literal with three keys. */
+#include "proto/base/bytes.h"
 #include "proto/formats/binary.h"
-#include "proto/formats/bytes.h"
 #include "proto/formats/files.h"
 
 enum { VERSION_AT = sizeof Q8_NPY_MAGIC - 1, LENGTH_AT = VERSION_AT + 2, MAX_HEADER = 1 << 20 };

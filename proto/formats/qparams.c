@@ -1,9 +1,9 @@
 /* The convention that tensors named X_scale and X_zero_point belong to the integer tensor X. */
 #include <stdlib.h>
 
+#include "proto/base/bytes.h"
+#include "proto/base/members.h"
 #include "proto/formats/binary.h"
-#include "proto/formats/bytes.h"
-#include "proto/formats/members.h"
 #include "proto/formats/write.h"
 
 static const char scale_suffix[] = "_scale";

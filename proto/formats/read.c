@@ -1,7 +1,7 @@
 #include "proto/formats/read.h"
 
+#include "proto/base/bytes.h"
 #include "proto/formats/binary.h"
-#include "proto/formats/bytes.h"
 #include "proto/formats/files.h"
 
 q8_format q8_sniff(const void *start, size_t have, size_t size)

@@ -2,7 +2,7 @@
 #ifndef Q8_READ_H
 #define Q8_READ_H
 
-#include "proto/formats/value.h"
+#include "proto/base/value.h"
 
 enum {
     Q8_MAX_JSON_DEPTH = 64,

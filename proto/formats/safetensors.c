@@ -6,11 +6,11 @@
  */
 #include <stdlib.h>
 
+#include "proto/base/bytes.h"
+#include "proto/base/members.h"
+#include "proto/base/slicing.h"
 #include "proto/formats/binary.h"
-#include "proto/formats/bytes.h"
 #include "proto/formats/files.h"
-#include "proto/formats/members.h"
-#include "proto/formats/slicing.h"
 
 enum { ENTRIES_PER_STEP = 256 };
 

@@ -3,8 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "proto/formats/slicing.h"
-#include "proto/formats/value.h"
+#include "proto/base/slicing.h"
+#include "proto/base/value.h"
 
 enum { PER_TILE = 64 << 10 };
 

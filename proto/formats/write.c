@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "kernels/gemm/gemm.h"
-#include "proto/formats/element.h"
+#include "proto/base/element.h"
+#include "proto/base/slicing.h"
+#include "proto/base/text.h"
 #include "proto/formats/files.h"
-#include "proto/formats/print.h"
-#include "proto/formats/slicing.h"
-#include "proto/formats/text.h"
 #include "proto/formats/writers.h"
+#include "proto/json/print.h"
 
 enum {
     UNPACK_TILE_BYTES = 128 << 10,

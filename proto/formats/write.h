@@ -5,7 +5,7 @@
 #ifndef Q8_WRITE_H
 #define Q8_WRITE_H
 
-#include "proto/formats/output.h"
+#include "proto/base/output.h"
 #include "proto/formats/read.h"
 
 /** At least the memory that writing a tensor of this type and shape takes; saturating. */

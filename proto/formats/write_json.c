@@ -1,9 +1,9 @@
 /* Writing tensors as JSON. */
 #include <string.h>
 
-#include "proto/formats/print.h"
-#include "proto/formats/slicing.h"
+#include "proto/base/slicing.h"
 #include "proto/formats/writers.h"
+#include "proto/json/print.h"
 
 enum { TILE_ITEMS = 8192, ITEM_NS = 12 };
 

@@ -1,9 +1,9 @@
 #include "proto/formats/zip.h"
 
-#include "proto/formats/bytes.h"
+#include "proto/base/bytes.h"
+#include "proto/base/text.h"
 #include "proto/formats/files.h"
 #include "proto/formats/inflate.h"
-#include "proto/formats/text.h"
 
 /* The fixed part of each kind of record, and the offsets of its fields. */
 enum { END_BYTES = 22, END_COUNT = 10, END_DIRECTORY = 16, LONGEST_COMMENT = 0xFFFF };

@@ -7,13 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kernels/graph/prepare.h"
-#include "proto/call/document.h"
-#include "proto/call/model_file.h"
+#include "kernels/graph/compile.h"
+#include "proto/import/checkpoint.h"
+#include "proto/import/document.h"
+#include "proto/model/model_file.h"
 #include "server/cli/flags.h"
-#include "server/convert/job.h"
-#include "server/store/checkpoint.h"
-#include "server/store/files.h"
+#include "server/convert/converter.h"
+#include "server/disk/files.h"
 
 /* The flags that stand for the query of a PUT. */
 enum { LAYERS, STEPS, INPUTS, OUTPUTS, LABELS, LAYOUT, SCALING, QUERY_TEXTS };

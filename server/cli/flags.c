@@ -8,8 +8,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "proto/formats/bytes.h"
-#include "server/log.h"
+#include "proto/base/bytes.h"
+#include "server/base/log.h"
 
 enum { LONGEST_NAME = 48 };
 

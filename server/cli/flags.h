@@ -2,7 +2,7 @@
 #ifndef Q8_FLAGS_H
 #define Q8_FLAGS_H
 
-#include "server/config.h"
+#include "server/base/config.h"
 
 typedef enum {
     Q8_FLAG_SWITCH,  /* bool */

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "kernels/base/isa.h"
-#include "proto/formats/output.h"
+#include "kernels/isa/isa.h"
+#include "proto/base/output.h"
+#include "server/base/machine.h"
 #include "server/cli/flags.h"
-#include "server/machine.h"
 
 typedef struct {
     bool as_json;

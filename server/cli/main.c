@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "server/base/log.h"
 #include "server/cli/flags.h"
-#include "server/log.h"
 
 enum { EXIT_USAGE = 2 };
 

@@ -1,10 +1,10 @@
 /* q8d serve: its flags, and the defaults that depend on the machine. */
 #include <sys/resource.h>
 
+#include "server/base/log.h"
+#include "server/base/machine.h"
 #include "server/cli/flags.h"
-#include "server/log.h"
-#include "server/machine.h"
-#include "server/server.h"
+#include "server/cli/server.h"
 
 enum {
     MAX_THREADS = 1023, /* libuv's pool holds one more */

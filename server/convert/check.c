@@ -1,8 +1,8 @@
 /* q8d convert --check: the whole model against float32. */
 #include <string.h>
 
-#include "proto/call/steps.h"
-#include "server/convert/job.h"
+#include "proto/model/steps.h"
+#include "server/convert/converter.h"
 
 /* The samples as tensors, by the slots of `graph`. A bare array is the first input. */
 static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const q8_body *samples,

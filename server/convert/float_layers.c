@@ -1,7 +1,7 @@
 /* linear and fully_connected as a float32 framework computes them. */
-#include "kernels/ops/convert.h"
-#include "kernels/ops/result.h"
-#include "server/convert/job.h"
+#include "kernels/op_support/convert.h"
+#include "kernels/op_support/result.h"
+#include "server/convert/converter.h"
 
 enum { LANES = 16, MULTIPLY_ADDS_PER_NS = 4 };
 

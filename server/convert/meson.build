@@ -1,6 +1,1 @@
-server_sources += files(
-  'check.c',
-  'float_layers.c',
-  'progress.c',
-  'report.c',
-)
+server_sources += files('check.c', 'float_layers.c', 'progress.c', 'report.c')

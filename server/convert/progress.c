@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "server/convert/job.h"
+#include "server/convert/converter.h"
 
 enum { USUAL_COLUMNS = 80, REDRAW_NS = 20000000 };
 

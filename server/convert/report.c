@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/gemm/gemm.h"
-#include "server/convert/job.h"
+#include "server/convert/converter.h"
 
 typedef struct {
     char text[16];

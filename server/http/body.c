@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/call/v2.h"
+#include "proto/api/v2.h"
 #include "server/http/request.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "server/heap.h"
+#include "server/base/heap.h"
 
 enum {
     SWEEP_MS = 50,

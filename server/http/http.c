@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "server/disk/files.h"
 #include "server/http/connection.h"
-#include "server/store/files.h"
 
 enum {
     /* libmicrohttpd clears this much after every request, and it bounds the headers. */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "proto/formats/text.h"
-#include "server/store/files.h"
+#include "proto/base/text.h"
+#include "server/disk/files.h"
 
 static q8_status split_keys(q8_arena *arena, q8_bytes file, q8_strings *keys, q8_error *err)
 {

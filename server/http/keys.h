@@ -2,7 +2,7 @@
 #ifndef Q8_KEYS_H
 #define Q8_KEYS_H
 
-#include "server/config.h"
+#include "server/base/config.h"
 
 typedef struct {
     q8_arena arena;

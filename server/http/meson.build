@@ -1,7 +1,6 @@
 server_sources += files(
   'access.c',
   'body.c',
-  'calls.c',
   'conditions.c',
   'connection.c',
   'handshake.c',
@@ -10,15 +9,8 @@ server_sources += files(
   'keys.c',
   'linger.c',
   'listing.c',
-  'metrics.c',
-  'mistakes.c',
-  'models.c',
   'record.c',
   'request.c',
   'response.c',
-  'routes.c',
-  'statistics.c',
-  'status.c',
   'stream.c',
-  'v2.c',
 )

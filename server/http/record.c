@@ -2,8 +2,8 @@
 #include <netdb.h>
 #include <string.h>
 
+#include "server/base/log.h"
 #include "server/http/request.h"
-#include "server/log.h"
 
 enum {
     LONGEST_ID = 128,

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "server/http/connection.h"
-#include "server/http/handlers.h"
+#include "server/routes/handlers.h"
 
 enum {
     /* A refused body up to this size is read, which keeps the connection open. */

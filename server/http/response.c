@@ -1,7 +1,7 @@
 /* Sending replies and errors. */
 #include <string.h>
 
-#include "proto/formats/print.h"
+#include "proto/json/print.h"
 #include "server/http/conditions.h"
 #include "server/http/connection.h"
 #include "server/http/listing.h"

@@ -3,7 +3,7 @@
 #define Q8_JOB_H
 
 #include "proto/call/call.h"
-#include "server/list.h"
+#include "server/base/list.h"
 
 enum { Q8_SLICE_NS = 1000000 };
 

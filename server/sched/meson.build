@@ -1,5 +1,1 @@
-server_sources += files(
-  'batch.c',
-  'job.c',
-  'sched.c',
-)
+server_sources += files('batch.c', 'job.c', 'sched.c')

@@ -4,8 +4,8 @@
 
 #include <uv.h>
 
-#include "proto/call/model.h"
-#include "server/usage.h"
+#include "proto/model/model.h"
+#include "server/base/usage.h"
 
 typedef struct {
     char name[Q8_MAX_MODEL_NAME + 1];

@@ -1,8 +1,8 @@
 /* Loads models from disk: list the sources, then read, prepare and serve each in turn. */
 #include <string.h>
 
-#include "server/log.h"
-#include "server/store/source.h"
+#include "server/base/log.h"
+#include "server/disk/source.h"
 #include "server/store/store.h"
 
 /* How long a walk over the sources or the catalog keeps requests waiting. */

@@ -1,7 +1,7 @@
 #include "server/store/store.h"
 
-#include "server/log.h"
-#include "server/store/folder.h"
+#include "server/base/log.h"
+#include "server/disk/folder.h"
 
 static q8_status check_state_dir_is_apart(const q8_store *store, q8_error *err)
 {

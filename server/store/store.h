@@ -2,11 +2,11 @@
 #ifndef Q8_STORE_H
 #define Q8_STORE_H
 
-#include "server/config.h"
+#include "server/base/config.h"
+#include "server/disk/source.h"
+#include "server/disk/state_dir.h"
 #include "server/sched/sched.h"
 #include "server/store/catalog.h"
-#include "server/store/source.h"
-#include "server/store/state_dir.h"
 
 typedef enum {
     Q8_CHANGE_PUT,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "bench.h"
-#include "kernels/ops/op.h"
+#include "kernels/op_support/op.h"
 
 enum { MAX_INPUTS = 2 };
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/formats/decimal_quick.h"
 #include "proto/formats/write.h"
+#include "proto/json/decimal_quick.h"
 #include "targets.h"
 
 enum { MOST_SLICES = 4, MOST_PRINTED = 1 << 16 };

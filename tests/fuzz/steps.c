@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "proto/call/call.h"
-#include "proto/call/model_file.h"
-#include "proto/call/steps.h"
+#include "proto/model/model_file.h"
+#include "proto/model/steps.h"
 #include "stored.h"
 #include "targets.h"
 

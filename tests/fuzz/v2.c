@@ -2,13 +2,13 @@
  * The target for /v2 inference requests. An input is a body, after an optional first line of digits
  * that stands for Inference-Header-Content-Length. Each reply must be framed as it says.
  */
-#include "proto/call/v2.h"
+#include "proto/api/v2.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/formats/bytes.h"
+#include "proto/base/bytes.h"
 #include "stored.h"
 #include "targets.h"
 

@@ -7,7 +7,7 @@ from daemon import ROOT
 
 def route_table() -> dict[tuple[str, str], str]:
     """The access of each method and pattern."""
-    source = (ROOT / "server/http/routes.c").read_text()
+    source = (ROOT / "server/routes/routes.c").read_text()
     for name, text in reversed(re.findall(r"(?m)^#define (\w+) (.*)$", source)):
         source = re.sub(rf"\b{name}\b", text, source)
     table = re.search(r"routes\[\] = \{(.*?)\n\};", source, re.DOTALL)[1]

@@ -28,7 +28,7 @@ def test_every_source_compiles(tmp_path):
             (headers / path.name).symlink_to(path)
     run("meson", "setup", build, "--werror", cwd=ROOT)
     units = json.loads((build / "compile_commands.json").read_text())
-    assert any(unit["file"].endswith("server/store/files.c") for unit in units)
+    assert any(unit["file"].endswith("server/disk/files.c") for unit in units)
     for unit in units:
         words = shlex.split(unit["command"])
         flags = [x for x in words if x.startswith(("-I", "-D", "-W", "-std", "-m"))]

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/formats/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/formats/write.h"
 
 enum { BATCH = Q8_SMALL_TENSOR };

@@ -2,7 +2,7 @@
 #ifndef Q8_TESTS_OPS_RIG_H
 #define Q8_TESTS_OPS_RIG_H
 
-#include "kernels/ops/op.h"
+#include "kernels/op_support/op.h"
 #include "suite.h"
 
 #define SHAPE(...) ((q8_shape){Q8_LENGTH(((size_t[]){__VA_ARGS__})), {__VA_ARGS__}})

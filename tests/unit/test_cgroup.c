@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "kernels/base/size.h"
-#include "server/cgroup.h"
+#include "server/base/cgroup.h"
 #include "suite.h"
 
 #define GROUPS "proc/self/cgroup"

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "formats_rig.h"
-#include "proto/formats/bytes.h"
-#include "proto/formats/decimal_quick.h"
-#include "proto/formats/print.h"
+#include "proto/base/bytes.h"
+#include "proto/json/decimal_quick.h"
+#include "proto/json/print.h"
 
 enum { SAMPLES = 40000 };
 

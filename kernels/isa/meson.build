@@ -1,0 +1,1 @@
+kernels_sources += files('cpu.c', 'isa.c', 'self_check.c')

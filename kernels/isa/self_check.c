@@ -1,0 +1,148 @@
+#include "kernels/isa/self_check.h"
+
+#include <string.h>
+
+#include "kernels/base/memory.h"
+#include "kernels/gemm/gemm.h"
+
+/* Small, but with full and partial tiles, panels and vectors. */
+enum { ROWS = 40, COLUMNS = 83, DEPTH = 150, LENGTH = 91 };
+
+/* These give avx512 tiles of every height, and amx both kinds. Those without a zero point are
+ * stored whole. */
+static const struct {
+    size_t first, rows;
+    int32_t weight_zero_point;
+} blocks[] = {{0, 13, 0}, {13, 5, 3}, {18, 2, 0}, {20, 1, 3}, {21, 19, 0}};
+
+/* Codes over the whole range, and smaller ones, which take other paths through some kernels. */
+static const int input_divisors[] = {1, 4, 32};
+
+typedef struct {
+    int8_t weights[COLUMNS * DEPTH], inputs[Q8_LENGTH(input_divisors)][ROWS * DEPTH];
+    float values[LENGTH], scales[LENGTH];
+    int32_t zero_points[LENGTH];
+} samples;
+
+typedef struct {
+    float products[Q8_LENGTH(input_divisors)][ROWS * COLUMNS];
+    double totals[2][Q8_ROW_GROUP], squares[2][Q8_ROW_GROUP];
+    float max_abs, lo, hi, normalized[2][LENGTH], standardized[LENGTH];
+    float dequantized[2][LENGTH], added[LENGTH], activated[Q8_SIGMOID + 1][LENGTH], softmax[LENGTH];
+    int8_t prepared[LENGTH], quantized[2][LENGTH], summed[LENGTH];
+} results;
+
+static int8_t next_code(uint32_t *state)
+{
+    *state = *state * 1664525U + 1013904223U;
+    return (int8_t)(*state >> 24);
+}
+
+static void make_samples(samples *in)
+{
+    uint32_t state = 1;
+    for (size_t i = 0; i < sizeof in->weights; i++)
+        in->weights[i] = next_code(&state);
+    for (size_t set = 0; set < Q8_LENGTH(input_divisors); set++) {
+        for (size_t i = 0; i < sizeof in->inputs[set]; i++)
+            in->inputs[set][i] = (int8_t)(next_code(&state) / input_divisors[set]);
+        in->inputs[set][0] = in->inputs[set][1] = INT8_MIN;
+    }
+    in->weights[0] = in->weights[1] = INT8_MIN;
+    for (size_t i = 0; i < LENGTH; i++) {
+        in->values[i] = (float)next_code(&state) / 19;
+        in->scales[i] = (float)(i + 1) / 256;
+        in->zero_points[i] = next_code(&state) / 2;
+    }
+}
+
+static void run_vector(const q8_vector_kernels *vector, const samples *in, results *out)
+{
+    const int8_t *codes = in->weights;
+    const q8_sum_term terms[] = {{codes, Q8_INT8, 3, 0.4F}, {codes + LENGTH, Q8_UINT8, 99, 0.7F}};
+    out->max_abs = vector->max_abs(in->values, LENGTH);
+    vector->widen_range(in->values, LENGTH, &out->lo, &out->hi);
+    vector->prepare(in->values, LENGTH, 21.0F, out->prepared);
+    vector->quantize(in->values, LENGTH, 0.04F, 5, Q8_INT8, out->quantized[0]);
+    vector->quantize_each(in->values, LENGTH, in->scales, in->zero_points, Q8_INT8,
+                          out->quantized[1]);
+    vector->dequantize(codes, LENGTH, 0.04F, 5, Q8_UINT8, out->dequantized[0]);
+    vector->dequantize_each(codes, LENGTH, in->scales, in->zero_points, Q8_INT8,
+                            out->dequantized[1]);
+    vector->add(in->values, in->scales, LENGTH, out->added);
+    vector->sum_quantized(terms, Q8_LENGTH(terms), 0, LENGTH, -7, Q8_INT8, out->summed);
+    for (q8_activation kind = Q8_NO_ACTIVATION; kind <= Q8_SIGMOID; kind++)
+        vector->activate(kind, in->values, LENGTH, out->activated[kind]);
+    vector->softmax(in->values, LENGTH, out->softmax);
+    const q8_row_scaling scaling = {{0.3, -1.1, 0}, {0.7, 1.3, 0.1}, in->scales, in->values};
+    for (size_t i = 0; i < 2; i++) {
+        const size_t rows = i ? Q8_ROW_GROUP : 1;
+        const size_t width = LENGTH / rows;
+        vector->total(in->values, rows, width, out->totals[i]);
+        vector->total_squares(in->values, rows, width, scaling.means, out->squares[i]);
+        vector->normalize(in->values, rows, width, &scaling, out->normalized[i]);
+    }
+    vector->standardize(in->values, LENGTH, (q8_broadcast){in->values, true},
+                        (q8_broadcast){in->scales, false}, out->standardized);
+}
+
+static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8_arena *arena,
+                          q8_error *err)
+{
+    const q8_gemm_blocking blocking = q8_gemm_blocking_for(isa, ROWS, DEPTH);
+    const size_t scratch_bytes = q8_max(blocking.scratch_bytes, q8_pack_scratch_bytes(DEPTH));
+    void *memory = q8_alloc(arena, q8_packed_bytes(isa, COLUMNS, DEPTH), err);
+    void *block = memory ? q8_alloc(arena, blocking.block_bytes, err) : NULL;
+    void *scratch = block ? q8_alloc(arena, scratch_bytes, err) : NULL;
+    if (!scratch)
+        return q8_failure(err);
+
+    q8_packed *weight = q8_packed_start(memory, isa, Q8_INT8, COLUMNS, DEPTH);
+    for (size_t group = 0; group * Q8_PACK_GROUP < COLUMNS; group++)
+        q8_pack_group(weight, group, in->weights, scratch);
+    q8_packed_finish(weight);
+
+    for (size_t b = 0; b < Q8_LENGTH(blocks); b++) {
+        int32_t zero_point = blocks[b].weight_zero_point;
+        const q8_gemm_epilogue epilogue = {
+            .weight_qparams = {.zero_point = &zero_point, .zero_point_count = 1},
+            .dtype = Q8_FLOAT32,
+            .scale = 0.5F,
+        };
+        for (size_t set = 0; set < Q8_LENGTH(input_divisors); set++) {
+            const q8_gemm_input input = {
+                .dtype = Q8_INT8,
+                .data = in->inputs[set] + blocks[b].first * DEPTH,
+                .rows = blocks[b].rows,
+            };
+            /* The hint asks for the methods that wide layers get. */
+            q8_gemm_pack_input(weight, &input, SIZE_MAX, block, NULL);
+            q8_gemm_multiply(weight, block, &epilogue, 0, COLUMNS,
+                             out->products[set] + blocks[b].first * COLUMNS, COLUMNS, scratch);
+        }
+    }
+    return Q8_OK;
+}
+
+static q8_status compare(const q8_isa *const isas[2], bool *agrees, q8_arena *arena, q8_error *err)
+{
+    samples *in = q8_alloc(arena, sizeof *in, err);
+    results *out = in ? q8_alloc_zeroed(arena, 2, sizeof *out, err) : NULL;
+    if (!out)
+        return q8_failure(err);
+    make_samples(in);
+    for (size_t i = 0; i < 2; i++) {
+        run_vector(isas[i]->vector, in, &out[i]);
+        Q8_TRY(run_gemm(isas[i], in, &out[i], arena, err));
+    }
+    *agrees = memcmp((const char *)&out[0], (const char *)&out[1], sizeof *out) == 0;
+    return Q8_OK;
+}
+
+q8_status q8_self_check(const q8_isa *isa, const q8_isa *reference, bool *agrees, q8_error *err)
+{
+    q8_arena arena = {0};
+    const q8_status status = compare((const q8_isa *[]){isa, reference}, agrees, &arena, err);
+    q8_arena_release(&arena);
+    return status;
+}

@@ -1,0 +1,146 @@
+/* q8_op_plan(): the checks and conversions that follow from the definitions of the arguments. */
+#include "kernels/op_support/convert.h"
+#include "kernels/op_support/packing.h"
+
+/* The numbers that serve as defaults, ready-made, since a default must cost next to nothing. */
+static const struct {
+    const char *text;
+    q8_tensor tensor;
+} numeric_defaults[] = {
+    {"1", {Q8_FLOAT32, .data = &(float){1}}},   {"0", {Q8_INT32, .data = &(int32_t){0}}},
+    {"0", {Q8_FLOAT32, .data = &(float){0}}},   {"1", {Q8_INT32, .data = &(int32_t){1}}},
+    {"-1", {Q8_INT32, .data = &(int32_t){-1}}}, {"1e-5", {Q8_FLOAT32, .data = &(float){1e-5F}}},
+};
+
+static q8_status apply_default(const q8_arg_def *def, q8_arg *arg, q8_error *err)
+{
+    if (def->flags & Q8_ARG_REQUIRED)
+        return q8_fail(err, Q8_EMISSING, "%s: is required", def->name);
+    if (!def->fallback)
+        return Q8_OK;
+    if (def->kind == Q8_ARG_WORD)
+        return q8_word_parse(def->words, def->fallback, &arg->word, err);
+    const q8_dtype dtype = def->kind == Q8_ARG_FLOATS ? Q8_FLOAT32 : Q8_INT32;
+    for (size_t i = 0; i < Q8_LENGTH(numeric_defaults); i++) {
+        if (numeric_defaults[i].tensor.dtype == dtype &&
+            strcmp(numeric_defaults[i].text, def->fallback) == 0) {
+            arg->tensor = &numeric_defaults[i].tensor;
+            return Q8_OK;
+        }
+    }
+    return q8_fail(err, Q8_EINVAL, "%s: the default %s is not built in", def->name, def->fallback);
+}
+
+static q8_status convert_list(q8_op_call *call, const char *name, q8_arg *arg, q8_error *err)
+{
+    if (arg->count == 0 || arg->count > Q8_MAX_LIST)
+        return q8_fail(err, Q8_EINVAL, "%s: has %zu tensors; expected 1 to %d", name, arg->count,
+                       Q8_MAX_LIST);
+    const q8_tensor **tensors =
+        q8_copy(call->arena, arg->tensors, arg->count * sizeof(const q8_tensor *), err);
+    if (!tensors)
+        return q8_failure(err);
+    arg->tensors = tensors;
+    for (size_t i = 0; i < arg->count; i++)
+        Q8_TRY(q8_plan_unpacked(call, &tensors[i], err));
+    return Q8_OK;
+}
+
+static q8_status convert_integers(q8_op_call *call, const char *name, q8_arg *arg, q8_error *err)
+{
+    if (!q8_tensor_is_plain_integer(arg->tensor))
+        Q8_TRY(q8_plan_floats(call, name, &arg->tensor, Q8_NO_AXIS, err));
+    return q8_plan_integers(call, name, &arg->tensor, Q8_INT32, err);
+}
+
+static q8_status convert_sizes(q8_op_call *call, const char *name, q8_arg *arg, q8_error *err)
+{
+    const size_t count = q8_tensor_count(arg->tensor);
+    if (count == 0 || count > Q8_MAX_RANK)
+        return q8_fail(err, Q8_EINVAL, "%s: has %zu values; expected one, or one per axis", name,
+                       count);
+    if (!arg->tensor->data)
+        return q8_fail(err, Q8_EINVAL, "%s: decides a shape, so it must be a constant", name);
+    return convert_integers(call, name, arg, err);
+}
+
+/* Where the parameters of the data lie if they do not say. The axis has been converted already. */
+static int default_axis(const q8_op_call *call, const q8_arg_def *def, const q8_tensor *tensor)
+{
+    if (!(def->flags & Q8_ARG_DATA) || !q8_qparams_per_axis(&tensor->qparams))
+        return Q8_NO_AXIS;
+    const int index = q8_op_arg_index(call->op, "axis");
+    const q8_tensor *axis = index < 0 ? NULL : call->args[index].tensor;
+    return axis ? q8_first_int(axis) : Q8_NO_AXIS;
+}
+
+static q8_status convert_tensor(q8_op_call *call, const q8_arg_def *def, q8_arg *arg, q8_error *err)
+{
+    switch (def->kind) {
+    case Q8_ARG_FLOATS:
+        return q8_plan_floats(call, def->name, &arg->tensor, default_axis(call, def, arg->tensor),
+                              err);
+    case Q8_ARG_INTEGERS:
+        return convert_integers(call, def->name, arg, err);
+    case Q8_ARG_SIZES:
+        return convert_sizes(call, def->name, arg, err);
+    case Q8_ARG_WEIGHT:
+    case Q8_ARG_FILTER:
+        arg->was_float = arg->tensor->dtype == Q8_FLOAT32;
+        return q8_plan_packed(call, def->kind, &arg->tensor, err);
+    default:
+        return q8_plan_unpacked(call, &arg->tensor, err);
+    }
+}
+
+static q8_status accept(q8_op_call *call, const q8_arg_def *def, q8_arg *arg, q8_error *err)
+{
+    if (!arg->is_given)
+        return apply_default(def, arg, err);
+    if (def->kind == Q8_ARG_WORD)
+        return Q8_OK;
+    if (def->kind == Q8_ARG_TENSORS)
+        return convert_list(call, def->name, arg, err);
+    if (def->flags & Q8_ARG_SINGLE && q8_tensor_count(arg->tensor) != 1)
+        return q8_fail(err, Q8_EINVAL, "%s: has shape %s; expected one value", def->name,
+                       q8_shape_print(&arg->tensor->shape).text);
+    Q8_TRY(convert_tensor(call, def, arg, err));
+    return q8_check_values(call, def->name, arg->tensor, def->flags, err);
+}
+
+/* Adds up the elements of the data. Returns false if parameters fix the length of its axis 0. */
+static bool survey_data(q8_op_call *call, const q8_arg *arg)
+{
+    const q8_tensor *const *tensors = arg->tensors ? arg->tensors : &arg->tensor;
+    bool has_free_rows = true;
+    for (size_t i = 0; i < (arg->tensors ? arg->count : 1); i++) {
+        const q8_qparams *params = &tensors[i]->qparams;
+        call->work = q8_add(call->work, q8_shape_extent(&tensors[i]->shape));
+        if (tensors[i]->shape.rank == 0 || (q8_qparams_per_axis(params) && params->axis <= 0))
+            has_free_rows = false;
+    }
+    return has_free_rows;
+}
+
+q8_status q8_op_plan(q8_op_call *call, q8_error *err)
+{
+    const q8_arg_def *defs = call->op->args;
+    call->passes.arena = call->arena;
+    for (int i = 0; defs[i].name; i++) {
+        if (defs[i].kind == Q8_ARG_SIZES)
+            Q8_TRY(accept(call, &defs[i], &call->args[i], err));
+    }
+    bool has_free_rows = true;
+    for (int i = 0; defs[i].name; i++) {
+        q8_arg *arg = &call->args[i];
+        if (defs[i].flags & Q8_ARG_DATA && arg->is_given)
+            has_free_rows &= survey_data(call, arg);
+        if (defs[i].kind != Q8_ARG_SIZES)
+            Q8_TRY(accept(call, &defs[i], arg, err));
+    }
+    Q8_TRY(call->op->plan(call, err));
+    call->rows_independent &= has_free_rows;
+    for (int i = 0; i < Q8_MAX_OUTPUTS && call->outputs[i]; i++)
+        call->work = q8_add(call->work, q8_shape_extent(&call->outputs[i]->shape));
+    return Q8_OK;
+}

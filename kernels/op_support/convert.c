@@ -1,0 +1,267 @@
+#include "kernels/op_support/convert.h"
+
+#include <math.h>
+
+#include "kernels/gemm/gemm.h"
+
+/* As many as a plan can go through in some microseconds. */
+enum { FEW_VALUES = 16384 };
+
+static bool is_at_hand(const void *values, size_t count)
+{
+    return values && count <= FEW_VALUES;
+}
+
+static q8_status run_or_plan(q8_op_call *call, bool now, const q8_pass *pass, size_t context_bytes,
+                             q8_error *err)
+{
+    if (now)
+        return pass->run(pass->context, 0, pass->tiles, NULL, err);
+    call->work = q8_add(call->work, pass->tiles);
+    return q8_plan_pass(call, pass, context_bytes, err);
+}
+
+/* The tensor to convert `in` to. It has its memory already if that can be done on the spot. */
+static q8_tensor *plan_converted(q8_op_call *call, const q8_tensor *in, q8_dtype dtype,
+                                 q8_error *err)
+{
+    if (!is_at_hand(in->data, q8_tensor_count(in)))
+        return q8_plan_tensor(call, dtype, &in->shape, Q8_TEMPORARY, err);
+    q8_tensor *out = q8_plan_header(call, dtype, &in->shape, err);
+    if (!out)
+        return NULL;
+    out->data = q8_alloc(call->arena, q8_tensor_bytes(out), err);
+    return out->data ? out : NULL;
+}
+
+typedef struct {
+    const q8_tensor *in, *out;
+    const char *name;
+} conversion;
+
+static q8_status copy_elements(void *context, size_t begin, size_t end, void *scratch,
+                               q8_error *err)
+{
+    (void)scratch, (void)err;
+    const conversion *job = context;
+    memcpy(q8_address_at(job->out, begin), q8_address_at(job->in, begin),
+           (end - begin) * q8_dtype_size(job->in->dtype));
+    return Q8_OK;
+}
+
+static q8_status unpack_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const conversion *job = context;
+    const q8_packed *packed = job->in->packed;
+    q8_unpack_rows(packed, begin, end - begin,
+                   q8_address_at(job->out, begin * q8_packed_depth(packed)));
+    return Q8_OK;
+}
+
+q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *out, q8_error *err)
+{
+    const size_t count = q8_tensor_count(in);
+    conversion job = {.in = in, .out = out};
+    q8_pass pass = {
+        .run = copy_elements, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
+    if (in->packed && count) {
+        pass.run = unpack_rows;
+        pass.tiles = in->shape.dims[0];
+    }
+    call->work = q8_add(call->work, count);
+    return q8_plan_pass(call, &pass, sizeof job, err);
+}
+
+q8_status q8_plan_unpacked(q8_op_call *call, const q8_tensor **tensor, q8_error *err)
+{
+    const q8_tensor *in = *tensor;
+    if (!in->packed)
+        return Q8_OK;
+    q8_tensor *out = q8_plan_tensor(call, in->dtype, &in->shape, Q8_TEMPORARY, err);
+    if (!out)
+        return q8_failure(err);
+    *tensor = out;
+    const q8_affine affine = q8_affine_of(in);
+    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &out->qparams, Q8_TEMPORARY, err));
+    return q8_plan_copy(call, in, out, err);
+}
+
+typedef struct {
+    const q8_isa *isa;
+    const q8_tensor *in, *out;
+    q8_affine affine;
+} dequantize_job;
+
+static q8_status dequantize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const dequantize_job *job = context;
+    q8_dequantize_range(job->isa, job->in, &job->affine, begin, end,
+                        q8_address_at(job->out, begin));
+    return Q8_OK;
+}
+
+q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_affine *affine,
+                             const q8_tensor *out, q8_error *err)
+{
+    const size_t count = q8_tensor_count(in);
+    dequantize_job job = {call->isa, in, out, *affine};
+    const q8_pass pass = {
+        .run = dequantize, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
+    return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);
+}
+
+q8_status q8_plan_floats(q8_op_call *call, const char *name, const q8_tensor **tensor,
+                         int default_axis, q8_error *err)
+{
+    if ((*tensor)->dtype == Q8_FLOAT32)
+        return Q8_OK;
+    Q8_TRY(q8_plan_unpacked(call, tensor, err));
+    const q8_tensor *in = *tensor;
+    q8_affine affine = q8_affine_of(in);
+    if (q8_affine_place(&affine, &in->shape, default_axis, err) != Q8_OK)
+        return q8_fail_in(err, "%s", name);
+    const q8_tensor *out = plan_converted(call, in, Q8_FLOAT32, err);
+    if (!out)
+        return q8_failure(err);
+    *tensor = out;
+    return q8_plan_dequantize(call, in, &affine, out, err);
+}
+
+static q8_status to_integers(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch;
+    const conversion *job = context;
+    const q8_dtype dtype = job->out->dtype;
+    const double min = q8_dtype_min(dtype);
+    const double max = q8_dtype_max(dtype);
+    for (size_t i = begin; i < end; i++) {
+        const double value = q8_number_at(job->in, i);
+        const bool fits = value >= min && value <= max;
+        if (!fits && isfinite(value))
+            return q8_fail(err, Q8_EOVERFLOW, "%s: %.10g does not fit in %s", job->name, value,
+                           q8_dtype_name(dtype));
+        if (!fits || (int32_t)value != value)
+            return q8_fail(err, Q8_EINVAL, "%s: %.7g is not a whole number", job->name, value);
+        q8_set_integer(job->out, i, (int32_t)value);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_plan_integers(q8_op_call *call, const char *name, const q8_tensor **tensor,
+                           q8_dtype dtype, q8_error *err)
+{
+    Q8_TRY(q8_plan_unpacked(call, tensor, err));
+    const q8_tensor *in = *tensor;
+    if (in->dtype == dtype)
+        return Q8_OK;
+    const q8_tensor *out = plan_converted(call, in, dtype, err);
+    if (!out)
+        return q8_failure(err);
+    *tensor = out;
+    const size_t count = q8_tensor_count(in);
+    conversion job = {in, out, name};
+    const q8_pass pass = {
+        .run = to_integers, .context = &job, .tiles = count, .cost_ns = q8_mul(count, 2)};
+    return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);
+}
+
+/* `pass` has a tile for each of `values`, which are NULL if an earlier step produces them. */
+static q8_status plan_check(q8_op_call *call, const void *values, q8_pass pass,
+                            size_t context_bytes, q8_error *err)
+{
+    const bool now = is_at_hand(values, pass.tiles);
+    if (now || !values || !call->value_checks)
+        return run_or_plan(call, now, &pass, context_bytes, err);
+    pass.context = q8_copy(call->arena, pass.context, context_bytes, err);
+    return pass.context ? q8_work_add(call->value_checks, &pass, err) : q8_failure(err);
+}
+
+typedef struct {
+    const q8_isa *isa;
+    const char *name;
+    const q8_tensor *tensor;
+    unsigned flags;
+} value_check;
+
+static q8_status check_values(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch;
+    const value_check *check = context;
+    if (check->flags == Q8_ARG_FINITE && check->tensor->dtype == Q8_FLOAT32 &&
+        isfinite(check->isa->vector->max_abs(q8_address_at(check->tensor, begin), end - begin)))
+        return Q8_OK;
+    for (size_t i = begin; i < end; i++) {
+        const double value = q8_number_at(check->tensor, i);
+        const char *expected = NULL;
+        if (check->flags & Q8_ARG_FINITE && !isfinite(value))
+            expected = "a finite number";
+        else if (check->flags & Q8_ARG_POSITIVE && !(value > 0))
+            expected = "a positive number";
+        else if (check->flags & Q8_ARG_NOT_NEGATIVE && !(value >= 0))
+            expected = "zero or more";
+        if (expected)
+            return q8_fail(err, Q8_EINVAL, "%s: holds %g; expected %s", check->name, value,
+                           expected);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_check_values(q8_op_call *call, const char *name, const q8_tensor *tensor,
+                          unsigned flags, q8_error *err)
+{
+    flags &= Q8_ARG_FINITE | Q8_ARG_POSITIVE | Q8_ARG_NOT_NEGATIVE;
+    if (!flags)
+        return Q8_OK;
+    const size_t count = q8_tensor_count(tensor);
+    value_check check = {call->isa, name, tensor, flags};
+    const q8_pass pass = {.run = check_values, .context = &check, .tiles = count, .cost_ns = count};
+    return plan_check(call, tensor->data, pass, sizeof check, err);
+}
+
+typedef struct {
+    const char *name, *range_name;
+    const void *values; /* the address of a pointer to int32 */
+    long long min, max;
+} range_check;
+
+static q8_status check_range(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch;
+    const range_check *check = context;
+    const int32_t *values = q8_fetch(check->values);
+    for (size_t i = begin; i < end; i++) {
+        if (values[i] < check->min || values[i] > check->max)
+            return q8_fail(err, Q8_EINVAL, "%s: %d is out of range: %s go from %lld to %lld",
+                           check->name, values[i], check->range_name, check->min, check->max);
+    }
+    return Q8_OK;
+}
+
+static q8_status plan_range_check(q8_op_call *call, range_check *check, size_t count, q8_error *err)
+{
+    const q8_pass pass = {.run = check_range, .context = check, .tiles = count, .cost_ns = count};
+    return plan_check(call, q8_fetch(check->values), pass, sizeof *check, err);
+}
+
+q8_status q8_check_zero_points(q8_op_call *call, const char *name, const q8_tensor *tensor,
+                               q8_error *err)
+{
+    if (tensor->qparams.zero_point_count == 0)
+        return Q8_OK;
+    range_check check = {name, "the values of zero_point for this type",
+                         &tensor->qparams.zero_point, q8_dtype_min(tensor->dtype),
+                         q8_dtype_max(tensor->dtype)};
+    return plan_range_check(call, &check, tensor->qparams.zero_point_count, err);
+}
+
+q8_status q8_check_indices(q8_op_call *call, const q8_tensor *indices, size_t rows, q8_error *err)
+{
+    if (!q8_shape_is_vector(&indices->shape))
+        return q8_fail(err, Q8_ESHAPE, "indices: has shape %s; expected one list",
+                       q8_shape_print(&indices->shape).text);
+    range_check check = {"indices", "the rows of weight", &indices->data, 0,
+                         (long long)q8_min(rows, INT64_MAX) - 1};
+    return plan_range_check(call, &check, q8_tensor_count(indices), err);
+}

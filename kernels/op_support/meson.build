@@ -1,0 +1,15 @@
+kernels_sources += files(
+  'arguments.c',
+  'convert.c',
+  'extremes.c',
+  'integer_sum.c',
+  'matmul.c',
+  'packing.c',
+  'patches.c',
+  'plan.c',
+  'product.c',
+  'qparams.c',
+  'ranking.c',
+  'result.c',
+  'transpose.c',
+)

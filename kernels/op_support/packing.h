@@ -1,0 +1,20 @@
+/* Making packed weights, whose parameters are for all rows or for each. */
+#ifndef Q8_OPS_PACKING_H
+#define Q8_OPS_PACKING_H
+
+#include "kernels/op_support/qparams.h"
+
+/** Replaces `*weight` by what `kind`, Q8_ARG_WEIGHT or Q8_ARG_FILTER, asks for, if it differs. */
+q8_status q8_plan_packed(q8_op_call *call, q8_arg_kind kind, const q8_tensor **weight,
+                         q8_error *err);
+
+static inline q8_picking q8_pick_indices(const q8_tensor *indices)
+{
+    return (q8_picking){.count = q8_tensor_count(indices), .indices = indices};
+}
+
+/** Replaces a packed matrix by one of its rows `indices`, which this checks. */
+q8_status q8_plan_gathered(q8_op_call *call, const q8_tensor **weight, const q8_tensor *indices,
+                           q8_error *err);
+
+#endif

@@ -1,0 +1,210 @@
+#include "kernels/op_support/qparams.h"
+
+/* Shorter runs of equal parameters are not worth a kernel call each. */
+enum { SHORTEST_UNIFORM_SPAN = 32 };
+
+q8_affine q8_affine_of(const q8_tensor *tensor)
+{
+    const q8_qparams *params = &tensor->qparams;
+    return (q8_affine){
+        .scale = &params->scale,
+        .zero_point = &params->zero_point,
+        .scale_count = params->scale_count,
+        .zero_point_count = params->zero_point_count,
+        .axis = q8_qparams_per_axis(params) ? params->axis : Q8_NO_AXIS,
+    };
+}
+
+void q8_affine_override(q8_affine *affine, const q8_tensor *scale, const q8_tensor *zero_point)
+{
+    if (scale) {
+        affine->scale = &scale->data;
+        affine->scale_count = q8_tensor_count(scale);
+    }
+    if (zero_point) {
+        affine->zero_point = &zero_point->data;
+        affine->zero_point_count = q8_tensor_count(zero_point);
+    }
+}
+
+q8_status q8_normalize_axis(int *axis, const q8_shape *shape, q8_error *err)
+{
+    if (*axis < -shape->rank || *axis >= shape->rank)
+        return q8_fail(err, Q8_ESHAPE, "axis: shape %s has no axis %d", q8_shape_print(shape).text,
+                       *axis);
+    if (*axis < 0)
+        *axis += shape->rank;
+    return Q8_OK;
+}
+
+static q8_status check_count(const char *name, size_t count, const q8_shape *shape, int axis,
+                             q8_error *err)
+{
+    if (count <= 1)
+        return Q8_OK;
+    if (axis == Q8_NO_AXIS)
+        return q8_fail(err, Q8_EINVAL, "%s: has %zu values, but no axis says where they belong",
+                       name, count);
+    if (count != shape->dims[axis])
+        return q8_fail(err, Q8_ESHAPE, "%s: has %zu values; expected 1, or %zu for axis %d of %s",
+                       name, count, shape->dims[axis], axis, q8_shape_print(shape).text);
+    return Q8_OK;
+}
+
+q8_status q8_affine_place(q8_affine *affine, const q8_shape *shape, int default_axis, q8_error *err)
+{
+    affine->channels = 1;
+    affine->inner = SIZE_MAX;
+    if (affine->scale_count <= 1 && affine->zero_point_count <= 1)
+        return Q8_OK;
+    if (affine->axis == Q8_NO_AXIS)
+        affine->axis = default_axis;
+    if (affine->axis != Q8_NO_AXIS)
+        Q8_TRY(q8_normalize_axis(&affine->axis, shape, err));
+    Q8_TRY(check_count("scale", affine->scale_count, shape, affine->axis, err));
+    Q8_TRY(check_count("zero_point", affine->zero_point_count, shape, affine->axis, err));
+    affine->channels = q8_max(affine->scale_count, affine->zero_point_count);
+    affine->inner = q8_shape_product(shape, affine->axis + 1, shape->rank);
+    return Q8_OK;
+}
+
+q8_qparams q8_affine_fetch(const q8_affine *affine)
+{
+    return (q8_qparams){
+        .scale = affine->scale_count ? q8_fetch(affine->scale) : NULL,
+        .zero_point = affine->zero_point_count ? q8_fetch(affine->zero_point) : NULL,
+        .scale_count = affine->scale_count,
+        .zero_point_count = affine->zero_point_count,
+        .axis = affine->axis,
+    };
+}
+
+static void fill_last_axis(const q8_qparams params, size_t channels, size_t channel, q8_span *span)
+{
+    for (size_t at = 0; at < span->length; channel = 0) {
+        const size_t length = q8_min(span->length - at, channels - channel);
+        for (size_t i = 0; i < length; i++)
+            span->scale[at + i] = q8_scale_at(&params, channel + i);
+        for (size_t i = 0; i < length; i++)
+            span->zero_point[at + i] = q8_zero_point_at(&params, channel + i);
+        at += length;
+    }
+}
+
+void q8_affine_span(const q8_affine *affine, size_t first, size_t end, q8_span *span)
+{
+    const q8_qparams params = q8_affine_fetch(affine);
+    size_t channel = first / affine->inner % affine->channels;
+    size_t left = affine->inner - first % affine->inner;
+    span->step = affine->inner < SHORTEST_UNIFORM_SPAN;
+    span->length = q8_min(end - first, span->step ? Q8_SPAN_LENGTH : left);
+    if (affine->inner == 1) {
+        fill_last_axis(params, affine->channels, channel, span);
+        return;
+    }
+    for (size_t i = 0; i < (span->step ? span->length : 1); i++) {
+        span->scale[i] = q8_scale_at(&params, channel);
+        span->zero_point[i] = q8_zero_point_at(&params, channel);
+        if (--left == 0) {
+            left = affine->inner;
+            channel = channel + 1 == affine->channels ? 0 : channel + 1;
+        }
+    }
+}
+
+void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine *affine,
+                       size_t begin, size_t end, q8_dtype dtype, void *out)
+{
+    q8_span span;
+    for (size_t at = begin; at < end; at += span.length) {
+        q8_affine_span(affine, at, end, &span);
+        const float *from = q8_address_at(in, at);
+        void *to = (char *)out + (at - begin) * q8_dtype_size(dtype);
+        if (span.step)
+            isa->vector->quantize_each(from, span.length, span.scale, span.zero_point, dtype, to);
+        else
+            isa->vector->quantize(from, span.length, span.scale[0], span.zero_point[0], dtype, to);
+    }
+}
+
+void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine *affine,
+                         size_t begin, size_t end, float *out)
+{
+    q8_span span;
+    for (size_t at = begin; at < end; at += span.length) {
+        q8_affine_span(affine, at, end, &span);
+        const void *from = q8_address_at(in, at);
+        float *to = out + (at - begin);
+        if (span.step)
+            isa->vector->dequantize_each(from, span.length, span.scale, span.zero_point, in->dtype,
+                                         to);
+        else
+            isa->vector->dequantize(from, span.length, span.scale[0], span.zero_point[0], in->dtype,
+                                    to);
+    }
+}
+
+enum { PICKED_BYTES = 4 };
+
+typedef struct {
+    const void *from, *to;
+    q8_picking picking;
+} pick_job;
+
+static q8_status pick(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const pick_job *job = context;
+    const q8_picking picking = job->picking;
+    const int32_t *indices = picking.indices ? picking.indices->data : NULL;
+    const char *from = q8_fetch(job->from);
+    char *to = q8_fetch(job->to);
+    for (size_t i = begin; i < end; i++) {
+        const size_t source = indices ? (size_t)indices[i] : i / picking.repeat % picking.period;
+        memcpy(to + i * PICKED_BYTES, from + source * PICKED_BYTES, PICKED_BYTES);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_plan_pick(q8_op_call *call, const void *from, q8_picking picking, void *to, int output,
+                       q8_error *err)
+{
+    Q8_TRY(q8_plan_buffer(call, to, q8_mul(picking.count, PICKED_BYTES), output, err));
+    pick_job job = {from, to, picking};
+    const q8_pass pass = {
+        .run = pick, .context = &job, .tiles = picking.count, .cost_ns = q8_mul(picking.count, 5)};
+    return q8_plan_pass(call, &pass, sizeof job, err);
+}
+
+q8_status q8_plan_qparams(q8_op_call *call, const q8_affine *from, const q8_picking *picking,
+                          q8_qparams *to, int output, q8_error *err)
+{
+    const q8_picking scales =
+        picking && from->scale_count > 1 ? *picking : q8_pick_all(from->scale_count);
+    const q8_picking zero_points =
+        picking && from->zero_point_count > 1 ? *picking : q8_pick_all(from->zero_point_count);
+    *to = (q8_qparams){.scale_count = scales.count, .zero_point_count = zero_points.count};
+    if (q8_qparams_per_axis(to) && !picking)
+        to->axis = from->axis;
+    if (scales.count)
+        Q8_TRY(q8_plan_pick(call, from->scale, scales, &to->scale, output, err));
+    if (zero_points.count)
+        Q8_TRY(q8_plan_pick(call, from->zero_point, zero_points, &to->zero_point, output, err));
+    return Q8_OK;
+}
+
+q8_status q8_pick_rows(const q8_affine *affine, const q8_shape *shape, int row_axes,
+                       q8_picking *picking, q8_error *err)
+{
+    *picking = q8_pick_all(q8_shape_product(shape, 0, row_axes));
+    if (affine->channels == 1)
+        return Q8_OK;
+    if (affine->axis >= row_axes)
+        return q8_fail(err, Q8_EINVAL,
+                       "has a scale or zero point for each index of axis %d, which is summed over; "
+                       "expected one in all or one per row",
+                       affine->axis);
+    picking->repeat = q8_shape_product(shape, affine->axis + 1, row_axes);
+    picking->period = affine->channels;
+    return Q8_OK;
+}

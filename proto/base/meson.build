@@ -1,0 +1,1 @@
+proto_sources += files('element.c', 'members.c', 'output.c', 'slicing.c', 'text.c')

@@ -1,0 +1,243 @@
+/* Turns a logistic regression's one score into one for each class. */
+#include <string.h>
+
+#include "kernels/gemm/gemm.h"
+#include "kernels/graph/compile.h"
+#include "kernels/op_support/convert.h"
+#include "kernels/ops/table.h"
+#include "proto/classifier/columns.h"
+
+/* The score of the first class, if that of the second is z. */
+typedef enum {
+    ZERO,     /* a softmax of [0, z] is [1 - p, p] */
+    OPPOSITE, /* and so is a sigmoid of [-z, z] */
+} first_row;
+
+/* ---- The first class's row ---- */
+
+static void fill_with_zeros(const q8_tensor *rows, size_t count)
+{
+    if (rows->dtype == Q8_FLOAT32)
+        memset(rows->data, 0, count * sizeof(float));
+    for (size_t i = 0; rows->dtype != Q8_FLOAT32 && i < count; i++)
+        q8_set_integer(rows, i, q8_zero_point_at(&rows->qparams, 0));
+}
+
+/* The least code has no opposite, so the codes and the zero point are mirrored in the range. */
+static q8_status mirror_codes(q8_arena *arena, q8_tensor *rows, size_t count, q8_error *err)
+{
+    const int64_t ends = (int64_t)q8_dtype_min(rows->dtype) + q8_dtype_max(rows->dtype);
+    const int32_t zero_point = q8_zero_point_at(&rows->qparams, 0);
+    const int32_t zero_points[] = {(int32_t)(ends - zero_point), zero_point};
+    for (size_t i = 0; i < count; i++)
+        q8_set_integer(rows, i, (int32_t)(ends - (int64_t)q8_number_at(rows, count + i)));
+    rows->qparams.zero_point = q8_copy(arena, zero_points, sizeof zero_points, err);
+    rows->qparams.zero_point_count = 2;
+    rows->qparams.axis = 0;
+    return rows->qparams.zero_point ? Q8_OK : q8_failure(err);
+}
+
+/* With a zero point, a bias would no longer be in accumulator units. */
+static q8_status negate_plain_bias(q8_tensor *pair, q8_error *err)
+{
+    const double bias = q8_number_at(pair, 1);
+    if (bias == INT32_MIN)
+        return q8_fail(err, Q8_EOVERFLOW, "bias: the opposite of %.0f does not fit in int32", bias);
+    pair->dtype = Q8_INT32;
+    q8_set_integer(pair, 0, -(int32_t)bias);
+    q8_set_integer(pair, 1, (int32_t)bias);
+    return Q8_OK;
+}
+
+static q8_status fill_with_opposites(q8_arena *arena, q8_tensor *rows, size_t count, q8_error *err)
+{
+    if (rows->shape.rank == 1 && q8_tensor_is_plain_integer(rows))
+        return negate_plain_bias(rows, err);
+    if (rows->dtype != Q8_FLOAT32)
+        return mirror_codes(arena, rows, count, err);
+    float *values = rows->data;
+    for (size_t i = 0; i < count; i++)
+        values[i] = -values[count + i];
+    return Q8_OK;
+}
+
+/* Binds the operand to a copy of its constant that has the first class's row in front. */
+static q8_status prepend_row(q8_graph *graph, q8_operand *operand, q8_shape shape, first_row kind,
+                             q8_error *err)
+{
+    const q8_slot slot = graph->slots[operand->slots[0]];
+    const size_t count = q8_tensor_count(slot.tensor);
+    const size_t bytes = q8_tensor_bytes(slot.tensor);
+    q8_tensor *rows = q8_copy(graph->arena, slot.tensor, sizeof *rows, err);
+    char *data = q8_alloc(graph->arena, q8_mul(2, q8_max(bytes, sizeof(int32_t))), err);
+    if (!rows || !data)
+        return q8_failure(err);
+    if (rows->packed)
+        q8_unpack_rows(rows->packed, 0, 1, data + bytes);
+    else
+        memcpy(data + bytes, rows->data, bytes);
+    rows->packed = NULL;
+    rows->data = data;
+    rows->shape = shape;
+    if (kind == ZERO)
+        fill_with_zeros(rows, count);
+    else
+        Q8_TRY(fill_with_opposites(graph->arena, rows, count, err));
+    return q8_graph_bind_constant(graph, operand, slot.name, slot.naming, rows, err);
+}
+
+/* ---- What the steps after the layer need of it ---- */
+
+/* What a value is, in terms of the layer's output z. */
+typedef enum {
+    UNRELATED, /* or already probabilities */
+    ODD,       /* an odd function of z */
+    CHANGED,   /* another function of it */
+} relation;
+
+typedef struct {
+    const q8_graph *graph;
+    q8_step *layer; /* that makes the scores, with a constant weight and bias; or NULL */
+    const q8_tensor *weight, *bias;
+    /* The first of the later steps that needs ZERO, needs OPPOSITE, or is wrong with either. */
+    const q8_step *softmax, *sigmoid, *obstacle;
+} classifier;
+
+/* True also if the argument is absent. */
+static bool starts_with_zero(const q8_graph *graph, const q8_step *step, const char *name)
+{
+    const q8_tensor *values = q8_step_constant(graph, step, name);
+    return !q8_step_operand(step, name)->is_given ||
+           (values && values->data && q8_tensor_count(values) &&
+            q8_number_at(values, 0) == q8_zero_point_at(&values->qparams, 0));
+}
+
+/* Codes whose range was chosen for z may have no room for -z. */
+static bool is_symmetric(const q8_graph *graph, const q8_step *step, const char *type,
+                         const char *zero_point)
+{
+    return q8_step_operand(step, type)->word != Q8_UINT8 &&
+           starts_with_zero(graph, step, zero_point);
+}
+
+static bool is_odd(const q8_graph *graph, const q8_step *step)
+{
+    if (step->op == &q8_op_quantize)
+        return q8_step_operand(step, "scale")->is_given &&
+               is_symmetric(graph, step, "dtype", "zero_point");
+    if (step->op == &q8_op_standardize)
+        return starts_with_zero(graph, step, "mean");
+    return step->op == &q8_op_tanh ||
+           (step->op == &q8_op_dequantize && starts_with_zero(graph, step, "zero_point"));
+}
+
+static relation note_step(const q8_step **first, const q8_step *step)
+{
+    *first = *first ? *first : step;
+    return UNRELATED;
+}
+
+static relation follow_step(classifier *c, const q8_step *step, relation input)
+{
+    const q8_operand *activation = q8_step_operand(step, "activation");
+    const q8_activation applied = activation ? activation->word : Q8_NO_ACTIVATION;
+    if (step->op == &q8_op_sigmoid || applied == Q8_SIGMOID)
+        return note_step(input == ODD && step->op != &q8_op_sum ? &c->sigmoid : &c->obstacle, step);
+    if (step->op == &q8_op_softmax)
+        return note_step(&c->softmax, step);
+    if (step == c->layer) {
+        const bool is_kept = applied == Q8_NO_ACTIVATION || applied == Q8_TANH;
+        return is_kept && is_symmetric(c->graph, step, "out_type", "out_zero_point") ? ODD
+                                                                                     : CHANGED;
+    }
+    if (is_odd(c->graph, step))
+        return input;
+    /* A mean moves both scores alike, which no comparison of them would see. */
+    return step->op == &q8_op_standardize ? note_step(&c->obstacle, step) : CHANGED;
+}
+
+static relation relation_of_data(const q8_step *step, const relation *relations)
+{
+    relation found = UNRELATED;
+    for (size_t i = 0; step->op->width == Q8_WIDTH_KEPT && i < step->operands[0].count; i++)
+        found = found ? found : relations[step->operands[0].slots[i]];
+    return found;
+}
+
+static q8_status find_classifier(const q8_graph *graph, q8_arena *arena, classifier *c,
+                                 q8_error *err)
+{
+    *c = (classifier){.graph = graph};
+    if (graph->step_count == 0)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), arena, &columns, err));
+    q8_step *layer = columns.source;
+    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
+        return Q8_OK;
+    c->weight = q8_step_constant(graph, layer, "weight");
+    c->bias = q8_step_constant(graph, layer, "bias");
+    if (!c->weight || (!c->bias && q8_step_operand(layer, "bias")->is_given))
+        return Q8_OK;
+
+    c->layer = layer;
+    relation *relations = q8_alloc_zeroed(arena, graph->slot_count, sizeof *relations, err);
+    if (!relations)
+        return q8_failure(err);
+    for (const q8_step *step = layer; step < graph->steps + graph->step_count; step++) {
+        const relation input = step == layer ? ODD : relation_of_data(step, relations);
+        if (input != UNRELATED)
+            relations[step->results[0]] = follow_step(c, step, input);
+    }
+    return Q8_OK;
+}
+
+/* Parameters along the inputs are refused when the weight is packed. */
+static bool has_one_output(const classifier *c)
+{
+    const q8_shape *shape = &c->weight->shape;
+    return shape->rank > 0 && q8_shape_product(shape, 0, shape->rank - 1) == 1 &&
+           !q8_qparams_per_axis(&c->weight->qparams) &&
+           (!c->bias || (q8_tensor_count(c->bias) == 1 && !q8_qparams_per_axis(&c->bias->qparams)));
+}
+
+q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err)
+{
+    classifier c;
+    Q8_TRY(find_classifier(graph, graph->arena, &c, err));
+    if (!c.layer || !has_one_output(&c))
+        return Q8_OK;
+    if (c.obstacle || (c.softmax && c.sigmoid))
+        return q8_fail(err, Q8_EINVAL,
+                       "labels: two labels make two classes of the one output of %s, but %s would "
+                       "not give their scores; put either sigmoid or softmax straight after a "
+                       "float32 layer, or leave out the labels",
+                       c.layer->place, (c.obstacle ? c.obstacle : c.sigmoid)->place);
+    const first_row kind = c.sigmoid ? OPPOSITE : ZERO;
+    *q8_step_operand(c.layer, "num_hidden") = (q8_operand){0};
+    if (c.bias)
+        Q8_TRY(prepend_row(graph, q8_step_operand(c.layer, "bias"), (q8_shape){1, {2}}, kind, err));
+    return prepend_row(graph, q8_step_operand(c.layer, "weight"),
+                       (q8_shape){2, {2, q8_tensor_count(c.weight)}}, kind, err);
+}
+
+q8_status q8_graph_has_constant_class(const q8_graph *graph, q8_arena *arena, bool *is_constant,
+                                      q8_error *err)
+{
+    classifier c;
+    *is_constant = false;
+    Q8_TRY(find_classifier(graph, arena, &c, err));
+    if (!c.layer || !(c.sigmoid || c.obstacle) || c.weight->shape.dims[0] != 2 ||
+        !starts_with_zero(graph, c.layer, "bias"))
+        return Q8_OK;
+
+    const size_t depth = q8_packed_depth(c.weight->packed);
+    const q8_tensor row = {.dtype = c.weight->dtype, .data = q8_alloc(arena, depth, err)};
+    if (!row.data)
+        return q8_failure(err);
+    q8_unpack_rows(c.weight->packed, 0, 1, row.data);
+    *is_constant = true;
+    for (size_t i = 0; i < depth && *is_constant; i++)
+        *is_constant = q8_number_at(&row, i) == q8_zero_point_at(&c.weight->qparams, 0);
+    return Q8_OK;
+}

@@ -1,0 +1,115 @@
+/* Makes one body of the parts of a checkpoint. */
+#include <string.h>
+
+#include "kernels/base/names.h"
+#include "proto/formats/fields.h"
+#include "proto/import/checkpoint.h"
+#include "proto/import/modules.h"
+
+typedef struct {
+    q8_work *work;
+    q8_checkpoint *checkpoint;
+    q8_body *body;
+    q8_names owners; /* the members so far, to their parts */
+} joiner;
+
+/* The end of a part's path that tells it from the others. */
+static const char *short_path(const q8_part *part)
+{
+    return q8_base_name(part->path) - (part->module ? strlen(part->module) + 1 : 0);
+}
+
+static q8_status check_against_index(const q8_part *part, q8_error *err)
+{
+    for (size_t i = 0; part->index && i < part->index->count; i++) {
+        const q8_value *entry = &part->index->items[i];
+        if (strcmp(entry->string, q8_base_name(part->path)) == 0 &&
+            !q8_value_member(&part->body.root, entry->key))
+            return q8_fail(err, Q8_EMISSING, "has no tensor '%.100s', though the index says so",
+                           entry->key);
+    }
+    return Q8_OK;
+}
+
+static q8_status add_member(joiner *j, size_t owner, const q8_value *member, q8_error *err)
+{
+    const q8_part *parts = j->checkpoint->parts;
+    const char *module = parts[owner].module;
+    const char *key =
+        module ? q8_sprintf(j->work->arena, err, "%s.%s", module, member->key) : member->key;
+    if (!key)
+        return q8_failure(err);
+    const size_t rival = q8_names_get(&j->owners, key);
+    if (rival != Q8_NONE)
+        return q8_fail(err, Q8_EMALFORMED, "'%.100s' is also in %s", key, parts[rival].path);
+    q8_fields_put(&j->body->root, key, member);
+    return q8_names_set(&j->owners, key, owner, err);
+}
+
+static q8_status add_part(joiner *j, size_t index, q8_error *err)
+{
+    const q8_part *part = &j->checkpoint->parts[index];
+    const char *file = q8_base_name(part->path);
+    const char *dot = strrchr(file, '.');
+    const char *stem =
+        q8_copy(j->work->arena, file, dot ? (size_t)(dot - file) : strlen(file), err);
+    if (!stem)
+        return q8_failure(err);
+    q8_value members;
+    Q8_TRY(q8_fields_of_body(j->work->arena, &part->body, stem, &members, err));
+    for (size_t i = 0; i < members.count; i++)
+        Q8_TRY(add_member(j, index, &members.items[i], err));
+    for (size_t i = 0; i < part->body.metadata.count; i++) {
+        const q8_value *entry = &part->body.metadata.items[i];
+        if (!q8_value_member(&j->body->metadata, entry->key))
+            q8_fields_put(&j->body->metadata, entry->key, entry);
+    }
+    return Q8_OK;
+}
+
+static q8_status join_several(joiner *j, q8_error *err)
+{
+    const q8_checkpoint *c = j->checkpoint;
+    size_t members = 0;
+    size_t entries = 0;
+    for (size_t i = 0; i < c->part_count; i++) {
+        members += q8_max(c->parts[i].body.root.count, 1);
+        entries += c->parts[i].body.metadata.count;
+    }
+    j->body->format = Q8_FORMAT_SAFETENSORS;
+    Q8_TRY(q8_fields_new(j->work->arena, members, &j->body->root, err));
+    Q8_TRY(q8_fields_new(j->work->arena, entries, &j->body->metadata, err));
+    for (size_t i = 0; i < c->part_count; i++) {
+        if (add_part(j, i, err) != Q8_OK)
+            return q8_fail_in(err, "%s", short_path(&c->parts[i]));
+    }
+    return Q8_OK;
+}
+
+static q8_status join(void *context, q8_error *err)
+{
+    joiner *j = context;
+    const q8_checkpoint *c = j->checkpoint;
+    for (size_t i = 0; i < c->part_count; i++) {
+        if (check_against_index(&c->parts[i], err) != Q8_OK)
+            return q8_fail_in(err, "%s", short_path(&c->parts[i]));
+    }
+    if (c->part_count == 1)
+        *j->body = c->parts[0].body;
+    else
+        Q8_TRY(join_several(j, err));
+    return q8_modules_add_steps(j->work->arena, c, j->body, err);
+}
+
+q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body *body,
+                              q8_error *err)
+{
+    for (size_t i = 0; i < checkpoint->part_count; i++) {
+        q8_part *part = &checkpoint->parts[i];
+        if (q8_read_body(work, part->bytes.data, part->bytes.size, &part->body, err) != Q8_OK)
+            return q8_fail_in(err, "%s", short_path(part));
+    }
+    const joiner state = {work, checkpoint, body, .owners.arena = work->arena};
+    joiner *j = q8_copy(work->arena, &state, sizeof state, err);
+    return j ? q8_work_then(work, join, j, err) : q8_failure(err);
+}

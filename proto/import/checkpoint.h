@@ -1,0 +1,51 @@
+/* The files of one model: a single file, or a folder as Hugging Face's libraries save it. */
+#ifndef Q8_CHECKPOINT_H
+#define Q8_CHECKPOINT_H
+
+#include "kernels/base/names.h"
+#include "proto/formats/read.h"
+#include "server/disk/folder.h"
+
+/** A file of tensors, or a model document. */
+typedef struct {
+    const char *path;
+    const char *module;      /* or NULL: the subfolder that its tensors are named after */
+    const q8_value *index;   /* or NULL: a weight_map that names this file */
+    const char *config_path; /* or NULL: the config.json beside it */
+    q8_bytes bytes, config;
+    q8_body body;
+} q8_part;
+
+/** An entry of a sentence-transformers modules.json. */
+typedef struct {
+    const char *type; /* its class, without the package */
+    q8_bytes config;  /* its config.json; `data` is NULL if it has none */
+    size_t part;      /* the first that holds its weights, or Q8_NONE */
+} q8_module;
+
+/** Set `arena` and zero the rest. */
+typedef struct {
+    q8_arena *arena;
+    const char *named_path; /* the last one given to q8_checkpoint_read(); only it may be a pipe */
+    q8_part *parts;
+    size_t part_count, part_capacity;
+    q8_module *modules; /* in the order that they run */
+    size_t module_count, module_capacity;
+    q8_strings paths_read; /* of the parts, and of the files that describe them */
+    size_t path_capacity;
+} q8_checkpoint;
+
+/** Whether there is something for q8_checkpoint_read() to read, or to refuse with advice. */
+bool q8_folder_has_checkpoint(const q8_folder *folder);
+
+/** Adds a file, the shards that an index names, or the checkpoint in a folder. It blocks. */
+q8_status q8_checkpoint_read(q8_checkpoint *checkpoint, const char *path, q8_error *err);
+
+/**
+ * Adds the work that makes one body of all parts, of which there is at least one. Among several,
+ * a .npy file's tensor is named by its stem.
+ */
+q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body *body,
+                              q8_error *err);
+
+#endif

@@ -1,0 +1,326 @@
+#include "proto/import/document.h"
+
+#include <string.h>
+
+#include "kernels/graph/compile.h"
+#include "proto/classifier/columns.h"
+#include "proto/classifier/labels.h"
+#include "proto/import/auxiliary.h"
+#include "proto/import/metadata.h"
+#include "proto/import/unused.h"
+#include "proto/model/model_file.h"
+
+/* What a document can say besides its tensors. */
+static const char *const setting_keys[] = {
+    "steps",  "inputs",        "outputs",        "labels",
+    "layers", "weight_layout", "weight_scaling", "drop_unused",
+};
+
+/* Where a short form looks for labels among its tensors. The first is scikit-learn's. */
+static const char *const label_tensors[] = {"classes_", "labels"};
+
+/* The query can complete a .npy file, which holds only the weight. */
+static const char *const query_tensors[] = {"bias", "weight_scale", "weight_zero_point"};
+
+static const q8_word layout_words[] = {{"out_in", false}, {"in_out", true}, {0}};
+static const q8_word scaling_words[] = {
+    {"output", Q8_SCALE_ROWS}, {"row", Q8_SCALE_ROWS}, {"tensor", Q8_SCALE_TENSOR}, {0}};
+
+static bool is_listed(const char *key, const char *const *keys, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(key, keys[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_setting(const char *key)
+{
+    return is_listed(key, setting_keys, Q8_LENGTH(setting_keys));
+}
+
+bool q8_is_labels_name(const char *name)
+{
+    return is_listed(name, label_tensors, Q8_LENGTH(label_tensors));
+}
+
+static bool is_query_tensor(const char *key)
+{
+    return is_listed(key, query_tensors, Q8_LENGTH(query_tensors));
+}
+
+static q8_status unknown_field(const q8_value *member, q8_error *err)
+{
+    q8_name_list known = {0};
+    for (size_t i = 0; i < Q8_LENGTH(setting_keys); i++)
+        q8_name_list_add(&known, setting_keys[i]);
+    return q8_fail(err, Q8_EUNKNOWN, "unknown argument '%.100s'; a model takes tensors, %s",
+                   member->key, known.text);
+}
+
+/* An array with a stray item counts, for its own message; misspelt steps or labels do not. */
+static bool is_meant_as_tensor(const q8_value *member)
+{
+    if (strcmp(member->key, "weight") == 0 || strcmp(member->key, label_tensors[0]) == 0)
+        return true;
+    if (member->kind == Q8_VALUE_NULL)
+        return q8_is_bias_name(member->key);
+    if (member->kind != Q8_VALUE_LIST || member->count == 0)
+        return q8_value_is_tensor(member);
+    return member->items[0].kind != Q8_VALUE_STRING && member->items[0].kind != Q8_VALUE_OBJECT;
+}
+
+/* The members of a body and a query, sorted by what they are. */
+typedef struct {
+    q8_value settings, loose_tensors, listed_tensors;
+} sorted_fields;
+
+static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_error *err)
+{
+    const bool is_binary = member->kind == Q8_VALUE_BINARY;
+    if (!is_binary && is_setting(member->key)) {
+        if (q8_value_member(&fields->settings, member->key))
+            return q8_fail(err, Q8_EMALFORMED, "'%s' is given more than once", member->key);
+        q8_fields_put(&fields->settings, member->key, member);
+    } else if (!is_binary && !member->query_text && strcmp(member->key, "tensors") == 0) {
+        if (member->kind != Q8_VALUE_OBJECT)
+            return q8_fail(err, Q8_EINVAL, "tensors: is %s; expected an object of named tensors",
+                           q8_value_describe(member));
+        fields->listed_tensors = *member;
+    } else if (member->query_text ? is_query_tensor(member->key) : is_meant_as_tensor(member)) {
+        q8_fields_put(&fields->loose_tensors, member->key, member);
+    } else {
+        return unknown_field(member, err);
+    }
+    return Q8_OK;
+}
+
+static q8_status sort_fields(q8_arena *arena, const q8_body *body, const q8_value *query,
+                             sorted_fields *fields, q8_error *err)
+{
+    q8_value members;
+    Q8_TRY(q8_fields_of_body(arena, body, "weight", &members, err));
+    Q8_TRY(q8_fields_new(arena, Q8_LENGTH(setting_keys), &fields->settings, err));
+    Q8_TRY(q8_fields_new(arena, members.count + query->count, &fields->loose_tensors, err));
+    for (size_t i = 0; i < members.count; i++)
+        Q8_TRY(sort_member(&members.items[i], fields, err));
+    for (size_t i = 0; i < query->count; i++)
+        Q8_TRY(sort_member(&query->items[i], fields, err));
+    return Q8_OK;
+}
+
+/* Python's None stands for a part that a layer or a scaler does not have. */
+static void remove_nulls(q8_value *tensors)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const q8_value *member = &tensors->items[i];
+        const char *leaf = q8_name_leaf(member->key);
+        if (member->kind != Q8_VALUE_NULL ||
+            !(q8_is_bias_name(leaf) || q8_name_is_among(leaf, "mean std")))
+            tensors->items[kept++] = *member;
+    }
+    tensors->count = kept;
+}
+
+static q8_status keep_given_names(q8_arena *arena, q8_document *document, q8_error *err)
+{
+    const q8_value *tensors = &document->tensors;
+    document->given_names = q8_alloc(arena, tensors->count * sizeof(char *), err);
+    if (!document->given_names)
+        return q8_failure(err);
+    for (size_t i = 0; i < tensors->count; i++)
+        document->given_names[i] = tensors->items[i].key;
+    return Q8_OK;
+}
+
+static q8_status read_strings(q8_arena *arena, const q8_value *settings, const char *key,
+                              q8_strings *out, q8_error *err)
+{
+    const q8_value *member = q8_value_member(settings, key);
+    if (member && q8_value_strings(arena, member, out, err) != Q8_OK)
+        return q8_fail_in(err, "%s", key);
+    return Q8_OK;
+}
+
+static q8_status read_settings(q8_arena *arena, const q8_value *settings, q8_document *document,
+                               q8_error *err)
+{
+    int is_in_out = false;
+    int drops_unused = false;
+    int scaling = Q8_SCALE_ROWS;
+    Q8_TRY(q8_fields_word(settings, "weight_layout", layout_words, &is_in_out, err));
+    Q8_TRY(q8_fields_word(settings, "drop_unused", q8_flag_words, &drops_unused, err));
+    Q8_TRY(q8_fields_word(settings, "weight_scaling", scaling_words, &scaling, err));
+    document->is_in_out = is_in_out;
+    document->drops_unused = drops_unused;
+    document->scaling = (q8_scaling)scaling;
+    Q8_TRY(read_strings(arena, settings, "inputs", &document->inputs, err));
+    Q8_TRY(read_strings(arena, settings, "outputs", &document->outputs, err));
+    const q8_value *labels = q8_value_member(settings, "labels");
+    if (labels && q8_read_labels(arena, labels, &document->labels, err) != Q8_OK)
+        return q8_fail_in(err, "labels");
+    return Q8_OK;
+}
+
+static bool names_tensor(const q8_value *steps, const char *name)
+{
+    for (size_t i = 0; i < steps->count; i++) {
+        for (size_t arg = 0; arg < steps->items[i].count; arg++) {
+            if (strcmp(steps->items[i].items[arg].string, name) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static const q8_value *find_label_tensor(const q8_document *document)
+{
+    /* Among tensors that may be dropped, "labels" could be anything. */
+    for (size_t i = 0; i < (document->drops_unused ? 1 : Q8_LENGTH(label_tensors)); i++) {
+        const q8_value *member = q8_value_member(&document->tensors, label_tensors[i]);
+        if (member && !names_tensor(&document->steps, member->key))
+            return member;
+    }
+    return NULL;
+}
+
+/* For a short form. Labels that are given override it. */
+static q8_status take_label_tensor(q8_arena *arena, q8_document *document, q8_error *err)
+{
+    q8_value *tensors = &document->tensors;
+    const q8_value *member = find_label_tensor(document);
+    if (!member || document->steps.count == 0 || document->outputs.count)
+        return Q8_OK;
+    if (document->labels.count == 0) {
+        q8_strings labels;
+        if (q8_read_labels(arena, member, &labels, err) != Q8_OK)
+            return document->drops_unused && !q8_status_is_shortage(err->status)
+                       ? Q8_OK
+                       : q8_fail_in(err, "%s", member->key);
+        document->labels = labels;
+        document->loose_labels = document->drops_unused ? Q8_LOOSE_CLASSES : Q8_NOT_LOOSE;
+    }
+    const size_t index = (size_t)(member - tensors->items);
+    const char **name = &document->given_names[index];
+    q8_fields_take(tensors, member->key, &(q8_value){0});
+    memmove(name, name + 1, (tensors->count - index) * sizeof *name);
+    return Q8_OK;
+}
+
+static q8_status read_layers(q8_arena *arena, q8_value layers, q8_document *document, q8_error *err)
+{
+    /* One string is split at its commas, in a body as in a query. */
+    if (layers.kind == Q8_VALUE_STRING)
+        layers.query_text = layers.string;
+    q8_strings words;
+    Q8_TRY(q8_value_strings(arena, &layers, &words, err));
+    return q8_document_expand_layers(arena, document, words, err);
+}
+
+q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value *query,
+                           q8_document *document, q8_error *err)
+{
+    *document = (q8_document){.is_model_file = q8_is_model_file(body)};
+    sorted_fields fields = {0};
+    Q8_TRY(sort_fields(arena, body, query, &fields, err));
+    Q8_TRY(q8_metadata_read(arena, body, &fields.settings, document, err));
+    Q8_TRY(q8_fields_join(arena, &fields.listed_tensors, &fields.loose_tensors, &document->tensors,
+                          err));
+    remove_nulls(&document->tensors);
+    Q8_TRY(keep_given_names(arena, document, err));
+    Q8_TRY(read_settings(arena, &fields.settings, document, err));
+
+    const q8_value *steps = q8_value_member(&fields.settings, "steps");
+    const q8_value *layers = q8_value_member(&fields.settings, "layers");
+    if (steps && layers)
+        return q8_fail(err, Q8_EINVAL, "give either steps or layers, not both");
+    if (steps && q8_value_list(arena, steps, Q8_MAX_STEPS, &document->steps, err) != Q8_OK)
+        return q8_fail_in(err, "steps");
+    if (layers && read_layers(arena, *layers, document, err) != Q8_OK)
+        return q8_fail_in(err, "layers");
+    if (!steps && !layers)
+        Q8_TRY(q8_document_expand_matrix(arena, document, err));
+    return steps ? Q8_OK : take_label_tensor(arena, document, err);
+}
+
+/* True unless the layer that makes the scores shows that the labels are too few or too many. */
+static bool can_label(const q8_graph *graph, const q8_step *layer, const q8_document *document)
+{
+    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
+        return document->loose_labels != Q8_LOOSE_CLASSES;
+    const q8_tensor *weight = graph->slots[q8_step_slot(layer, "weight")].tensor;
+    if (!weight || weight->shape.rank == 0)
+        return true;
+    const size_t count = document->labels.count;
+    const size_t outputs = q8_shape_product(&weight->shape, 0, weight->shape.rank - 1);
+    /* Clients of 0.1.0 dropped classes_, and rely on one column; only a softmax cannot have one. */
+    const bool may_widen = document->loose_labels != Q8_LOOSE_CLASSES ||
+                           strcmp(q8_graph_last_step(graph)->op->name, "softmax") == 0;
+    return count == outputs || (count == 2 && outputs == 1 && may_widen);
+}
+
+static q8_status settle_loose_labels(const q8_graph *graph, q8_document *document, q8_error *err)
+{
+    if (!document->loose_labels || document->labels.count == 0)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), graph->arena, &columns, err));
+    if (can_label(graph, columns.source, document))
+        return Q8_OK;
+    document->labels = (q8_strings){0};
+    if (document->loose_labels == Q8_LOOSE_CLASSES)
+        return q8_notes_drop(graph->arena, &document->notes, label_tensors[0], err);
+    if (document->loose_labels != Q8_LOOSE_LIST)
+        return Q8_OK;
+    return q8_notes_warn(graph->arena, &document->notes,
+                         "The labels in the file's metadata are not one for each output, and were "
+                         "ignored",
+                         err);
+}
+
+/* The graph of a set of weights has every tensor as an output, and its matrices packed. */
+static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, q8_error *err)
+{
+    q8_graph *graph = reader->graph;
+    const size_t count = document->tensors.count;
+    if (count == 0)
+        return q8_fail(err, Q8_EMISSING, "there are no tensors and no steps");
+    if (document->loose_labels)
+        document->labels = (q8_strings){0};
+    if (document->labels.count || document->inputs.count)
+        return q8_fail(err, Q8_EINVAL, "labels and inputs need steps; name them with layers=");
+    graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count};
+    if (!graph->outputs.slots)
+        return q8_failure(err);
+    for (size_t i = 0; i < count; i++) {
+        size_t *slot = &graph->outputs.slots[i];
+        const bool is_matrix = q8_value_is_matrix(&document->tensors.items[i]);
+        Q8_TRY(q8_steps_tensor_slot(reader, i, is_matrix, slot, err));
+        if (is_matrix && graph->slots[*slot].tensor->dtype != Q8_INT32)
+            Q8_TRY(q8_graph_add_packing(graph, slot, document->scaling, err));
+    }
+    return q8_review_weight_set(graph, document, err);
+}
+
+q8_status q8_document_graph(q8_work *work, q8_document *document, q8_tensor_finder *find_stored,
+                            void *finder_context, q8_graph *graph, q8_error *err)
+{
+    *graph = (q8_graph){.arena = work->arena};
+    q8_step_reader reader = {
+        .work = work,
+        .graph = graph,
+        .tensors = document->tensors,
+        .find_stored = find_stored,
+        .finder_context = finder_context,
+        .transposes_weights = document->is_in_out,
+    };
+    Q8_TRY(q8_steps_begin(&reader, document->inputs, err));
+    if (q8_document_is_weight_set(document))
+        return read_weight_set(&reader, document, err);
+    Q8_TRY(q8_steps_read(&reader, &document->steps, err));
+    Q8_TRY(q8_steps_set_outputs(&reader, document->outputs, err));
+    Q8_TRY(settle_loose_labels(graph, document, err));
+    return q8_review_unused(&reader, document, err);
+}

@@ -1,0 +1,126 @@
+#include "proto/import/metadata.h"
+
+#include <string.h>
+
+#include "proto/classifier/labels.h"
+
+static const char *text_of(const q8_value *metadata, const char *key)
+{
+    const q8_value *entry = q8_value_member(metadata, key);
+    return entry ? entry->string : "";
+}
+
+/* White space counts for nothing. */
+static bool begins_with(const char *text, const char *marks)
+{
+    for (; *marks; marks++, text++) {
+        text += strspn(text, " \t\r\n");
+        if (*text != *marks)
+            return false;
+    }
+    return true;
+}
+
+bool q8_metadata_has_steps(const q8_value *metadata)
+{
+    /* Single quotes are those of Python's str(), used in place of json.dumps(). */
+    static const char *const keys[] = {"\"op\"", "'op'", "\"weight\"", "'weight'"};
+    const char *text = text_of(metadata, "steps");
+    for (size_t i = 0; i < Q8_LENGTH(keys); i++) {
+        if (strstr(text, keys[i]))
+            return true;
+    }
+    return begins_with(text, "[]");
+}
+
+static q8_status add_setting(q8_arena *arena, const q8_value *text, const char *key,
+                             q8_value *settings, q8_error *err)
+{
+    if (!text || q8_value_member(settings, key))
+        return Q8_OK;
+    q8_value value;
+    if (q8_read_json_text(arena, text->string, &value, err) != Q8_OK)
+        return q8_fail_in(err, "__metadata__: %s", key);
+    q8_fields_put(settings, key, &value);
+    return Q8_OK;
+}
+
+/* Gives no strings for text that is not a JSON list of them. */
+static q8_status try_strings(q8_arena *arena, const char *text, q8_value *value, q8_strings *out,
+                             q8_error *err)
+{
+    q8_status status = *text ? q8_read_json_text(arena, text, value, err) : Q8_EMISSING;
+    if (status == Q8_OK)
+        status = q8_read_labels(arena, value, out, err);
+    if (status != Q8_OK)
+        *out = (q8_strings){0};
+    return q8_status_is_shortage(status) ? status : Q8_OK;
+}
+
+/* Without steps, outputs can only be tensors of the file. */
+static q8_status add_loose_outputs(q8_arena *arena, const q8_body *body, q8_value *settings,
+                                   q8_error *err)
+{
+    q8_value value;
+    q8_strings names;
+    Q8_TRY(try_strings(arena, text_of(&body->metadata, "outputs"), &value, &names, err));
+    bool are_tensors = false;
+    for (size_t i = 0; i < names.count; i++)
+        are_tensors |= q8_value_member(&body->root, names.items[i]) != NULL;
+    if (are_tensors && !q8_value_member(settings, "outputs"))
+        q8_fields_put(settings, "outputs", &value);
+    return Q8_OK;
+}
+
+static q8_status read_loose_labels(q8_arena *arena, const q8_value *metadata, q8_document *document,
+                                   q8_error *err)
+{
+    const char *text = text_of(metadata, "labels");
+    q8_value value;
+    Q8_TRY(try_strings(arena, text, &value, &document->labels, err));
+    const bool is_list = begins_with(text, "[") && !begins_with(text, "[]");
+    document->loose_labels = is_list ? Q8_LOOSE_LIST : Q8_LOOSE_VALUE;
+    if (!is_list || document->labels.count)
+        return Q8_OK;
+    return q8_notes_warn(arena, &document->notes,
+                         "The labels in the file's metadata are not a JSON list of strings, and "
+                         "were ignored",
+                         err);
+}
+
+static q8_status read_free_form(q8_arena *arena, const q8_body *body, bool replaces_steps,
+                                q8_value *settings, q8_document *document, q8_error *err)
+{
+    if (!q8_value_member(settings, "labels"))
+        Q8_TRY(read_loose_labels(arena, &body->metadata, document, err));
+    if (replaces_steps)
+        return Q8_OK;
+    const q8_value *folder_steps = q8_value_member(&body->metadata, Q8_FOLDER_STEPS_KEY);
+    if (folder_steps)
+        return add_setting(arena, folder_steps, "steps", settings, err);
+    if (begins_with(text_of(&body->metadata, "steps"), "[{"))
+        Q8_TRY(q8_notes_warn(arena, &document->notes,
+                             "The steps in the file's metadata have no \"op\", and were ignored",
+                             err));
+    return add_loose_outputs(arena, body, settings, err);
+}
+
+q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
+                           q8_document *document, q8_error *err)
+{
+    static const char *const step_keys[] = {"steps", "inputs", "outputs"};
+    const q8_value *metadata = &body->metadata;
+    if (metadata->count == 0)
+        return Q8_OK;
+    const bool replaces_steps =
+        q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
+    Q8_TRY(q8_notes_read(arena, metadata, &document->notes, err));
+    document->activations = q8_value_member(metadata, Q8_ACTIVATIONS_KEY);
+
+    if (!document->is_model_file && !q8_metadata_has_steps(metadata))
+        return read_free_form(arena, body, replaces_steps, settings, document, err);
+    for (size_t i = 0; !replaces_steps && i < Q8_LENGTH(step_keys); i++)
+        Q8_TRY(add_setting(arena, q8_value_member(metadata, step_keys[i]), step_keys[i], settings,
+                           err));
+    return add_setting(arena, q8_value_member(metadata, "labels"), "labels", settings, err);
+}

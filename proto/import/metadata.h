@@ -1,0 +1,25 @@
+/* Tells q8d's settings in safetensors metadata from other programs' entries of the same names. */
+#ifndef Q8_METADATA_H
+#define Q8_METADATA_H
+
+#include "proto/import/document.h"
+
+/*
+ * What a folder's JSON files add to the metadata of its weights: the text of its steps, and an
+ * OBJECT from the name of each weight to the operator that is its layer's activation.
+ */
+#define Q8_FOLDER_STEPS_KEY "q8d_folder_steps"
+#define Q8_ACTIVATIONS_KEY "q8d_folder_activations"
+
+/** True if its "steps" are meant for q8d, with or without mistakes. */
+bool q8_metadata_has_steps(const q8_value *metadata);
+
+/**
+ * Adds to the OBJECT `settings`, which has room, those that it lacks and the body's metadata has.
+ * Steps in `settings` replace those of the file, with the inputs and outputs that go with them.
+ * Also fills in the document's `notes`, `loose_labels` and `activations`.
+ */
+q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
+                           q8_document *document, q8_error *err);
+
+#endif

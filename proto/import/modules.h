@@ -1,0 +1,15 @@
+/* The modules of sentence-transformers, whose order and settings only its JSON files record. */
+#ifndef Q8_MODULES_H
+#define Q8_MODULES_H
+
+#include "proto/import/checkpoint.h"
+
+/**
+ * Writes into the metadata of a checkpoint's body the steps of its modules, or of the Dense layer
+ * that it is, with the activations of its layers and any warnings. Modules that q8d cannot run make
+ * it a set of weights. A body with steps of its own is left alone.
+ */
+q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
+                               q8_error *err);
+
+#endif

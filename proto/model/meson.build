@@ -1,0 +1,1 @@
+proto_sources += files('describe.c', 'model.c', 'model_file.c', 'notes.c', 'steps.c')

@@ -1,0 +1,194 @@
+#include "proto/model/model_file.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "kernels/gemm/gemm.h"
+#include "proto/model/steps.h"
+
+static const char format_key[] = "q8d_format";
+static const char format_version[] = "1";
+static const char checksum_key[] = "q8d_checksum";
+static const char *const text_keys[Q8_MODEL_TEXTS] = {"steps", "inputs", "outputs", "labels"};
+
+enum { TILE_BYTES = 128 << 10, HASHED_BYTES_PER_NS = 4 };
+
+typedef struct {
+    XXH3_state_t state;
+    char *digits;         /* receives the result */
+    const char *expected; /* or NULL */
+} checksum;
+
+/* One tensor's part of a checksum. Tile 0 is its heading; the rest are runs of bytes or rows. */
+typedef struct {
+    checksum *sum;
+    q8_named_tensor item;
+    size_t unit_bytes, units, units_per_tile;
+} tensor_part;
+
+static void hash_size(checksum *sum, size_t size)
+{
+    unsigned char bytes[8];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (unsigned char)((uint64_t)size >> 8 * i);
+    XXH3_128bits_update(&sum->state, bytes, sizeof bytes);
+}
+
+static void hash_text(checksum *sum, const char *text)
+{
+    hash_size(sum, strlen(text));
+    XXH3_128bits_update(&sum->state, text, strlen(text));
+}
+
+static void hash_heading(checksum *sum, q8_named_tensor item)
+{
+    const q8_shape *shape = &item.tensor->shape;
+    hash_text(sum, item.name);
+    hash_text(sum, q8_dtype_name(item.tensor->dtype));
+    hash_size(sum, (size_t)shape->rank);
+    for (int axis = 0; axis < shape->rank; axis++)
+        hash_size(sum, shape->dims[axis]);
+}
+
+static q8_status hash_tiles(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)err;
+    const tensor_part *part = context;
+    const q8_tensor *tensor = part->item.tensor;
+    for (size_t tile = begin; tile < end; tile++) {
+        if (tile == 0) {
+            hash_heading(part->sum, part->item);
+            continue;
+        }
+        const size_t first = (tile - 1) * part->units_per_tile;
+        const size_t count = q8_min(part->units_per_tile, part->units - first);
+        if (tensor->packed)
+            q8_unpack_rows(tensor->packed, first, count, scratch);
+        XXH3_128bits_update(&part->sum->state,
+                            tensor->packed ? scratch : (const char *)tensor->data + first,
+                            count * part->unit_bytes);
+    }
+    return Q8_OK;
+}
+
+static q8_status hash_tensor(q8_work *work, checksum *sum, q8_named_tensor item, q8_error *err)
+{
+    tensor_part *part = q8_alloc(work->arena, sizeof *part, err);
+    if (!part)
+        return q8_failure(err);
+    const size_t bytes = q8_tensor_bytes(item.tensor);
+    const q8_packed *packed = item.tensor->packed;
+    const size_t unit_bytes = packed && bytes ? q8_packed_depth(packed) : 1;
+    *part = (tensor_part){sum, item, unit_bytes, bytes / unit_bytes,
+                          q8_ceil_div(TILE_BYTES, unit_bytes)};
+    const q8_pass pass = {
+        .run = hash_tiles,
+        .context = part,
+        .tiles = 1 + q8_ceil_div(part->units, part->units_per_tile),
+        .cost_ns = bytes / HASHED_BYTES_PER_NS,
+        .scratch_bytes = packed ? q8_min(bytes, part->units_per_tile * unit_bytes) : 0,
+        .is_serial = true,
+    };
+    return q8_work_add(work, &pass, err);
+}
+
+static q8_status finish_checksum(void *context, q8_error *err)
+{
+    checksum *sum = context;
+    const XXH128_hash_t hash = XXH3_128bits_digest(&sum->state);
+    snprintf(sum->digits, Q8_CHECKSUM_DIGITS + 1, "%016" PRIx64 "%016" PRIx64,
+             (uint64_t)hash.high64, (uint64_t)hash.low64);
+    if (sum->expected && strcmp(sum->expected, sum->digits) != 0)
+        return q8_fail(err, Q8_ECORRUPT,
+                       "the model file is damaged or was edited: its checksum is %s, but it says "
+                       "%.40s; to load an edited file, remove %s and %s from its metadata",
+                       sum->digits, sum->expected, format_key, checksum_key);
+    return Q8_OK;
+}
+
+static q8_status add_checksum(q8_work *work, const char *const *texts, q8_tensor_list tensors,
+                              char *digits, const char *expected, q8_error *err)
+{
+    checksum *sum = q8_alloc(work->arena, sizeof *sum, err);
+    if (!sum)
+        return q8_failure(err);
+    *sum = (checksum){.digits = digits, .expected = expected};
+    XXH3_128bits_reset(&sum->state);
+    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
+        hash_text(sum, texts[i]);
+    q8_tensor_list in_file;
+    Q8_TRY(q8_detach_qparams(work->arena, tensors, &in_file, err));
+    for (size_t i = 0; i < in_file.count; i++)
+        Q8_TRY(hash_tensor(work, sum, in_file.items[i], err));
+    return q8_work_then(work, finish_checksum, sum, err);
+}
+
+q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err)
+{
+    return add_checksum(work, model->texts, model->tensors, model->checksum, NULL, err);
+}
+
+q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err)
+{
+    q8_metadata metadata[4 + Q8_MODEL_TEXTS] = {{format_key, format_version},
+                                                {checksum_key, model->checksum}};
+    size_t count = 2;
+    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
+        metadata[count++] = (q8_metadata){text_keys[i], model->texts[i]};
+    if (model->stored_warnings)
+        metadata[count++] = (q8_metadata){Q8_WARNINGS_KEY, model->stored_warnings};
+    if (model->dropped)
+        metadata[count++] = (q8_metadata){Q8_DROPPED_KEY, model->dropped};
+    return q8_write_safetensors(work, out, model->tensors, metadata, count, err);
+}
+
+bool q8_is_model_file(const q8_body *body)
+{
+    return q8_value_member(&body->metadata, format_key) ||
+           q8_value_member(&body->metadata, checksum_key);
+}
+
+static q8_status read_metadata(const q8_body *body, const char *key, const char **text,
+                               q8_error *err)
+{
+    const q8_value *member = q8_value_member(&body->metadata, key);
+    if (!member)
+        return q8_fail(err, Q8_ECORRUPT, "the model file is damaged: its metadata lacks '%s'", key);
+    *text = member->string;
+    return Q8_OK;
+}
+
+/* The file's own text is hashed, so that it stays valid if a release prints steps differently. */
+q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err)
+{
+    if (!q8_is_model_file(body))
+        return Q8_OK;
+    const char *version;
+    Q8_TRY(read_metadata(body, format_key, &version, err));
+    if (strcmp(version, format_version) != 0)
+        return q8_fail(err, Q8_EFORMAT,
+                       "the model file has %s '%.20s', and this q8d reads %s; it needs a newer q8d",
+                       format_key, version, format_version);
+
+    const char *texts[Q8_MODEL_TEXTS];
+    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
+        Q8_TRY(read_metadata(body, text_keys[i], &texts[i], err));
+    char *digits = q8_alloc(work->arena, Q8_CHECKSUM_DIGITS + 1, err);
+    q8_tensor_list tensors = {
+        q8_alloc(work->arena, body->root.count * sizeof(q8_named_tensor), err), body->root.count};
+    if (!digits || !tensors.items)
+        return q8_failure(err);
+    const char *expected = NULL;
+    Q8_TRY(read_metadata(body, checksum_key, &expected, err));
+    for (size_t i = 0; i < tensors.count; i++) {
+        const q8_value *value = &body->root.items[i];
+        tensors.items[i].name = value->key;
+        Q8_TRY(q8_read_tensor(work, value, (q8_tensor_reading){0}, value->key,
+                              &tensors.items[i].tensor, err));
+    }
+    return add_checksum(work, texts, tensors, digits, expected, err);
+}

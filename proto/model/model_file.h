@@ -1,0 +1,19 @@
+/* The portable model file and its checksum; docs/models.md defines both. */
+#ifndef Q8_MODEL_FILE_H
+#define Q8_MODEL_FILE_H
+
+#include "proto/model/model.h"
+
+/** Writes the file, which may refer to the model's memory. */
+q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err);
+
+/** True if the body says that q8d wrote it. */
+bool q8_is_model_file(const q8_body *body);
+
+/** Checks the format version and the checksum of such a body; any other passes. */
+q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err);
+
+/** Computes `model->checksum` from its texts and tensors. */
+q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err);
+
+#endif

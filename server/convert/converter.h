@@ -1,0 +1,65 @@
+/* The parts of q8d convert. */
+#ifndef Q8_CONVERT_JOB_H
+#define Q8_CONVERT_JOB_H
+
+#include <math.h>
+
+#include "proto/model/model.h"
+
+typedef struct {
+    q8_arena arena;
+    q8_work work;
+    q8_engine engine;
+    q8_model *model;
+    q8_graph original; /* the same steps, over the tensors as they were given */
+    q8_notes notes;    /* for what was dropped; the model has all the warnings */
+} q8_convert_job;
+
+/** How far results are from their references. Zero it to begin. */
+typedef struct {
+    double error_squares, reference_squares, largest;
+} q8_difference;
+
+static inline void q8_difference_add(q8_difference *difference, double value, double reference)
+{
+    const double error = fabs(value - reference);
+    difference->error_squares += error * error;
+    difference->reference_squares += reference * reference;
+    if (error > difference->largest)
+        difference->largest = error;
+}
+
+/** The norm of the errors, in percent of that of the references. */
+static inline double q8_difference_percent(const q8_difference *difference)
+{
+    const double errors = difference->error_squares;
+    return errors == 0 ? 0 : 100 * sqrt(errors / difference->reference_squares);
+}
+
+/* ---- Progress, which only a terminal is shown ---- */
+
+void q8_progress_show(const char *activity, const char *subject);
+void q8_progress_clear(void);
+
+/** q8_work_finish(), showing how far each pass has come. */
+q8_status q8_progress_finish(q8_work *work, const char *activity, q8_error *err);
+
+/* ---- Measuring ---- */
+
+/** Writes a table of each weight's size and error. */
+q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err);
+
+/** Writes the tensors that were dropped, and the model's warnings. */
+void q8_convert_report_notes(const q8_convert_job *job, q8_output *out);
+
+/** Runs the samples through the model and through its steps in float32, and compares the two. */
+q8_status q8_convert_check(q8_convert_job *job, const q8_body *samples, q8_output *out,
+                           q8_error *err);
+
+/**
+ * Makes the layers of `graph` compute in float32, quantizing nothing. They check no shapes, so the
+ * graph must have been seen to run on the same inputs as it was.
+ */
+q8_status q8_graph_use_floats(q8_graph *graph, q8_error *err);
+
+#endif

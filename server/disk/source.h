@@ -1,0 +1,56 @@
+/* Where models come from on disk. */
+#ifndef Q8_SOURCE_H
+#define Q8_SOURCE_H
+
+#include "proto/import/checkpoint.h"
+
+typedef struct {
+    const char *name, *path;
+    bool is_stored;          /* it lies in the state directory */
+    bool is_optional;        /* it is skipped if it turns out to be no model */
+    uint64_t fingerprint;    /* changes when its files do; never 0 */
+    const q8_error *failure; /* or NULL: why its location gives no one model of this name */
+} q8_source;
+
+/** Set the first part and zero the rest. */
+typedef struct {
+    q8_arena *arena;
+    const char *state_dir; /* or NULL; it is no checkpoint, even if it lies among the models */
+
+    q8_source *items;
+    size_t count, capacity;
+} q8_sources;
+
+/** What --models or --state-dir points to. */
+typedef struct {
+    const char *path;
+    const char *name; /* of the one model there, or NULL if models are named after their files */
+    bool is_stored;
+} q8_location;
+
+/** Reads PATH or NAME=PATH. An argument that exists is a path, whatever it holds. It blocks. */
+q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,
+                            q8_error *err);
+
+/**
+ * Adds a file or a checkpoint, or else the models in a folder, in name order. What is wrong with a
+ * named location concerns only that name, so it becomes a source that fails when read. It blocks.
+ */
+q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_error *err);
+
+/** A source on its way into memory. Zero it to begin. */
+typedef struct {
+    const q8_source *source;
+    q8_checkpoint checkpoint;
+    q8_body body;
+    bool is_no_model; /* an optional source to skip; set even if parsing fails */
+} q8_source_content;
+
+/** Reads the files. It blocks. */
+q8_status q8_source_read(q8_arena *arena, const q8_source *source, q8_source_content *content,
+                         q8_error *err);
+
+/** Adds the work that makes `content->body` of them. It fails for what is no model. */
+q8_status q8_source_parse(q8_work *work, q8_source_content *content, q8_error *err);
+
+#endif

@@ -1,0 +1,115 @@
+/* The route table. */
+#include <stdio.h>
+#include <string.h>
+
+#include "server/routes/handlers.h"
+
+#define V2_MODEL "/v2/models/{name}"
+#define V2_VERSION V2_MODEL "/versions/{version}"
+#define V2_REPOSITORY "/v2/repository/models/{name}"
+
+/* The first route that matches is taken. */
+// clang-format off
+static const q8_route routes[] = {
+    {"POST", "/v1/models/{name}/infer", Q8_ACCESS_USE, q8_post_infer, Q8_BODY_DATA, q8_precheck_infer},
+    {"POST", "/v1/models/{name}/tensor", Q8_ACCESS_USE, q8_post_tensor, Q8_BODY_RAW, q8_precheck_infer},
+    {"POST", "/v1/ops/{op}", Q8_ACCESS_USE, q8_post_op, Q8_BODY_DATA, q8_precheck_op},
+    {"POST", "/v1/run", Q8_ACCESS_USE, q8_post_run, Q8_BODY_DATA, NULL},
+    {"GET", "/v1/ops", Q8_ACCESS_USE, q8_get_ops, Q8_BODY_NONE, NULL},
+    {"GET", "/v1/models", Q8_ACCESS_USE, q8_list_models, Q8_BODY_NONE, NULL},
+    {"GET", "/v1/models/{name}", Q8_ACCESS_USE, q8_get_model, Q8_BODY_NONE, NULL},
+    {"PUT", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_put_model, Q8_BODY_UPLOAD, q8_precheck_put},
+    {"DELETE", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_delete_model, Q8_BODY_NONE, NULL},
+    {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer},
+    {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer},
+    {"GET", "/v2/models/stats", Q8_ACCESS_USE, q8_get_all_statistics, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
+    {"GET", V2_MODEL "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL},
+    {"GET", V2_VERSION "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL},
+    {"POST", "/v2/repository/index", Q8_ACCESS_USE, q8_post_v2_index, Q8_BODY_DATA, NULL},
+    {"POST", V2_REPOSITORY "/load", Q8_ACCESS_CHANGE, q8_post_v2_load, Q8_BODY_DATA, NULL},
+    {"POST", V2_REPOSITORY "/unload", Q8_ACCESS_CHANGE, q8_post_v2_unload, Q8_BODY_NONE, NULL},
+    {"GET", "/v2", Q8_ACCESS_USE, q8_get_v2, Q8_BODY_NONE, NULL},
+    {"GET", "/v2/health/live", Q8_ACCESS_OPEN, q8_get_live, Q8_BODY_NONE, NULL},
+    {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL},
+    {"GET", "/metrics", Q8_ACCESS_USE, q8_get_metrics, Q8_BODY_NONE, NULL},
+    {"GET", "/openapi.json", Q8_ACCESS_USE, q8_get_openapi, Q8_BODY_NONE, NULL},
+    {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL},
+};
+// clang-format on
+
+typedef struct {
+    const char *start;
+    size_t length;
+} segment;
+
+/* One slash at the end of the path is ignored. */
+static bool path_matches(const char *pattern, const char *path, segment *parameters)
+{
+    while (*pattern) {
+        if (*pattern == '{') {
+            *parameters = (segment){path, strcspn(path, "/")};
+            if (parameters->length == 0)
+                return false;
+            path += parameters++->length;
+            pattern = strchr(pattern, '}') + 1;
+        } else if (*pattern++ != *path++) {
+            return false;
+        }
+    }
+    return path[*path == '/'] == '\0';
+}
+
+static q8_status decode_parameters(q8_request *request, const segment *parameters, q8_error *err)
+{
+    for (size_t i = 0; i < Q8_MAX_PATH_PARAMETERS && parameters[i].start; i++) {
+        char *decoded;
+        if (q8_percent_decode(&request->arena, parameters[i].start, parameters[i].length, false,
+                              &decoded, err) != Q8_OK)
+            return q8_fail_in(err, "path");
+        request->parameters[i] = decoded;
+    }
+    return Q8_OK;
+}
+
+static q8_status refuse(q8_request *request, q8_error *err)
+{
+    Q8_TRY(q8_access_check(request, Q8_ACCESS_USE, err));
+    if (strstr(request->path, "%00"))
+        return q8_fail(err, Q8_EMALFORMED, "path: it holds a NUL");
+    Q8_TRY(q8_refuse_foreign_route(request, err));
+    char *allowed = request->allowed_methods;
+    for (size_t i = 0; i < Q8_LENGTH(routes); i++) {
+        segment parameters[Q8_MAX_PATH_PARAMETERS];
+        const size_t length = strlen(allowed);
+        if (path_matches(routes[i].pattern, request->path, parameters) &&
+            !strstr(allowed, routes[i].method))
+            snprintf(allowed + length, sizeof request->allowed_methods - length, "%s%s",
+                     length ? ", " : "",
+                     strcmp(routes[i].method, "GET") == 0 ? "GET, HEAD" : routes[i].method);
+    }
+    if (*allowed)
+        return q8_fail(err, Q8_EMETHOD, "%.200s takes %s, not %.20s", request->path, allowed,
+                       request->method);
+    return q8_fail(err, Q8_ENOTFOUND, "there is no route %.200s; GET / has links", request->path);
+}
+
+q8_status q8_routes_match(q8_request *request, q8_error *err)
+{
+    const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
+    for (size_t i = 0; i < Q8_LENGTH(routes); i++) {
+        segment parameters[Q8_MAX_PATH_PARAMETERS] = {0};
+        if (strcmp(routes[i].method, method) == 0 &&
+            path_matches(routes[i].pattern, request->path, parameters)) {
+            request->route = &routes[i];
+            Q8_TRY(q8_access_check(request, routes[i].access, err));
+            return decode_parameters(request, parameters, err);
+        }
+    }
+    return refuse(request, err);
+}
