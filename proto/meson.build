@@ -12,6 +12,12 @@ proto_sources += configure_file(
   },
 )
 
-proto_deps = [kernels_dep, dependency('jansson'), dependency('zlib'), dependency('libxxhash')]
+proto_deps = [
+  kernels_dep,
+  dependency('jansson'),
+  dependency('libxxhash'),
+  dependency('zlib'),
+  cc.find_library('unistring', has_headers: 'unistr.h'),
+]
 proto_library = static_library('q8proto', proto_sources, dependencies: proto_deps)
 proto_dep = declare_dependency(link_with: proto_library, dependencies: proto_deps)

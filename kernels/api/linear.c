@@ -3,7 +3,9 @@
 
 #include <q8/linear.h>
 
+#include "kernels/isa/isa.h"
 #include "kernels/op_support/product.h"
+#include "kernels/ops/table.h"
 
 struct q8_linear {
     q8_arena arena; /* holds the layer itself, too */

@@ -5,38 +5,34 @@
 #include <q8/status.h>
 #include <stdbool.h>
 
-/* Every status, with the name that clients see as "code". libq8 returns only the public ones. */
+/* The statuses, with their names. libq8 returns only the public ones. A program may add its own. */
 #define Q8_PUBLIC_STATUSES(X)        \
     X(Q8_OK, "ok")                   \
     X(Q8_EINVAL, "invalid_argument") \
     X(Q8_ETOOLARGE, "too_large")     \
     X(Q8_ENOMEM, "out_of_memory")
 
-#define Q8_PRIVATE_STATUSES(X)                 \
-    X(Q8_EMISSING, "missing_argument")         \
-    X(Q8_EUNKNOWN, "unknown_argument")         \
-    X(Q8_ESHAPE, "shape_mismatch")             \
-    X(Q8_ETYPE, "type_mismatch")               \
-    X(Q8_EOVERFLOW, "overflow")                \
-    X(Q8_EMALFORMED, "malformed")              \
-    X(Q8_EFORMAT, "unsupported_format")        \
-    X(Q8_ECORRUPT, "corrupt_model")            \
-    X(Q8_EUNAUTHORIZED, "unauthorized")        \
-    X(Q8_EFORBIDDEN, "forbidden")              \
-    X(Q8_ENOTFOUND, "not_found")               \
-    X(Q8_EMETHOD, "method_not_allowed")        \
-    X(Q8_ECONFLICT, "conflict")                \
-    X(Q8_EPRECONDITION, "precondition_failed") \
-    X(Q8_EENCODING, "unsupported_encoding")    \
-    X(Q8_EBUSY, "overloaded")                  \
-    X(Q8_ENOTREADY, "not_ready")               \
-    X(Q8_EFULL, "storage_full")                \
-    X(Q8_EIO, "io_error")                      \
+#define Q8_PRIVATE_STATUSES(X)          \
+    X(Q8_EMISSING, "missing_argument")  \
+    X(Q8_EUNKNOWN, "unknown_argument")  \
+    X(Q8_ESHAPE, "shape_mismatch")      \
+    X(Q8_ETYPE, "type_mismatch")        \
+    X(Q8_EOVERFLOW, "overflow")         \
+    X(Q8_EMALFORMED, "malformed")       \
+    X(Q8_EFORMAT, "unsupported_format") \
+    X(Q8_ECORRUPT, "corrupt_model")     \
+    X(Q8_ENOTFOUND, "not_found")        \
+    X(Q8_ECONFLICT, "conflict")         \
+    X(Q8_EBUSY, "overloaded")           \
+    X(Q8_EFULL, "storage_full")         \
+    X(Q8_EIO, "io_error")               \
     X(Q8_ECANCELLED, "cancelled")
 
 #define Q8_STATUS_CONSTANT(constant, name) constant,
-enum { Q8_LAST_PUBLIC_STATUS = Q8_ENOMEM, Q8_PRIVATE_STATUSES(Q8_STATUS_CONSTANT) };
-#undef Q8_STATUS_CONSTANT
+enum {
+    Q8_LAST_PUBLIC_STATUS = Q8_ENOMEM,
+    Q8_PRIVATE_STATUSES(Q8_STATUS_CONSTANT) Q8_FIRST_FREE_STATUS
+};
 
 #define Q8_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 

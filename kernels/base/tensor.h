@@ -43,6 +43,12 @@ static inline bool q8_qparams_per_axis(const q8_qparams *params)
     return params->scale_count > 1 || params->zero_point_count > 1;
 }
 
+/** How many different parameters there can be: 1, or the length of their axis. */
+static inline size_t q8_qparams_channels(const q8_qparams *params)
+{
+    return q8_max(1, q8_max(params->scale_count, params->zero_point_count));
+}
+
 static inline float q8_scale_at(const q8_qparams *params, size_t index)
 {
     return params->scale_count ? params->scale[params->scale_count > 1 ? index : 0] : 1.0F;
@@ -95,6 +101,7 @@ typedef struct {
     q8_qparams qparams;
     /* Or NULL. It stands in for `data` in a model's weight, which is only going to be packed. */
     const q8_unconverted *unconverted;
+    bool is_packed; /* or planned to be */
 } q8_tensor;
 
 static inline size_t q8_tensor_count(const q8_tensor *tensor)

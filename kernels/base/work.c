@@ -16,10 +16,53 @@ q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err)
     return Q8_OK;
 }
 
+q8_status q8_work_add_all(q8_work *work, const q8_work *others, const char *place, q8_error *err)
+{
+    for (const q8_pass *pass = others->current; pass; pass = pass->next) {
+        q8_pass copy = *pass;
+        copy.place =
+            pass->place ? q8_sprintf(work->arena, err, "%s: %s", place, pass->place) : place;
+        Q8_TRY(copy.place ? q8_work_add(work, &copy, err) : q8_failure(err));
+    }
+    return Q8_OK;
+}
+
 q8_status q8_work_then(q8_work *work, q8_stage_fn *stage, void *context, q8_error *err)
 {
     const q8_pass pass = {.stage = stage, .context = context, .tiles = 1, .is_serial = true};
     return q8_work_add(work, &pass, err);
+}
+
+void q8_scratch_release(q8_scratch *scratch)
+{
+    q8_arena_release(&scratch->arena);
+    *scratch = (q8_scratch){0};
+}
+
+/* Scratch goes once a pass needs none, so that it never crowds out the allocations of a stage. */
+q8_status q8_scratch_reserve(q8_scratch *scratch, const q8_work *work, q8_error *err)
+{
+    const size_t size = work->current->scratch_bytes;
+    q8_budget *budget = work->arena->budget;
+    if (scratch->size && (size == 0 || size > scratch->size || budget != scratch->arena.budget))
+        q8_scratch_release(scratch);
+    if (size <= scratch->size)
+        return Q8_OK;
+    scratch->arena.budget = budget;
+    scratch->bytes = q8_alloc_alone(&scratch->arena, size, err);
+    if (scratch->bytes) {
+        scratch->size = size;
+        return Q8_OK;
+    }
+    /* Retrying helps only if others hold the memory. */
+    Q8_TRY(q8_arena_check_limit(work->arena, q8_block_bytes(size), err));
+    return q8_failure(err);
+}
+
+size_t q8_work_tiles_left(const q8_work *work)
+{
+    const size_t tiles = work->current->tiles;
+    return tiles - q8_min(atomic_load(&work->next_tile), tiles);
 }
 
 q8_status q8_work_run(q8_work *work, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -32,28 +75,44 @@ q8_status q8_work_run(q8_work *work, size_t begin, size_t end, void *scratch, q8
     q8_mark_fresh(scratch, pass->scratch_bytes);
     const q8_status status = pass->run(pass->context, begin, end, scratch, err);
     q8_mark_released(scratch, pass->scratch_bytes);
-    if (status != Q8_OK && pass->place)
-        return q8_fail_in(err, "%s", pass->place);
-    return status;
+    return status != Q8_OK && pass->place ? q8_fail_in(err, "%s", pass->place) : status;
+}
+
+q8_status q8_work_run_claim(q8_work *work, q8_scratch *scratch, size_t threads, q8_error *err)
+{
+    const q8_pass *pass = work->current;
+    Q8_TRY(q8_scratch_reserve(scratch, work, err));
+    const size_t claims = q8_round_up(1 + pass->cost_ns / Q8_TILE_NS, threads);
+    const size_t claim = q8_ceil_div(pass->tiles, claims);
+    const size_t begin = atomic_fetch_add(&work->next_tile, claim);
+    if (begin >= pass->tiles)
+        return Q8_OK;
+    return q8_work_run(work, begin, q8_min(begin + claim, pass->tiles), scratch->bytes, err);
 }
 
 void q8_work_advance(q8_work *work)
 {
     work->last_added = work->current = work->current->next;
+    atomic_store_explicit(&work->next_tile, 0, memory_order_relaxed);
+}
+
+q8_status q8_work_finish_watched(q8_work *work, q8_watch_fn *watch, const void *context,
+                                 q8_error *err)
+{
+    q8_scratch scratch = {0};
+    q8_status status = Q8_OK;
+    for (; work->current; q8_work_advance(work)) {
+        while (status == Q8_OK && q8_work_tiles_left(work)) {
+            if (watch)
+                watch(context, work);
+            status = q8_work_run_claim(work, &scratch, 1, err);
+        }
+    }
+    q8_scratch_release(&scratch);
+    return status;
 }
 
 q8_status q8_work_finish(q8_work *work, q8_error *err)
 {
-    q8_arena scratch_arena = {.budget = work->arena->budget};
-    q8_status status = Q8_OK;
-    while (work->current && status == Q8_OK) {
-        const size_t bytes = work->current->scratch_bytes;
-        void *scratch = bytes ? q8_alloc(&scratch_arena, bytes, err) : NULL;
-        status = bytes && !scratch ? q8_failure(err)
-                                   : q8_work_run(work, 0, work->current->tiles, scratch, err);
-        q8_arena_release(&scratch_arena);
-        q8_work_advance(work);
-    }
-    work->current = work->last_added = NULL;
-    return status;
+    return q8_work_finish_watched(work, NULL, NULL, err);
 }

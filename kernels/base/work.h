@@ -41,23 +41,55 @@ typedef struct q8_pass {
 /** Set `arena` and zero the rest. */
 typedef struct {
     q8_arena *arena;
-    q8_pass *current;    /* NULL when nothing is left */
-    q8_pass *last_added; /* the next pass goes after this one */
+    q8_pass *current;        /* NULL when nothing is left */
+    q8_pass *last_added;     /* the next pass goes after this one */
+    atomic_size_t next_tile; /* of the current pass: the first that no thread has claimed */
 } q8_work;
 
 /** Adds a copy of `pass`. */
 q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err);
 
+/** Adds copies of the passes that `others` has left. `place` goes before their own. */
+q8_status q8_work_add_all(q8_work *work, const q8_work *others, const char *place, q8_error *err);
+
 /** Adds a stage, to be called when all that was added so far is complete. */
 q8_status q8_work_then(q8_work *work, q8_stage_fn *stage, void *context, q8_error *err);
+
+/** Runs all that is left on this thread. After a failure the rest is dropped. */
+q8_status q8_work_finish(q8_work *work, q8_error *err);
+
+typedef void q8_watch_fn(const void *context, const q8_work *work);
+
+/** The same, and calls `watch` before each claim. */
+q8_status q8_work_finish_watched(q8_work *work, q8_watch_fn *watch, const void *context,
+                                 q8_error *err);
+
+/* ---- Its parts, for a scheduler ---- */
+
+/** The scratch space of one thread. Zero it to begin. */
+typedef struct {
+    q8_arena arena;
+    void *bytes;
+    size_t size;
+} q8_scratch;
+
+/** Makes it fit the current pass, out of the same budget as that pass. */
+q8_status q8_scratch_reserve(q8_scratch *scratch, const q8_work *work, q8_error *err);
+void q8_scratch_release(q8_scratch *scratch);
+
+/** How many tiles of the current pass no thread has claimed. */
+size_t q8_work_tiles_left(const q8_work *work);
 
 /** Runs tiles of the current pass. */
 q8_status q8_work_run(q8_work *work, size_t begin, size_t end, void *scratch, q8_error *err);
 
+/**
+ * Claims tiles of the current pass and runs them: about Q8_TILE_NS worth, and at most a share for
+ * each of `threads`. Unless the pass is serial, that many threads may call it at once.
+ */
+q8_status q8_work_run_claim(q8_work *work, q8_scratch *scratch, size_t threads, q8_error *err);
+
 /** Moves on from the current pass, once all of its tiles have run. */
 void q8_work_advance(q8_work *work);
-
-/** Runs all that is left on this thread. After a failure the rest is dropped. */
-q8_status q8_work_finish(q8_work *work, q8_error *err);
 
 #endif

@@ -2,8 +2,7 @@
 #ifndef Q8_GEMM_H
 #define Q8_GEMM_H
 
-#include "kernels/gemm/tuning.h"
-#include "kernels/vector/vector.h"
+#include "kernels/gemm/instruction_set.h"
 
 /* ---- Weights ---- */
 

@@ -1,4 +1,5 @@
 #include "kernels/graph/compile.h"
+#include "kernels/ops/table.h"
 
 #include <string.h>
 
@@ -160,16 +161,14 @@ static bool is_name_shared(const q8_graph *graph, const bool *is_constant, size_
 static bool can_fold(const q8_graph *graph, const q8_step *step, const bool *is_constant,
                      const size_t *last_uses)
 {
-    for (int i = 0; i < Q8_MAX_ARGS; i++) {
-        for (size_t item = 0; item < step->operands[i].count; item++) {
-            if (!is_constant[step->operands[i].slots[item]])
-                return false;
-        }
-    }
+    size_t read;
+    Q8_EACH_SLOT (read, at, step)
+        if (!is_constant[read])
+            return false;
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         const size_t slot = step->results[i];
-        if (last_uses[slot] == graph->step_count &&
-            (q8_step_gives_int32(step) || is_name_shared(graph, is_constant, slot)))
+        if (last_uses[slot] == graph->step_count && (q8_step_word(step, "out_type") == Q8_INT32 ||
+                                                     is_name_shared(graph, is_constant, slot)))
             return false;
     }
     return true;
@@ -183,7 +182,7 @@ static q8_status split_constant_part(q8_graph *graph, bool keeps_steps, q8_graph
     bool *is_constant = q8_alloc(graph->arena, graph->slot_count, err);
     const size_t *last_uses = q8_graph_last_uses(graph, graph->arena, err);
     part->outputs =
-        (q8_slot_list){q8_alloc(graph->arena, graph->slot_count * sizeof(size_t), err), 0};
+        (q8_slot_list){q8_alloc(graph->arena, graph->slot_count * sizeof(size_t), err), 0, 0};
     if (!is_constant || !last_uses || !part->outputs.slots)
         return q8_failure(err);
     for (size_t slot = 0; slot < graph->slot_count; slot++)
@@ -215,10 +214,8 @@ static q8_status split_constant_part(q8_graph *graph, bool keeps_steps, q8_graph
 /* A weight without values can claim any number of rows, at no cost to its sender. */
 static bool packs_sent_values(const q8_graph *graph, const q8_step *step)
 {
-    if (step->op != &q8_op_pack_weight && step->op != &q8_op_pack_filter)
-        return false;
     const q8_tensor *weight = q8_step_constant(graph, step, "weight");
-    return weight && q8_tensor_count(weight) > 0;
+    return step->is_conversion && weight && q8_tensor_count(weight) > 0;
 }
 
 /* Packing what was sent answers to the model's budget, and the rest to the limits of a call. */
@@ -250,7 +247,7 @@ static q8_status fold(preparation *p, const q8_engine *limits, q8_output_arenas 
                       q8_error *err)
 {
     Q8_TRY(split_constant_part(p->graph, p->options.keeps_steps, &p->constant_part, err));
-    Q8_TRY(q8_plan_make(p->work->arena, p->engine, &p->constant_part, NULL, &p->plan, err));
+    Q8_TRY(q8_plan_make(p->work->arena, p->engine, &p->constant_part, NULL, 1, &p->plan, err));
     Q8_TRY(check_limits(&p->plan, limits, err));
     Q8_TRY(q8_plan_start(&p->plan, p->work, arenas, err));
     for (size_t i = 0; i < p->constant_part.outputs.count; i++) {

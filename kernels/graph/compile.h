@@ -31,14 +31,4 @@ q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *gra
 q8_status q8_graph_compact(const q8_graph *graph, q8_arena *arena, q8_graph *compact,
                            q8_error *err);
 
-/**
- * If the scores come from a layer with one output, gives it a first one for the other class, such
- * that a softmax or a sigmoid after it gives [1 - p, p]. Any other graph is left alone.
- */
-q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err);
-
-/** Whether a prepared graph has the two rows [0, w] before a step that needs [-w, w]. */
-q8_status q8_graph_has_constant_class(const q8_graph *graph, q8_arena *arena, bool *is_constant,
-                                      q8_error *err);
-
 #endif

@@ -2,16 +2,13 @@
 
 #include <string.h>
 
-bool q8_step_is_layer(const q8_step *step)
-{
-    return step->op == &q8_op_linear || step->op == &q8_op_fully_connected;
-}
-
-q8_step *q8_graph_last_layer(const q8_graph *graph)
+q8_step *q8_graph_producer(const q8_graph *graph, size_t slot)
 {
     for (size_t i = graph->step_count; i-- > 0;) {
-        if (q8_step_is_layer(&graph->steps[i]))
-            return &graph->steps[i];
+        for (size_t r = 0; r < q8_op_output_count(graph->steps[i].op); r++) {
+            if (graph->steps[i].results[r] == slot)
+                return &graph->steps[i];
+        }
     }
     return NULL;
 }
@@ -25,17 +22,32 @@ size_t q8_graph_main_output(const q8_graph *graph)
     return graph->outputs.slots[0];
 }
 
-size_t q8_graph_scores(const q8_graph *graph)
+bool q8_step_has_kind(const q8_step *step, q8_arg_kind kind)
 {
-    const q8_step *last = q8_graph_last_step(graph);
-    return last && last->op == &q8_op_top_k ? q8_step_slot(last, "input")
-                                            : q8_graph_main_output(graph);
+    const q8_arg_def *arg = step->op->args;
+    while (arg->name && arg->kind != kind)
+        arg++;
+    return arg->name;
+}
+
+size_t q8_step_next_slot(const q8_step *step, q8_cursor *cursor)
+{
+    while (cursor->arg < Q8_MAX_ARGS && cursor->next_item == step->operands[cursor->arg].count)
+        *cursor = (q8_cursor){cursor->arg + 1, 0};
+    return cursor->arg < Q8_MAX_ARGS ? step->operands[cursor->arg].slots[cursor->next_item++]
+                                     : Q8_NONE;
 }
 
 q8_operand *q8_step_operand(const q8_step *step, const char *name)
 {
     const int index = q8_op_arg_index(step->op, name);
     return index < 0 ? NULL : (q8_operand *)&step->operands[index];
+}
+
+bool q8_step_gives(const q8_step *step, const char *name)
+{
+    const q8_operand *operand = q8_step_operand(step, name);
+    return operand && operand->is_given;
 }
 
 size_t q8_step_slot(const q8_step *step, const char *name)
@@ -50,10 +62,14 @@ const q8_tensor *q8_step_constant(const q8_graph *graph, const q8_step *step, co
     return slot == Q8_NONE ? NULL : graph->slots[slot].tensor;
 }
 
-bool q8_step_gives_int32(const q8_step *step)
+int q8_step_word(const q8_step *step, const char *name)
 {
-    const q8_operand *out_type = q8_step_operand(step, "out_type");
-    return out_type && out_type->is_given && out_type->word == Q8_INT32;
+    const int index = q8_op_arg_index(step->op, name);
+    int word = index < 0 ? 0 : step->operands[index].word;
+    if (index >= 0 && !step->operands[index].is_given && step->op->args[index].default_text)
+        q8_word_parse(step->op->args[index].words, step->op->args[index].default_text, &word,
+                      &(q8_error){0});
+    return word;
 }
 
 q8_status q8_graph_add_slot(q8_graph *graph, q8_slot slot, size_t *index, q8_error *err)
@@ -87,6 +103,13 @@ q8_status q8_graph_bind_constant(q8_graph *graph, q8_operand *operand, const cha
     return q8_graph_bind(graph, operand, slot, err);
 }
 
+q8_status q8_graph_set_argument(q8_graph *graph, q8_step *step, const char *name,
+                                const q8_tensor *tensor, q8_error *err)
+{
+    return q8_graph_bind_constant(graph, q8_step_operand(step, name), name, Q8_NAME_LITERAL, tensor,
+                                  err);
+}
+
 q8_status q8_graph_append_step(q8_graph *graph, const q8_step *step, q8_error *err)
 {
     q8_step *steps = q8_grow(graph->arena, graph->steps, graph->step_count, &graph->step_capacity,
@@ -109,12 +132,27 @@ q8_status q8_graph_add_step(q8_graph *graph, q8_step *step, const char *const *n
     return q8_graph_append_step(graph, step, err);
 }
 
+q8_status q8_graph_list_slot(q8_graph *graph, q8_slot_list *list, size_t slot, q8_error *err)
+{
+    if (list->count >= list->capacity) {
+        size_t *slots = q8_alloc(graph->arena, (2 * list->count + 2) * sizeof slot, err);
+        if (!slots)
+            return q8_failure(err);
+        for (size_t i = 0; i < list->count; i++)
+            slots[i] = list->slots[i];
+        *list = (q8_slot_list){slots, list->count, 2 * list->count + 2};
+    }
+    list->slots[list->count++] = slot;
+    return Q8_OK;
+}
+
 q8_status q8_graph_copy(const q8_graph *graph, q8_arena *arena, q8_graph *copy, q8_error *err)
 {
     *copy = *graph;
     copy->arena = arena;
     copy->slot_capacity = graph->slot_count;
     copy->step_capacity = graph->step_count;
+    copy->outputs.capacity = copy->retained.capacity = 0;
     copy->slots = q8_copy(arena, graph->slots, graph->slot_count * sizeof(q8_slot), err);
     copy->steps = q8_copy(arena, graph->steps, graph->step_count * sizeof(q8_step), err);
     copy->outputs.slots =
@@ -129,12 +167,9 @@ size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err
         return NULL;
     for (size_t slot = 0; slot < graph->slot_count; slot++)
         last_uses[slot] = Q8_NONE;
-    for (size_t i = 0; i < graph->step_count; i++) {
-        for (int arg = 0; arg < Q8_MAX_ARGS; arg++) {
-            const q8_operand *operand = &graph->steps[i].operands[arg];
-            for (size_t item = 0; item < operand->count; item++)
-                last_uses[operand->slots[item]] = i;
-        }
+    for (size_t i = 0, slot; i < graph->step_count; i++) {
+        Q8_EACH_SLOT (slot, at, &graph->steps[i])
+            last_uses[slot] = i;
     }
     for (size_t i = 0; i < graph->outputs.count; i++)
         last_uses[graph->outputs.slots[i]] = graph->step_count;

@@ -16,13 +16,23 @@ typedef enum {
     Q8_NAME_LITERAL, /* none: the value is written in its step */
 } q8_naming;
 
+/** The length of an axis that each request decides. */
+#define Q8_ANY_LENGTH SIZE_MAX
+
+/** The type and shape of a value, as far as they are known before any request. */
+typedef struct {
+    q8_dtype dtype;
+    q8_shape shape;
+} q8_tensor_spec;
+
 typedef struct {
     const char *name;
     q8_slot_kind kind;
     q8_naming naming;
-    const q8_tensor *tensor; /* of a constant */
-    bool takes_integers;     /* some step takes nothing else here */
-    bool is_list;            /* and takes them as indices, zero points or sizes */
+    const q8_tensor *tensor;    /* of a constant */
+    const q8_tensor_spec *spec; /* of an input, if it is declared; otherwise NULL */
+    bool takes_integers;        /* some step takes nothing else here */
+    bool is_list;               /* and takes them as indices, zero points or sizes */
 } q8_slot;
 
 /** An argument of a step: a word, or slots (one, unless the argument is a list). */
@@ -43,7 +53,7 @@ typedef struct {
 
 typedef struct {
     size_t *slots;
-    size_t count;
+    size_t count, capacity; /* the capacity is 0 unless the list has grown in this graph */
 } q8_slot_list;
 
 /** Set `arena` and zero the rest. Operands' slot arrays are never changed, so copies share them. */
@@ -68,20 +78,37 @@ static inline q8_step *q8_graph_last_step(const q8_graph *graph)
     return graph->step_count ? &graph->steps[graph->step_count - 1] : NULL;
 }
 
-/** True for linear and fully_connected. */
-bool q8_step_is_layer(const q8_step *step);
-
-/** The last such step, or NULL. */
-q8_step *q8_graph_last_layer(const q8_graph *graph);
+/** The step that computes a slot, or NULL. */
+q8_step *q8_graph_producer(const q8_graph *graph, size_t slot);
 
 /** The slot of the output named "output", or else of the first. There is at least one. */
 size_t q8_graph_main_output(const q8_graph *graph);
 
-/** The slot that a last top_k ranks, or else the main output. */
-size_t q8_graph_scores(const q8_graph *graph);
+/** Takes NULL too. */
+static inline bool q8_step_is(const q8_step *step, q8_role role)
+{
+    return step && step->op->role == role;
+}
+
+bool q8_step_has_kind(const q8_step *step, q8_arg_kind kind);
+
+/** A position among the slots that a step reads. Zero it to begin. */
+typedef struct {
+    int arg; /* of the slot that was last returned */
+    size_t next_item;
+} q8_cursor;
+
+/** Q8_NONE after the last. */
+size_t q8_step_next_slot(const q8_step *step, q8_cursor *cursor);
+
+#define Q8_EACH_SLOT(slot, cursor, step) \
+    for (q8_cursor cursor = {0}; ((slot) = q8_step_next_slot(step, &(cursor))) != Q8_NONE;)
 
 /** The operand for an argument; NULL if the operator has no such argument. */
 q8_operand *q8_step_operand(const q8_step *step, const char *name);
+
+/** False also if the operator has no such argument. */
+bool q8_step_gives(const q8_step *step, const char *name);
 
 /** The one slot of that operand; Q8_NONE if there is none. */
 size_t q8_step_slot(const q8_step *step, const char *name);
@@ -89,8 +116,8 @@ size_t q8_step_slot(const q8_step *step, const char *name);
 /** The value of that slot if it is a constant, or else NULL. */
 const q8_tensor *q8_step_constant(const q8_graph *graph, const q8_step *step, const char *name);
 
-/** True if the step's `out_type` is given as int32. */
-bool q8_step_gives_int32(const q8_step *step);
+/** The value of an argument that is a word, or of its default; 0 if there is neither. */
+int q8_step_word(const q8_step *step, const char *name);
 
 q8_status q8_graph_add_slot(q8_graph *graph, q8_slot slot, size_t *index, q8_error *err);
 
@@ -101,6 +128,10 @@ q8_status q8_graph_bind(q8_graph *graph, q8_operand *operand, size_t slot, q8_er
 q8_status q8_graph_bind_constant(q8_graph *graph, q8_operand *operand, const char *name,
                                  q8_naming naming, const q8_tensor *tensor, q8_error *err);
 
+/** Writes a value into a step, as the argument of that name. */
+q8_status q8_graph_set_argument(q8_graph *graph, q8_step *step, const char *name,
+                                const q8_tensor *tensor, q8_error *err);
+
 /** Appends a copy of a step that has its results' slots. */
 q8_status q8_graph_append_step(q8_graph *graph, const q8_step *step, q8_error *err);
 
@@ -110,6 +141,9 @@ q8_status q8_graph_append_step(q8_graph *graph, const q8_step *step, q8_error *e
  */
 q8_status q8_graph_add_step(q8_graph *graph, q8_step *step, const char *const *names,
                             q8_error *err);
+
+/** Adds a slot to a list, which may share its old array with another graph. */
+q8_status q8_graph_list_slot(q8_graph *graph, q8_slot_list *list, size_t slot, q8_error *err);
 
 /** A copy in `arena` that can be changed, and that must not outlive the original. */
 q8_status q8_graph_copy(const q8_graph *graph, q8_arena *arena, q8_graph *copy, q8_error *err);

@@ -39,70 +39,51 @@ static const q8_tensor *setting_in(const q8_plan *plan, size_t slot)
     return plan->graph->slots[slot].kind == Q8_SLOT_INPUT ? plan->inputs[slot] : plan->values[slot];
 }
 
-/* A fused step reports under its layer's name, so a `k` that may be at fault stays with top_k. */
+/* A fused step reports under its layer's name, so a `k` that may be at fault is not fused. */
 static bool is_valid_k(const q8_tensor *k)
 {
     return k && k->dtype == Q8_INT32 && q8_tensor_is_plain_integer(k) && q8_tensor_count(k) == 1 &&
            k->data && *(const int32_t *)k->data >= 0;
 }
 
-/* A layer whose scores only the next step, a top_k, reads need not keep them. */
-static bool feeds_only_top_k(const q8_plan *plan, size_t index)
+/* A step whose scores only the next one, a ranking, reads need not keep them. */
+static bool feeds_only_ranking(const q8_plan *plan, size_t index)
 {
     const q8_step *step = &plan->graph->steps[index];
-    if (index + 1 == plan->graph->step_count || step[1].op != &q8_op_top_k ||
-        !q8_step_is_layer(step))
-        return false;
-    const q8_operand *out_type = q8_step_operand(step, "out_type");
-    return (!out_type->is_given || out_type->word == Q8_FLOAT32) &&
+    return step->op->with_ranking && index + 1 < plan->graph->step_count &&
+           q8_step_is(&step[1], Q8_ROLE_RANKING) && q8_step_word(step, "out_type") == Q8_FLOAT32 &&
            q8_step_slot(&step[1], "input") == step->results[0] &&
            plan->last_uses[step->results[0]] == index + 1 &&
            is_valid_k(setting_in(plan, q8_step_slot(&step[1], "k")));
 }
 
-static q8_status fuse_top_k(const q8_step *layer, const q8_step *top_k, q8_step *fused,
-                            q8_error *err)
+/* The fused step runs in the ranking's turn, so the layer's arguments must live until then. */
+static q8_step fuse_ranking(q8_plan *plan, size_t index)
 {
-    *fused = *top_k;
-    fused->op = &q8_op_linear_top_k;
-    fused->place = layer->place;
-    memcpy(fused->operands, layer->operands, sizeof fused->operands);
-    *q8_step_operand(fused, "k") = *q8_step_operand(top_k, "k");
-    if (layer->op == &q8_op_linear)
-        return Q8_OK;
-    /* The fused operator has linear's defaults. */
-    for (int i = 0; layer->op->args[i].name; i++) {
-        const q8_arg_def *arg = &layer->op->args[i];
-        q8_operand *operand = &fused->operands[i];
-        if (arg->kind == Q8_ARG_WORD && arg->fallback && !operand->is_given) {
-            operand->is_given = true;
-            Q8_TRY(q8_word_parse(arg->words, arg->fallback, &operand->word, err));
-        }
-    }
-    return Q8_OK;
+    const q8_step *layer = &plan->graph->steps[index];
+    q8_step fused = *layer;
+    fused.op = layer->op->with_ranking;
+    memcpy(fused.results, layer[1].results, sizeof fused.results);
+    *q8_step_operand(&fused, "k") = *q8_step_operand(&layer[1], "k");
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, &fused)
+        plan->last_uses[slot] = q8_max(plan->last_uses[slot], index + 1);
+    return fused;
 }
 
-/* Stacking runs stacks exactly the values that are not constant, so those must be the data. */
+/* Stacking joins exactly the values that are not constant, so those must be data. */
 static bool only_data_varies(const q8_graph *graph, const q8_step *step)
 {
-    for (int i = 0; step->op->args[i].name; i++) {
-        const bool is_data = step->op->args[i].flags & Q8_ARG_DATA;
-        for (size_t item = 0; item < step->operands[i].count; item++) {
-            if ((graph->slots[step->operands[i].slots[item]].kind != Q8_SLOT_CONSTANT) != is_data)
-                return false;
-        }
+    bool varies = false;
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step) {
+        if (graph->slots[slot].kind == Q8_SLOT_CONSTANT)
+            continue;
+        if (!q8_arg_is_data(&step->op->args[at.arg]))
+            return false;
+        varies = true;
     }
-    return true;
-}
-
-static void extend_lives(q8_plan *plan, const q8_step *step, size_t index)
-{
-    for (int i = 0; i < Q8_MAX_ARGS; i++) {
-        for (size_t item = 0; item < step->operands[i].count; item++) {
-            size_t *last_use = &plan->last_uses[step->operands[i].slots[item]];
-            *last_use = q8_max(*last_use, index);
-        }
-    }
+    return varies;
 }
 
 static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *planned,
@@ -124,7 +105,9 @@ static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *
         home->bytes = q8_add(home->bytes, padded(buffer));
     }
     plan->work = q8_add(plan->work, call->work);
-    plan->rows_independent &= call->rows_independent && only_data_varies(plan->graph, step);
+    const q8_stacking stacking =
+        only_data_varies(plan->graph, step) ? call->stacking : Q8_STACK_NEVER;
+    plan->stacking = stacking < plan->stacking ? stacking : plan->stacking;
     return Q8_OK;
 }
 
@@ -144,6 +127,19 @@ static void place_region(q8_plan *plan, region **live, region *placed, size_t st
     placed->next_live = *live;
     *live = placed;
     plan->shared_bytes = q8_max(plan->shared_bytes, q8_add(placed->offset, placed->bytes));
+}
+
+/* What a view looks at lives as long as the view. */
+static void keep_viewed(q8_plan *plan)
+{
+    for (size_t i = plan->graph->step_count; i-- > 0;) {
+        const q8_step *step = &plan->graph->steps[i];
+        const size_t last_use = plan->last_uses[step->results[0]];
+        if (plan->steps[i].call.is_view && last_use != Q8_NONE) {
+            size_t *viewed = &plan->last_uses[step->operands[0].slots[0]];
+            *viewed = q8_max(*viewed, last_use);
+        }
+    }
 }
 
 static void lay_out_memory(q8_plan *plan)
@@ -183,12 +179,13 @@ static const q8_tensor *without_data(q8_arena *arena, const q8_tensor *input, q8
 }
 
 q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph *graph,
-                       const q8_tensor *const *inputs, q8_plan *plan, q8_error *err)
+                       const q8_tensor *const *inputs, size_t stacked_calls, q8_plan *plan,
+                       q8_error *err)
 {
     *plan = (q8_plan){
         .graph = graph,
         .inputs = inputs,
-        .rows_independent = true,
+        .stacking = Q8_STACK_ROWS,
         .values = q8_alloc(arena, graph->slot_count * sizeof(void *), err),
         .steps = q8_alloc_zeroed(arena, graph->step_count, sizeof *plan->steps, err),
         .last_uses = q8_graph_last_uses(graph, arena, err),
@@ -201,23 +198,22 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
         if (is_input && !plan->values[i])
             return q8_failure(err);
     }
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        plan->rows_independent &= graph->slots[graph->outputs.slots[i]].kind != Q8_SLOT_CONSTANT;
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        if (graph->slots[graph->outputs.slots[i]].kind != Q8_SLOT_RESULT)
+            plan->stacking = Q8_STACK_NEVER;
+    }
 
     for (size_t i = 0; i < graph->step_count; i++) {
-        const q8_step *step = &graph->steps[i];
-        q8_step fused;
-        if (feeds_only_top_k(plan, i)) {
-            Q8_TRY(fuse_top_k(step, step + 1, &fused, err));
-            step = &fused;
-            extend_lives(plan, step, ++i);
-        }
+        const q8_step step =
+            feeds_only_ranking(plan, i) ? fuse_ranking(plan, i++) : graph->steps[i];
         q8_op_call *call = &plan->steps[i].call;
         call->isa = engine->isa;
         call->arena = arena;
+        call->stacked_calls = stacked_calls;
         call->nonfinite_rows = engine->nonfinite_rows;
-        Q8_TRY(plan_step(plan, step, &plan->steps[i], err));
+        Q8_TRY(plan_step(plan, &step, &plan->steps[i], err));
     }
+    keep_viewed(plan);
     lay_out_memory(plan);
     return Q8_OK;
 }
@@ -226,14 +222,15 @@ q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, siz
                                q8_error *err)
 {
     const size_t memory = q8_add(plan->memory, other_memory);
-    if (engine->max_work && plan->work > engine->max_work)
-        return q8_fail(err, Q8_ETOOLARGE,
-                       "this call takes %s%zu multiply-adds and elements; --max-call-work is %zu",
-                       plan->work == SIZE_MAX ? "over " : "", plan->work, engine->max_work);
-    if (engine->max_memory && memory > engine->max_memory)
-        return q8_fail(err, Q8_ETOOLARGE,
-                       "this call and its reply need %s%zu bytes; --max-call-memory is %zu",
-                       memory == SIZE_MAX ? "over " : "", memory, engine->max_memory);
+    const q8_limit *limit = &engine->max_work;
+    if (limit->value && plan->work > limit->value)
+        return q8_fail(
+            err, Q8_ETOOLARGE, "this call takes %s%zu multiply-adds and elements; %s is %zu",
+            plan->work == SIZE_MAX ? "over " : "", plan->work, limit->name, limit->value);
+    limit = &engine->max_memory;
+    if (limit->value && memory > limit->value)
+        return q8_fail(err, Q8_ETOOLARGE, "this call and its reply need %s%zu bytes; %s is %zu",
+                       memory == SIZE_MAX ? "over " : "", memory, limit->name, limit->value);
     return Q8_OK;
 }
 
@@ -244,11 +241,8 @@ const q8_op_call *q8_plan_step_call(const q8_plan *plan, size_t step)
 
 const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot)
 {
-    for (size_t i = plan->graph->step_count; i-- > 0;) {
-        if (plan->graph->steps[i].results[0] == slot)
-            return &plan->steps[i].call;
-    }
-    return NULL;
+    const q8_step *step = q8_graph_producer(plan->graph, slot);
+    return step && step->results[0] == slot ? &plan->steps[step - plan->graph->steps].call : NULL;
 }
 
 bool q8_plan_chose_scale(const q8_plan *plan, size_t slot)
@@ -277,7 +271,7 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
         if (!home->bytes)
             continue;
         if (r != TEMPORARY && home->last_step == plan->graph->step_count) {
-            q8_arena *arena = planned->call.outputs[r]->packed ? outputs.packed : outputs.plain;
+            q8_arena *arena = planned->call.outputs[r]->is_packed ? outputs.packed : outputs.plain;
             home->start = q8_alloc(arena, home->bytes, err);
         } else {
             home->start = shared + home->offset;
@@ -344,15 +338,7 @@ q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, 
         q8_planned_step *planned = &plan->steps[i];
         Q8_TRY(place_buffers(plan, planned, shared, outputs, err));
         Q8_TRY(add_boundary(plan, i, work, err));
-        for (const q8_pass *pass = planned->call.passes.current; pass; pass = pass->next) {
-            q8_pass placed = *pass;
-            placed.place = pass->place
-                               ? q8_sprintf(work->arena, err, "%s: %s", planned->place, pass->place)
-                               : planned->place;
-            if (!placed.place)
-                return q8_failure(err);
-            Q8_TRY(q8_work_add(work, &placed, err));
-        }
+        Q8_TRY(q8_work_add_all(work, &planned->call.passes, planned->place, err));
     }
     return add_boundary(plan, plan->graph->step_count, work, err);
 }

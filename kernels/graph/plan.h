@@ -4,10 +4,15 @@
 
 #include "kernels/graph/graph.h"
 
+typedef struct {
+    size_t value;     /* 0 for no limit */
+    const char *name; /* for messages */
+} q8_limit;
+
 /** What runs need from the program around them. */
 typedef struct {
     const q8_isa *isa;
-    size_t max_work, max_memory;   /* of one run; 0 for no limit */
+    q8_limit max_work, max_memory; /* of one run */
     atomic_size_t *nonfinite_rows; /* or NULL */
 } q8_engine;
 
@@ -17,8 +22,8 @@ typedef struct {
     const q8_graph *graph;
     const q8_tensor **values; /* for each slot */
     size_t work;
-    size_t memory;         /* bytes of outputs, intermediates and scratch */
-    bool rows_independent; /* runs may be stacked on axis 0 of every input and output */
+    size_t memory;        /* bytes of outputs, intermediates and scratch */
+    q8_stacking stacking; /* what all of its steps allow */
 
     const q8_tensor *const *inputs;
     q8_planned_step *steps;
@@ -30,9 +35,11 @@ typedef struct {
  * Plans a run. `inputs` is indexed by slot, only its entries for input slots are read, and it
  * outlives the plan. Operators are shown only the types and shapes of inputs, so their data need
  * not be there yet. The exception is an input that decides a shape, and has a few values at most.
+ * `stacked_calls` is 1, or how many calls that may be stacked the inputs hold.
  */
 q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph *graph,
-                       const q8_tensor *const *inputs, q8_plan *plan, q8_error *err);
+                       const q8_tensor *const *inputs, size_t stacked_calls, q8_plan *plan,
+                       q8_error *err);
 
 /** Fails with Q8_ETOOLARGE if the run and `other_memory` together are past the engine's limits. */
 q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, size_t other_memory,

@@ -1,277 +1,300 @@
 #include "kernels/graph/signature.h"
 
+#include "kernels/op_support/convert.h"
+
+/* ---- Inferring a shape ---- */
+
+/* Values that must have the same shape share one of these. */
+typedef struct {
+    q8_shape shape;
+    bool is_flattened; /* the last length is the product of all axes but the first */
+} pattern;
+
+static const pattern any_rows = {{2, {Q8_ANY_LENGTH, Q8_ANY_LENGTH}}, false};
+
+static size_t width_of(const pattern *p)
+{
+    return p->shape.rank ? p->shape.dims[p->shape.rank - 1] : Q8_ANY_LENGTH;
+}
+
+static bool is_open(const pattern *p)
+{
+    int axis = 0;
+    while (axis < p->shape.rank && p->shape.dims[axis] == Q8_ANY_LENGTH)
+        axis++;
+    return axis == p->shape.rank;
+}
+
+/* The rule: the shape that a constant argument asks of data that has `rank` axes so far. */
+static bool shape_asked_by(const q8_graph *graph, const q8_step *step, const q8_arg_def *def,
+                           const q8_tensor *constant, int rank, pattern *asked)
+{
+    const q8_shape *shape = &constant->shape;
+    *asked = (pattern){.shape.rank = def->kind == Q8_ARG_FILTER ? shape->rank : rank + !rank};
+    for (int axis = 0; axis < Q8_MAX_RANK; axis++)
+        asked->shape.dims[axis] = Q8_ANY_LENGTH;
+    if (def->flags & Q8_ARG_DATA) {
+        asked->shape = *shape;
+    } else if (def->kind == Q8_ARG_FILTER) {
+        const q8_tensor *groups = q8_step_constant(graph, step, "groups");
+        const double count =
+            groups && groups->data && q8_tensor_count(groups) ? q8_number_at(groups, 0) : 1;
+        asked->shape.dims[1] =
+            q8_mul(shape->dims[1], count > 1 && count < 1e10 ? (size_t)count : 1);
+    } else if (def->kind == Q8_ARG_WEIGHT && shape->rank) {
+        asked->is_flattened = rank > 1 && q8_step_word(step, "flatten");
+        asked->shape.rank = asked->is_flattened ? 2 : asked->shape.rank;
+        asked->shape.dims[asked->shape.rank - 1] = shape->dims[shape->rank - 1];
+    } else if (def->flags & Q8_ARG_PER_COLUMN && q8_tensor_count(constant) != 1) {
+        asked->shape.dims[asked->shape.rank - 1] = q8_tensor_count(constant);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* A request can give one value two widths only if exactly one of them is a product of its axes. */
+static bool widths_clash(const pattern *a, const pattern *b)
+{
+    const size_t whole = width_of(a->is_flattened ? a : b);
+    const size_t part = width_of(a->is_flattened ? b : a);
+    if (whole == Q8_ANY_LENGTH || part == Q8_ANY_LENGTH || whole == part)
+        return false;
+    return a->is_flattened == b->is_flattened || part == 0 || whole % part != 0;
+}
+
+/* Fills in what `known` leaves open, and returns the shape to plan with. Where the two clash, that
+ * is the known one, and the operator will say what is wrong with it. */
+static pattern combine(pattern *known, const pattern *asked)
+{
+    const bool has_same_rank = known->shape.rank == asked->shape.rank;
+    if (is_open(known))
+        *known = *asked;
+    else if (has_same_rank && width_of(known) == Q8_ANY_LENGTH)
+        known->is_flattened = asked->is_flattened;
+    for (int axis = 0; has_same_rank && axis < asked->shape.rank; axis++) {
+        if (known->shape.dims[axis] == Q8_ANY_LENGTH)
+            known->shape.dims[axis] = asked->shape.dims[axis];
+    }
+    const bool is_alike = has_same_rank && known->is_flattened == asked->is_flattened;
+    return is_alike || widths_clash(known, asked) ? *known : *asked;
+}
+
+/* ---- Planning on examples ---- */
+
 /* What is known of a slot that is not constant. */
 typedef struct {
-    q8_stand_in *form; /* its shape; slots that must have one shape share it */
-    q8_tensor tensor;  /* what a trial is given */
-    bool has_type;     /* every request gives it this type */
-    bool was_planned;  /* it is the output of a trial, not a blind guess */
-} guess;
+    pattern *pattern;
+    q8_tensor example;
+    bool has_type; /* every request gives it the example's */
+    bool
+        has_shape; /* it was declared or planned, so it can stand for an argument that is no data */
+} variable;
 
 typedef struct {
     const q8_graph *graph;
     const q8_isa *isa;
     q8_work *work;
-    q8_arena *arena;
-    guess *guesses;
+    bool is_declared; /* every input is, so nothing is inferred and every failure counts */
+    variable *variables;
     const q8_tensor **values;
 } checker;
 
-/* The types tried for data whose type a request decides. */
-static const struct {
-    q8_dtype dtype;
-    size_t scale_count;
-} trial_types[] = {{Q8_FLOAT32, 0}, {Q8_INT8, 0}, {Q8_INT8, 1}};
-
-static uint32_t last_axis_bit(const q8_shape *shape)
+/* The variables of a step's data, or of its other arguments, one after another. */
+static variable *next_variable(const checker *c, const q8_step *step, bool is_data, q8_cursor *at)
 {
-    return shape->rank ? 1U << (shape->rank - 1) : 0;
-}
-
-/* The certain axes, and the width that flattened data has at its usual rank. */
-static uint32_t known_axes(const q8_stand_in *form)
-{
-    const bool shows_product = form->is_flattened && form->tensor.shape.rank == 2;
-    return form->certain | (uint32_t)shows_product << 1;
-}
-
-static bool has_width(const q8_stand_in *form)
-{
-    return known_axes(form) & last_axis_bit(&form->tensor.shape);
-}
-
-static size_t width_of(const q8_stand_in *form)
-{
-    return form->tensor.shape.dims[form->tensor.shape.rank - 1];
-}
-
-/* The step's data slots that are not constant, and what can be said of its other operands. */
-typedef struct {
-    size_t *slots;
-    size_t count;
-    bool can_try;       /* the others have at least a planned shape */
-    bool rest_constant; /* they are all constant */
-} varying_data;
-
-static q8_status find_varying(const checker *c, const q8_step *step, varying_data *data,
-                              q8_error *err)
-{
-    size_t total = 0;
-    for (int i = 0; i < Q8_MAX_ARGS; i++)
-        total += step->operands[i].count;
-    *data = (varying_data){q8_alloc(c->arena, total * sizeof(size_t), err), 0, true, true};
-    if (!data->slots)
-        return q8_failure(err);
-    for (int i = 0; step->op->args[i].name; i++) {
-        for (size_t item = 0; item < step->operands[i].count; item++) {
-            const size_t slot = step->operands[i].slots[item];
-            if (c->graph->slots[slot].kind == Q8_SLOT_CONSTANT)
-                continue;
-            if (step->op->args[i].flags & Q8_ARG_DATA) {
-                data->slots[data->count++] = slot;
-            } else {
-                data->rest_constant = false;
-                data->can_try &= c->guesses[slot].was_planned;
-            }
-        }
+    for (size_t slot; (slot = q8_step_next_slot(step, at)) != Q8_NONE;) {
+        if (!c->graph->slots[slot].tensor && q8_arg_is_data(&step->op->args[at->arg]) == is_data)
+            return &c->variables[slot];
     }
-    return Q8_OK;
+    return NULL;
 }
 
-/* Finds the one shape that all varying data of the step is tried with. */
-static q8_status common_form(const checker *c, const varying_data *data, q8_stand_in *form,
+#define EACH_VARIABLE(v, is_data) \
+    for (q8_cursor at = {0}; ((v) = next_variable(c, step, is_data, &at));)
+
+/* Finds the one shape of a step's data. `*is_settled` tells whether its constants decided it. */
+static q8_status infer_shape(checker *c, const q8_step *step, pattern *shape, bool *is_settled,
                              q8_error *err)
 {
-    size_t chosen = data->slots[0];
-    for (size_t i = 1; i < data->count; i++) {
-        const q8_stand_in *known = c->guesses[chosen].form;
-        const q8_stand_in *other = c->guesses[data->slots[i]].form;
-        if (!has_width(known))
-            chosen = data->slots[i];
-        else if (has_width(other) && width_of(other) != width_of(known))
+    variable *v;
+    variable *widest = NULL;
+    EACH_VARIABLE (v, true) {
+        if (widest && widths_clash(widest->pattern, v->pattern))
             return q8_fail(err, Q8_ESHAPE, "'%s' has %zu values per row, but '%s' has %zu",
-                           c->graph->slots[chosen].name, width_of(known),
-                           c->graph->slots[data->slots[i]].name, width_of(other));
+                           c->graph->slots[widest - c->variables].name, width_of(widest->pattern),
+                           c->graph->slots[v - c->variables].name, width_of(v->pattern));
+        if (!widest || is_open(widest->pattern))
+            widest = v;
     }
-    *form = *c->guesses[chosen].form;
+    *is_settled = !next_variable(c, step, false, &(q8_cursor){0});
+    if (!widest)
+        return Q8_OK;
+    *shape = *widest->pattern;
+    bool is_asked = false;
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step) {
+        const q8_tensor *constant = c->graph->slots[slot].tensor;
+        pattern asked;
+        if (*is_settled && !is_asked && constant &&
+            shape_asked_by(c->graph, step, &step->op->args[at.arg], constant, shape->shape.rank,
+                           &asked)) {
+            *shape = combine(widest->pattern, &asked);
+            is_asked = true;
+        }
+    }
+    *is_settled = is_asked;
+    EACH_VARIABLE (v, true)
+        combine(v->pattern, widest->pattern);
     return Q8_OK;
 }
 
-static q8_status fit_data(checker *c, const q8_step *step, const varying_data *data, q8_error *err)
+/* Open axes get `length`, or far more where a filter has to fit into them. */
+static void set_example_shape(variable *v, const q8_step *step, const q8_shape *shape,
+                              size_t length)
 {
-    q8_stand_in form;
-    Q8_TRY(common_form(c, data, &form, err));
-    if (step->op == &q8_op_softmax && has_width(&form) && width_of(&form) == 1)
-        return q8_fail(err, Q8_ESHAPE,
-                       "a softmax over one column is always 1; use sigmoid, or give two labels");
-    if (step->op->fit) {
-        q8_op_call call = {.isa = c->isa, .arena = c->arena};
-        for (size_t i = 0; i < data->count; i++)
-            c->values[data->slots[i]] = NULL;
-        Q8_TRY(q8_step_arguments(step, c->values, &call, err));
-        const q8_stand_in before = form;
-        step->op->fit(&call, &form);
-        if (!data->rest_constant) {
-            form.certain &= before.certain;
-            form.is_flattened &= before.is_flattened;
-        }
-    }
-    for (size_t i = 0; i < data->count; i++) {
-        guess *slot = &c->guesses[data->slots[i]];
-        /* Another rank is only this step's view of what earlier steps have shown. */
-        if (!slot->form->certain || slot->form->tensor.shape.rank == form.tensor.shape.rank)
-            *slot->form = form;
-        slot->tensor.shape = form.tensor.shape;
-        c->values[data->slots[i]] = &slot->tensor;
-    }
-    return Q8_OK;
-}
-
-static void set_open_types(checker *c, const varying_data *data, size_t trial_type)
-{
-    for (size_t i = 0; i < data->count; i++) {
-        guess *slot = &c->guesses[data->slots[i]];
-        if (!slot->has_type) {
-            slot->tensor.dtype = trial_types[trial_type].dtype;
-            slot->tensor.qparams = (q8_qparams){.scale_count = trial_types[trial_type].scale_count};
-        }
+    enum { SPATIAL_LENGTH = 1000000 };
+    v->example.shape = *shape;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] == Q8_ANY_LENGTH)
+            v->example.shape.dims[axis] = axis > 1 && q8_step_has_kind(step, Q8_ARG_FILTER)
+                                              ? length * SPATIAL_LENGTH
+                                              : length;
     }
 }
 
-static void record_results(checker *c, const q8_step *step, const q8_op_call *call,
-                           const varying_data *data)
+static q8_status plan_example(checker *c, const q8_step *step, const pattern *data, size_t length,
+                              q8_op_call *call, q8_error *err)
 {
+    variable *v;
+    EACH_VARIABLE (v, false)
+        set_example_shape(v, step, &v->pattern->shape, length);
+    EACH_VARIABLE (v, true)
+        set_example_shape(v, step, &(c->is_declared ? v->pattern : data)->shape, length);
+    call->isa = c->isa;
+    call->arena = c->work->arena;
+    Q8_TRY(q8_step_arguments(step, c->values, call, err));
+    return q8_op_plan(call, err);
+}
+
+/* Tries each type on the data that has none yet. It fails, as the first did, only if they all do.
+ */
+static q8_status plan_with_any_type(checker *c, const q8_step *step, const pattern *data,
+                                    q8_op_call *call, q8_work *checks, q8_error *err)
+{
+    static const q8_tensor types[] = {
+        {.dtype = Q8_FLOAT32}, {.dtype = Q8_INT8}, {.dtype = Q8_INT8, .qparams.scale_count = 1}};
+    for (size_t i = 0; i < Q8_LENGTH(types); i++) {
+        variable *v;
+        EACH_VARIABLE (v, true)
+            v->example = v->has_type ? v->example : types[i];
+        *checks = (q8_work){.arena = c->work->arena};
+        *call = (q8_op_call){.value_checks = checks};
+        q8_error failure;
+        if (plan_example(c, step, data, 1, call, &failure) == Q8_OK)
+            return Q8_OK;
+        if (i == 0 || q8_status_is_shortage(failure.status))
+            *err = failure;
+        if (q8_status_is_shortage(failure.status))
+            break;
+    }
+    variable *v;
+    EACH_VARIABLE (v, true)
+        v->example = v->has_type ? v->example : types[0];
+    return q8_failure(err);
+}
+
+/* A length that differs between the two plans is the request's to decide. So is a ranking's. */
+static void record_results(checker *c, const q8_step *step, const q8_op_call calls[2])
+{
+    const variable *data = next_variable(c, step, true, &(q8_cursor){0});
+    const bool passes_type_on =
+        data && step->op->args[0].kind == Q8_ARG_TENSOR && !step->op->args[1].name;
+    const bool is_steady = c->is_declared || (step->op->role != Q8_ROLE_RANKING &&
+                                              !next_variable(c, step, false, &(q8_cursor){0}));
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
-        guess *result = &c->guesses[step->results[i]];
-        const q8_tensor *output = call->outputs[i];
+        variable *result = &c->variables[step->results[i]];
+        const q8_tensor *output = calls[0].outputs[i];
         /* Parameters per axis would not survive a change of shape. */
-        result->tensor = (q8_tensor){
+        result->example = (q8_tensor){
             .dtype = output->dtype,
-            .shape = output->shape,
             .qparams = {.scale_count = q8_min(output->qparams.scale_count, 1),
                         .zero_point_count = q8_min(output->qparams.zero_point_count, 1)},
         };
-        result->has_type = result->was_planned = true;
-        result->form->tensor.shape = output->shape;
-        if (step->op->width == Q8_WIDTH_FIXED && data->rest_constant)
-            result->form->certain = last_axis_bit(&output->shape);
-        else if (step->op->width == Q8_WIDTH_CHANNELS && data->rest_constant)
-            result->form->certain = 1U << 1;
-    }
-}
-
-static void compare_types(checker *c, const q8_step *step, const q8_op_call *call)
-{
-    for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
-        guess *result = &c->guesses[step->results[i]];
-        result->has_type &= result->tensor.dtype == call->outputs[i]->dtype &&
-                            q8_tensor_is_plain_integer(&result->tensor) ==
-                                q8_tensor_is_plain_integer(call->outputs[i]);
-    }
-}
-
-/* A plan only schedules the checks of large constants, and a trial's other passes never run. */
-static q8_status keep_value_checks(checker *c, const q8_step *step, const q8_work *checks,
-                                   q8_error *err)
-{
-    for (const q8_pass *pass = checks->current; pass; pass = pass->next) {
-        q8_pass placed = *pass;
-        placed.place = step->place;
-        Q8_TRY(q8_work_add(c->work, &placed, err));
-    }
-    return Q8_OK;
-}
-
-/* Plans the step with each type in turn. It fails, as the first did, only if they all do. */
-static q8_status try_types(checker *c, const q8_step *step, const varying_data *data, q8_error *err)
-{
-    size_t first_good = Q8_NONE;
-    q8_error later_error;
-    for (size_t type = 0; type < Q8_LENGTH(trial_types); type++) {
-        q8_error *trial_error = type == 0 ? err : &later_error;
-        q8_work checks = {.arena = c->arena};
-        q8_op_call call = {.isa = c->isa, .arena = c->arena, .value_checks = &checks};
-        set_open_types(c, data, type);
-        Q8_TRY(q8_step_arguments(step, c->values, &call, err));
-        if (q8_op_plan(&call, trial_error) != Q8_OK) {
-            if (q8_status_is_shortage(trial_error->status)) {
-                *err = *trial_error;
-                return q8_failure(err);
-            }
-        } else if (first_good == Q8_NONE) {
-            first_good = type;
-            record_results(c, step, &call, data);
-            Q8_TRY(keep_value_checks(c, step, &checks, err));
-        } else {
-            compare_types(c, step, &call);
+        result->has_shape = true;
+        result->has_type = !passes_type_on || data->has_type;
+        q8_shape *shape = &result->pattern->shape;
+        *shape = output->shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            const q8_tensor *other = calls[1].outputs[i];
+            if (!is_steady || !other || other->shape.dims[axis] != shape->dims[axis])
+                shape->dims[axis] = Q8_ANY_LENGTH;
         }
     }
-    set_open_types(c, data, first_good == Q8_NONE ? 0 : first_good);
-    return first_good == Q8_NONE ? q8_failure(err) : Q8_OK;
 }
 
 static q8_status check_step(checker *c, const q8_step *step, q8_error *err)
 {
-    varying_data data;
-    Q8_TRY(find_varying(c, step, &data, err));
-    if (data.can_try) {
-        if (data.count)
-            Q8_TRY(fit_data(c, step, &data, err));
-        q8_error trial_error;
-        const q8_status status = try_types(c, step, &data, &trial_error);
-        const bool shapes_are_sound = data.rest_constant && (step->op->fit || !data.count);
-        if (status != Q8_OK && (status != Q8_ESHAPE || shapes_are_sound)) {
-            *err = trial_error;
-            return status;
-        }
-    }
-    if (step->op->width == Q8_WIDTH_KEPT && data.count)
-        c->guesses[step->results[0]].form = c->guesses[data.slots[0]].form;
-    return Q8_OK;
+    variable *v;
+    EACH_VARIABLE (v, false)
+        if (!v->has_shape)
+            return Q8_OK;
+    pattern data = any_rows;
+    bool is_settled = true;
+    if (!c->is_declared)
+        Q8_TRY(infer_shape(c, step, &data, &is_settled, err));
+
+    q8_op_call calls[2] = {0};
+    q8_work checks;
+    q8_error failure;
+    if (plan_with_any_type(c, step, &data, &calls[0], &checks, &failure) != Q8_OK)
+        return failure.status == Q8_ESHAPE && !is_settled ? Q8_OK : (*err = failure).status;
+    if (plan_example(c, step, &data, 2, &calls[1], &failure) != Q8_OK &&
+        q8_status_is_shortage(failure.status))
+        return (*err = failure).status;
+    record_results(c, step, calls);
+    /* A plan only schedules the checks of large constants, and its other passes never run. */
+    return q8_work_add_all(c->work, &checks, step->place, err);
 }
 
-static q8_outline outline_of(const checker *c, size_t slot)
+q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted, q8_work *work,
+                         q8_tensor_spec **specs, q8_error *err)
 {
-    const q8_tensor *constant = c->graph->slots[slot].tensor;
-    if (constant)
-        return (q8_outline){constant->dtype, constant->shape};
-    const guess *known = &c->guesses[slot];
-    q8_outline outline = {known->tensor.dtype, known->form->tensor.shape};
-    for (int axis = 0; axis < outline.shape.rank; axis++) {
-        if (!(known_axes(known->form) >> axis & 1))
-            outline.shape.dims[axis] = Q8_ANY_LENGTH;
-    }
-    return outline;
-}
-
-q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_work *work,
-                         q8_outline **outlines, q8_error *err)
-{
-    q8_arena *arena = work->arena;
     const size_t count = graph->slot_count;
     checker c = {graph,
                  isa,
                  work,
-                 arena,
-                 q8_alloc_zeroed(arena, count, sizeof(guess), err),
-                 q8_alloc(arena, count * sizeof(void *), err)};
-    q8_stand_in *forms = q8_alloc(arena, count * sizeof *forms, err);
-    *outlines = q8_alloc(arena, count * sizeof **outlines, err);
-    if (!c.guesses || !c.values || !forms || !*outlines)
+                 true,
+                 q8_alloc(work->arena, count * sizeof(variable), err),
+                 q8_alloc(work->arena, count * sizeof(void *), err)};
+    pattern *patterns = q8_alloc(work->arena, count * sizeof *patterns, err);
+    *specs = q8_alloc(work->arena, count * sizeof **specs, err);
+    if (!c.variables || !c.values || !patterns || !*specs)
         return q8_failure(err);
     for (size_t i = 0; i < count; i++) {
+        static const q8_tensor_spec list = {Q8_INT32, {1, {Q8_ANY_LENGTH}}};
         const q8_slot *slot = &graph->slots[i];
-        const q8_tensor row = {.dtype = Q8_FLOAT32, .shape = {2, {1, 1}}};
-        const q8_tensor list = {.dtype = Q8_INT32, .shape = {1, {1}}};
-        forms[i] = (q8_stand_in){.tensor = slot->is_list ? list : row};
-        c.guesses[i] = (guess){.form = &forms[i], .tensor = forms[i].tensor};
-        c.values[i] = slot->tensor ? slot->tensor : &c.guesses[i].tensor;
+        const q8_tensor_spec *spec = slot->spec ? slot->spec : slot->is_list ? &list : NULL;
+        patterns[i] = spec ? (pattern){spec->shape, false} : any_rows;
+        c.variables[i] = (variable){&patterns[i],
+                                    {.dtype = spec ? spec->dtype : Q8_FLOAT32},
+                                    slot->spec != NULL,
+                                    slot->spec != NULL};
+        c.values[i] = slot->tensor ? slot->tensor : &c.variables[i].example;
+        c.is_declared &= slot->kind != Q8_SLOT_INPUT || slot->spec;
     }
-    for (size_t i = 0; i < graph->step_count; i++) {
-        if (check_step(&c, &graph->steps[i], err) != Q8_OK)
-            return q8_fail_in(err, "%s", graph->steps[i].place);
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        if (check_step(&c, step, err) != Q8_OK &&
+            (!was_accepted || q8_status_is_shortage(err->status)))
+            return q8_fail_in(err, "%s", step->place);
+        const variable *data = next_variable(&c, step, true, &(q8_cursor){0});
+        if (step->op->keeps_shape && data)
+            c.variables[step->results[0]].pattern = data->pattern;
     }
-    for (size_t i = 0; i < count; i++)
-        (*outlines)[i] = outline_of(&c, i);
+    for (size_t i = 0; i < count; i++) {
+        const q8_tensor *constant = graph->slots[i].tensor;
+        (*specs)[i] = (q8_tensor_spec){c.values[i]->dtype,
+                                       constant ? constant->shape : c.variables[i].pattern->shape};
+    }
     return Q8_OK;
 }

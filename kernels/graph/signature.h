@@ -1,23 +1,19 @@
-/* Checks a graph whose inputs are not known yet, by planning each step on stand-ins. */
-#ifndef Q8_CHECK_H
-#define Q8_CHECK_H
+/* The types and shapes of a graph's values, as far as they are known before any request. */
+#ifndef Q8_SIGNATURE_H
+#define Q8_SIGNATURE_H
 
 #include "kernels/graph/graph.h"
 
-/** The length of an axis that each request decides. */
-#define Q8_ANY_LENGTH SIZE_MAX
-
-/** What is known of a value before any request. The rank is the usual one, not the only one. */
-typedef struct {
-    q8_dtype dtype;
-    q8_shape shape;
-} q8_outline;
-
 /**
- * Fails for what no request could get past. Otherwise `*outlines` has an entry for each slot.
- * That is complete at once; the values of large constants are checked by passes.
+ * Checks a graph by planning its steps on examples of its inputs, and gives a spec for each slot.
+ * The specs are complete at once; the values of large constants are checked by passes.
+ *
+ * An input's spec is the one that its slot declares, or else is inferred: it is float32, or int8
+ * if a step takes no floats, and has the shape that the constants of its first steps ask for. That
+ * is only the usual form of a request, so the check fails only for what none could get past.
+ * If the graph `was_accepted` before, it does not fail at all, except for lack of memory.
  */
-q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, q8_work *work,
-                         q8_outline **outlines, q8_error *err);
+q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted, q8_work *work,
+                         q8_tensor_spec **specs, q8_error *err);
 
 #endif

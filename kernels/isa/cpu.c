@@ -6,62 +6,45 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The registers that the operating system saves, as bits of XCR0. */
-enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
+/* The builtin also asks whether the operating system saves the registers. */
+#define HAS(feature) __builtin_cpu_supports(feature)
 
-typedef struct {
-    unsigned eax, ebx, ecx, edx;
-} cpuid_leaf;
+/* Clang 14's builtin knows neither AVX-VNNI nor AMX, so those are read from leaf 7. */
+enum { EAX, EBX, ECX, EDX, AVX_VNNI = 1 << 4, AMX_TILE_AND_INT8 = 3 << 24 };
 
-/** All zeros if the CPU has no such leaf. */
-static cpuid_leaf read_leaf(unsigned leaf, unsigned subleaf)
+static bool leaf_7_has(unsigned subleaf, int word, unsigned bits)
 {
-    cpuid_leaf result = {0};
-    __get_cpuid_count(leaf, subleaf, &result.eax, &result.ebx, &result.ecx, &result.edx);
-    return result;
-}
-
-static bool has_all(unsigned bits, unsigned wanted)
-{
-    return (bits & wanted) == wanted;
-}
-
-/** Faults unless the CPU reports OSXSAVE. */
-static unsigned saved_state(void)
-{
-    unsigned low;
-    __asm__ volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
-    return low;
+    unsigned words[4] = {0};
+    __get_cpuid_count(7, subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
+    return (words[word] & bits) == bits;
 }
 
 bool q8_cpu_has_avx2(void)
 {
-    return has_all(read_leaf(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA) &&
-           has_all(saved_state(), YMM_STATE) && has_all(read_leaf(7, 0).ebx, bit_AVX2);
+    __builtin_cpu_init(); /* libq8 may be called from a constructor */
+    return HAS("avx2") && HAS("fma");
 }
 
 bool q8_cpu_has_avx_vnni(void)
 {
-    return q8_cpu_has_avx2() && read_leaf(7, 0).eax >= 1 &&
-           has_all(read_leaf(7, 1).eax, bit_AVXVNNI);
+    return q8_cpu_has_avx2() && leaf_7_has(1, EAX, AVX_VNNI);
 }
 
 bool q8_cpu_has_avx512(void)
 {
     /* GCC 12 emits an instruction of DQ without being asked to. */
-    return q8_cpu_has_avx2() && has_all(saved_state(), ZMM_STATE) &&
-           has_all(read_leaf(7, 0).ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+    return q8_cpu_has_avx2() && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
 }
 
 bool q8_cpu_has_avx512_vnni(void)
 {
-    return q8_cpu_has_avx512() && has_all(read_leaf(7, 0).ecx, bit_AVX512VNNI);
+    return q8_cpu_has_avx512() && HAS("avx512vnni");
 }
 
 bool q8_cpu_has_amx(void)
 {
-    enum { TILE_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    return q8_cpu_has_avx512_vnni() && has_all(read_leaf(7, 0).edx, TILE_AND_INT8) &&
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return q8_cpu_has_avx512_vnni() && leaf_7_has(0, EDX, AMX_TILE_AND_INT8) &&
            syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 

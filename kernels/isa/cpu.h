@@ -1,6 +1,6 @@
 /* What both the CPU and the operating system support. Only the machine's family is built. */
-#ifndef Q8_BASE_CPU_H
-#define Q8_BASE_CPU_H
+#ifndef Q8_ISA_CPU_H
+#define Q8_ISA_CPU_H
 
 #include <stdbool.h>
 

@@ -1,20 +1,8 @@
-/* Instruction sets. Each gives the scalar reference's bytes. */
-#ifndef Q8_BASE_ISA_H
-#define Q8_BASE_ISA_H
+/* The table of instruction sets. Each gives the scalar reference's bytes. */
+#ifndef Q8_ISA_ISA_H
+#define Q8_ISA_ISA_H
 
-#include <stdbool.h>
-
-#include "kernels/base/status.h"
-
-typedef struct q8_gemm_kernel q8_gemm_kernel;
-typedef struct q8_vector_kernels q8_vector_kernels;
-
-typedef struct {
-    const char *name;        /* as --isa takes it: scalar, avx2, neon and so on */
-    bool (*is_usable)(void); /* by this CPU and this operating system */
-    const q8_gemm_kernel *gemm;
-    const q8_vector_kernels *vector;
-} q8_isa;
+#include "kernels/gemm/instruction_set.h"
 
 /** The usable sets from index 0, which is scalar, to the best; NULL after that. */
 const q8_isa *q8_isa_usable(int index);

@@ -1,6 +1,6 @@
 /* A guard against a faulty compiler, CPU or emulator, quick enough for every start-up. */
-#ifndef Q8_BASE_SELF_CHECK_H
-#define Q8_BASE_SELF_CHECK_H
+#ifndef Q8_ISA_SELF_CHECK_H
+#define Q8_ISA_SELF_CHECK_H
 
 #include "kernels/isa/isa.h"
 

@@ -2,35 +2,58 @@
 #include "kernels/op_support/convert.h"
 #include "kernels/op_support/packing.h"
 
-/* The numbers that serve as defaults, ready-made, since a default must cost next to nothing. */
-static const struct {
-    const char *text;
-    q8_tensor tensor;
-} numeric_defaults[] = {
-    {"1", {Q8_FLOAT32, .data = &(float){1}}},   {"0", {Q8_INT32, .data = &(int32_t){0}}},
-    {"0", {Q8_FLOAT32, .data = &(float){0}}},   {"1", {Q8_INT32, .data = &(int32_t){1}}},
-    {"-1", {Q8_INT32, .data = &(int32_t){-1}}}, {"1e-5", {Q8_FLOAT32, .data = &(float){1e-5F}}},
+const q8_word q8_flag_words[] = {{"false", 0}, {"true", 1}, {0}};
+
+const q8_word q8_scaling_words[] = {{"row", Q8_SCALE_ROWS}, {"tensor", Q8_SCALE_TENSOR}, {0}};
+
+const q8_word q8_activation_words[] = {
+    {"none", Q8_NO_ACTIVATION}, {"relu", Q8_RELU},       {"gelu", Q8_GELU},
+    {"tanh", Q8_TANH},          {"sigmoid", Q8_SIGMOID}, {0},
 };
+
+const q8_word q8_integer_dtype_words[] = {
+    {"int8", Q8_INT8},
+    {"uint8", Q8_UINT8},
+    {"int32", Q8_INT32},
+    {"qint8", Q8_INT8},
+    {"quint8", Q8_UINT8},
+    {"qint32", Q8_INT32},
+    {0},
+};
+
+int q8_op_arg_index(const q8_op_def *op, const char *name)
+{
+    for (int i = 0; op->args[i].name; i++) {
+        if (strcmp(op->args[i].name, name) == 0)
+            return i;
+    }
+    return -1;
+}
+
+const q8_arg *q8_op_arg(const q8_op_call *call, const char *name)
+{
+    const int index = q8_op_arg_index(call->op, name);
+    return index < 0 ? NULL : &call->args[index];
+}
+
+size_t q8_op_output_count(const q8_op_def *op)
+{
+    size_t count = 0;
+    while (count < Q8_MAX_OUTPUTS && op->outputs[count])
+        count++;
+    return count;
+}
 
 static q8_status apply_default(const q8_arg_def *def, q8_arg *arg, q8_error *err)
 {
     if (def->flags & Q8_ARG_REQUIRED)
         return q8_fail(err, Q8_EMISSING, "%s: is required", def->name);
-    if (!def->fallback)
-        return Q8_OK;
-    if (def->kind == Q8_ARG_WORD)
-        return q8_word_parse(def->words, def->fallback, &arg->word, err);
-    const q8_dtype dtype = def->kind == Q8_ARG_FLOATS ? Q8_FLOAT32 : Q8_INT32;
-    for (size_t i = 0; i < Q8_LENGTH(numeric_defaults); i++) {
-        if (numeric_defaults[i].tensor.dtype == dtype &&
-            strcmp(numeric_defaults[i].text, def->fallback) == 0) {
-            arg->tensor = &numeric_defaults[i].tensor;
-            return Q8_OK;
-        }
-    }
-    return q8_fail(err, Q8_EINVAL, "%s: the default %s is not built in", def->name, def->fallback);
+    arg->tensor = def->default_tensor;
+    const bool is_word = def->kind == Q8_ARG_WORD && def->default_text;
+    return is_word ? q8_word_parse(def->words, def->default_text, &arg->word, err) : Q8_OK;
 }
 
+/* The tensors of a list have one shape, so a constant among them is stacked as the others are. */
 static q8_status convert_list(q8_op_call *call, const char *name, q8_arg *arg, q8_error *err)
 {
     if (arg->count == 0 || arg->count > Q8_MAX_LIST)
@@ -41,8 +64,12 @@ static q8_status convert_list(q8_op_call *call, const char *name, q8_arg *arg, q
     if (!tensors)
         return q8_failure(err);
     arg->tensors = tensors;
-    for (size_t i = 0; i < arg->count; i++)
+    for (size_t i = 0; i < arg->count; i++) {
+        const bool is_constant = tensors[i]->data || tensors[i]->packed;
         Q8_TRY(q8_plan_unpacked(call, &tensors[i], err));
+        if (is_constant && call->stacked_calls > 1)
+            Q8_TRY(q8_plan_repeated(call, &tensors[i], call->stacked_calls, err));
+    }
     return Q8_OK;
 }
 
@@ -69,9 +96,8 @@ static int default_axis(const q8_op_call *call, const q8_arg_def *def, const q8_
 {
     if (!(def->flags & Q8_ARG_DATA) || !q8_qparams_per_axis(&tensor->qparams))
         return Q8_NO_AXIS;
-    const int index = q8_op_arg_index(call->op, "axis");
-    const q8_tensor *axis = index < 0 ? NULL : call->args[index].tensor;
-    return axis ? q8_first_int(axis) : Q8_NO_AXIS;
+    const q8_arg *axis = q8_op_arg(call, "axis");
+    return axis && axis->tensor ? q8_first_int(axis->tensor) : Q8_NO_AXIS;
 }
 
 static q8_status convert_tensor(q8_op_call *call, const q8_arg_def *def, q8_arg *arg, q8_error *err)
@@ -139,7 +165,8 @@ q8_status q8_op_plan(q8_op_call *call, q8_error *err)
             Q8_TRY(accept(call, &defs[i], arg, err));
     }
     Q8_TRY(call->op->plan(call, err));
-    call->rows_independent &= has_free_rows;
+    if (!has_free_rows)
+        call->stacking = Q8_STACK_NEVER;
     for (int i = 0; i < Q8_MAX_OUTPUTS && call->outputs[i]; i++)
         call->work = q8_add(call->work, q8_shape_extent(&call->outputs[i]->shape));
     return Q8_OK;

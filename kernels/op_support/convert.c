@@ -35,17 +35,23 @@ static q8_tensor *plan_converted(q8_op_call *call, const q8_tensor *in, q8_dtype
 }
 
 typedef struct {
+    const q8_isa *isa;
     const q8_tensor *in, *out;
     const char *name;
 } conversion;
 
+/* The input starts again for as long as the output lasts. */
 static q8_status copy_elements(void *context, size_t begin, size_t end, void *scratch,
                                q8_error *err)
 {
     (void)scratch, (void)err;
     const conversion *job = context;
-    memcpy(q8_address_at(job->out, begin), q8_address_at(job->in, begin),
-           (end - begin) * q8_dtype_size(job->in->dtype));
+    const size_t count = q8_tensor_count(job->in);
+    for (size_t at = begin, stop; at < end; at = stop) {
+        stop = q8_row_end(at, end, count);
+        memcpy(q8_address_at(job->out, at), q8_address_at(job->in, at % count),
+               (stop - at) * q8_dtype_size(job->in->dtype));
+    }
     return Q8_OK;
 }
 
@@ -61,11 +67,11 @@ static q8_status unpack_rows(void *context, size_t begin, size_t end, void *scra
 
 q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *out, q8_error *err)
 {
-    const size_t count = q8_tensor_count(in);
+    const size_t count = q8_tensor_count(out);
     conversion job = {.in = in, .out = out};
     q8_pass pass = {
         .run = copy_elements, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
-    if (in->packed && count) {
+    if (in->is_packed && count) {
         pass.run = unpack_rows;
         pass.tiles = in->shape.dims[0];
     }
@@ -73,40 +79,43 @@ q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *o
     return q8_plan_pass(call, &pass, sizeof job, err);
 }
 
-q8_status q8_plan_unpacked(q8_op_call *call, const q8_tensor **tensor, q8_error *err)
+static q8_status replace_by_copy(q8_op_call *call, const q8_tensor **tensor, const q8_shape *shape,
+                                 q8_error *err)
 {
     const q8_tensor *in = *tensor;
-    if (!in->packed)
-        return Q8_OK;
-    q8_tensor *out = q8_plan_tensor(call, in->dtype, &in->shape, Q8_TEMPORARY, err);
+    q8_tensor *out = q8_plan_tensor(call, in->dtype, shape, Q8_TEMPORARY, err);
     if (!out)
         return q8_failure(err);
     *tensor = out;
-    const q8_affine affine = q8_affine_of(in);
-    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &out->qparams, Q8_TEMPORARY, err));
+    Q8_TRY(q8_plan_qparams(call, &in->qparams, NULL, &out->qparams, Q8_TEMPORARY, err));
     return q8_plan_copy(call, in, out, err);
 }
 
-typedef struct {
-    const q8_isa *isa;
-    const q8_tensor *in, *out;
-    q8_affine affine;
-} dequantize_job;
+q8_status q8_plan_unpacked(q8_op_call *call, const q8_tensor **tensor, q8_error *err)
+{
+    return (*tensor)->is_packed ? replace_by_copy(call, tensor, &(*tensor)->shape, err) : Q8_OK;
+}
+
+q8_status q8_plan_repeated(q8_op_call *call, const q8_tensor **tensor, size_t times, q8_error *err)
+{
+    q8_shape shape = (*tensor)->shape;
+    shape.dims[0] = q8_mul(shape.dims[0], times);
+    return replace_by_copy(call, tensor, &shape, err);
+}
 
 static q8_status dequantize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const dequantize_job *job = context;
-    q8_dequantize_range(job->isa, job->in, &job->affine, begin, end,
-                        q8_address_at(job->out, begin));
+    const conversion *job = context;
+    q8_dequantize_range(job->isa, job->in, begin, end, q8_address_at(job->out, begin));
     return Q8_OK;
 }
 
-q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_affine *affine,
-                             const q8_tensor *out, q8_error *err)
+q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_tensor *out,
+                             q8_error *err)
 {
     const size_t count = q8_tensor_count(in);
-    dequantize_job job = {call->isa, in, out, *affine};
+    conversion job = {.isa = call->isa, .in = in, .out = out};
     const q8_pass pass = {
         .run = dequantize, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
     return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);
@@ -119,14 +128,13 @@ q8_status q8_plan_floats(q8_op_call *call, const char *name, const q8_tensor **t
         return Q8_OK;
     Q8_TRY(q8_plan_unpacked(call, tensor, err));
     const q8_tensor *in = *tensor;
-    q8_affine affine = q8_affine_of(in);
-    if (q8_affine_place(&affine, &in->shape, default_axis, err) != Q8_OK)
+    if (q8_plan_placed(call, &in, default_axis, err) != Q8_OK)
         return q8_fail_in(err, "%s", name);
     const q8_tensor *out = plan_converted(call, in, Q8_FLOAT32, err);
     if (!out)
         return q8_failure(err);
     *tensor = out;
-    return q8_plan_dequantize(call, in, &affine, out, err);
+    return q8_plan_dequantize(call, in, out, err);
 }
 
 static q8_status to_integers(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -161,7 +169,7 @@ q8_status q8_plan_integers(q8_op_call *call, const char *name, const q8_tensor *
         return q8_failure(err);
     *tensor = out;
     const size_t count = q8_tensor_count(in);
-    conversion job = {in, out, name};
+    conversion job = {.in = in, .out = out, .name = name};
     const q8_pass pass = {
         .run = to_integers, .context = &job, .tiles = count, .cost_ns = q8_mul(count, 2)};
     return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);

@@ -3,8 +3,8 @@
  * so that a trial plan finds their faults; the rest by passes. A conversion replaces `*tensor`,
  * unless there is nothing to do. `name` starts each message, and must outlive the call.
  */
-#ifndef Q8_OPS_CONVERT_H
-#define Q8_OPS_CONVERT_H
+#ifndef Q8_SUPPORT_CONVERT_H
+#define Q8_SUPPORT_CONVERT_H
 
 #include "kernels/op_support/qparams.h"
 
@@ -13,11 +13,14 @@ q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *o
 
 q8_status q8_plan_unpacked(q8_op_call *call, const q8_tensor **tensor, q8_error *err);
 
-/** Adds the pass that dequantizes `in` to the data of `out`. */
-q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_affine *affine,
-                             const q8_tensor *out, q8_error *err);
+/** Replaces an unpacked tensor by one that holds it `times` over, along axis 0. */
+q8_status q8_plan_repeated(q8_op_call *call, const q8_tensor **tensor, size_t times, q8_error *err);
 
-/** To float32. `default_axis` is that of q8_affine_place(). */
+/** Adds the pass that dequantizes `in`, whose parameters are placed, to the data of `out`. */
+q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_tensor *out,
+                             q8_error *err);
+
+/** To float32. `default_axis` is that of q8_qparams_place(). */
 q8_status q8_plan_floats(q8_op_call *call, const char *name, const q8_tensor **tensor,
                          int default_axis, q8_error *err);
 

@@ -1,6 +1,6 @@
 /* The extremes of float tensors, whole or by channel. */
-#ifndef Q8_OPS_EXTREMES_H
-#define Q8_OPS_EXTREMES_H
+#ifndef Q8_SUPPORT_EXTREMES_H
+#define Q8_SUPPORT_EXTREMES_H
 
 #include "kernels/op_support/plan.h"
 

@@ -20,9 +20,9 @@ static double farthest_code(q8_dtype dtype, double zero_point)
 /* The most that an addend can bring, in steps of the output. */
 static double largest_term(const q8_integer_sum *sum, const q8_addend *addend)
 {
-    const q8_qparams params = q8_affine_fetch(&addend->affine);
+    const q8_qparams params = addend->tensor->qparams;
     double largest = 0;
-    for (size_t channel = 0; channel < addend->affine.channels; channel++) {
+    for (size_t channel = 0; channel < q8_qparams_channels(&params); channel++) {
         const float factor = (float)multiplier(sum, addend, q8_scale_at(&params, channel));
         const int32_t zero_point = q8_zero_point_at(&params, channel);
         largest = fmax(largest, factor * farthest_code(addend->tensor->dtype, zero_point));
@@ -39,13 +39,13 @@ static q8_status choose_method(void *context, size_t begin, size_t end, void *sc
     bool suits_kernel = true;
     for (size_t i = 0; i < sum->count; i++) {
         const q8_addend *addend = &sum->addends[i];
-        const q8_qparams params = q8_affine_fetch(&addend->affine);
+        const q8_qparams params = addend->tensor->qparams;
         const q8_sum_term term = {addend->tensor->data, addend->tensor->dtype,
                                   q8_zero_point_at(&params, 0),
                                   (float)multiplier(sum, addend, q8_scale_at(&params, 0))};
         sum->terms[i] = term;
         total += largest_term(sum, addend);
-        if (addend->affine.channels > 1 || farthest_code(term.dtype, term.zero_point) >= 0x1p24)
+        if (q8_qparams_per_axis(&params) || farthest_code(term.dtype, term.zero_point) >= 0x1p24)
             suits_kernel = false;
     }
     /* Up to this bound, a float32 chain is off by less than a step. */
@@ -119,7 +119,7 @@ static q8_status add_chunk(const q8_integer_sum *sum, size_t begin, size_t end, 
     for (size_t i = 0; i < sum->count; i++) {
         q8_span span;
         for (size_t at = begin; at < end; at += span.length) {
-            q8_affine_span(&sum->addends[i].affine, at, end, &span);
+            q8_span_of(sum->addends[i].tensor, at, end, &span);
             accumulate_span(sum, &sum->addends[i], at, &span, totals + (at - begin));
         }
     }
@@ -151,9 +151,9 @@ q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *e
     bool expects_kernel = call->outputs[0]->dtype != Q8_INT32;
     size_t channels = 0;
     for (size_t i = 0; i < sum->count; i++) {
-        const q8_addend *addend = &sum->addends[i];
-        expects_kernel &= addend->affine.channels == 1 && addend->tensor->dtype != Q8_INT32;
-        channels = q8_add(channels, addend->affine.channels);
+        const q8_tensor *tensor = sum->addends[i].tensor;
+        expects_kernel &= !q8_qparams_per_axis(&tensor->qparams) && tensor->dtype != Q8_INT32;
+        channels = q8_add(channels, q8_qparams_channels(&tensor->qparams));
     }
     const q8_pass choice = {
         .run = choose_method, .context = sum, .tiles = 1, .cost_ns = q8_mul(channels, 10)};
@@ -169,17 +169,4 @@ q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *e
 q8_status q8_sum_overflow(double value, q8_error *err)
 {
     return q8_fail(err, Q8_EOVERFLOW, "out_type: the sum %.0f does not fit in int32", value);
-}
-
-void q8_fit_addend(q8_stand_in *data, const q8_tensor *operand)
-{
-    if (!operand)
-        return;
-    q8_shape *shape = &data->tensor.shape;
-    const int rank = operand->shape.rank;
-    if (q8_is_certain(data, shape->rank - 1) &&
-        (rank == 0 || operand->shape.dims[rank - 1] != shape->dims[shape->rank - 1]))
-        return;
-    *shape = operand->shape;
-    data->certain = (uint32_t)((UINT64_C(1) << rank) - 1);
 }

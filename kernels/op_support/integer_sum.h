@@ -1,13 +1,12 @@
 /* The sum of integer tensors into an integer type, rounded once. */
-#ifndef Q8_OPS_INTEGER_SUM_H
-#define Q8_OPS_INTEGER_SUM_H
+#ifndef Q8_SUPPORT_INTEGER_SUM_H
+#define Q8_SUPPORT_INTEGER_SUM_H
 
 #include "kernels/op_support/qparams.h"
 
 typedef struct {
-    const q8_tensor *tensor;
-    q8_affine affine; /* placed */
-    double unit;      /* multiplies its scales; may be 0 */
+    const q8_tensor *tensor; /* its parameters are placed */
+    double unit;             /* multiplies its scales; may be 0 */
 } q8_addend;
 
 /** An earlier pass may still set the units, `out_scale` and `out_zero_point`. */
@@ -27,8 +26,5 @@ typedef struct {
 q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *err);
 
 q8_status q8_sum_overflow(double value, q8_error *err);
-
-/** Gives a stand-in the shape of `operand`, unless that is NULL. */
-void q8_fit_addend(q8_stand_in *data, const q8_tensor *operand);
 
 #endif

@@ -1,6 +1,6 @@
 /* Cuts the product of a row-major input and a packed weight into tiles. */
-#ifndef Q8_OPS_MATMUL_H
-#define Q8_OPS_MATMUL_H
+#ifndef Q8_SUPPORT_MATMUL_H
+#define Q8_SUPPORT_MATMUL_H
 
 #include "kernels/op_support/product.h"
 

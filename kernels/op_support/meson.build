@@ -1,5 +1,6 @@
 kernels_sources += files(
   'arguments.c',
+  'choice.c',
   'convert.c',
   'extremes.c',
   'integer_sum.c',

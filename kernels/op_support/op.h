@@ -1,10 +1,10 @@
-/* The contract between operators and their callers, and the table of operators. */
+/* The contract between operators and their callers. */
 #ifndef Q8_OP_H
 #define Q8_OP_H
 
 #include "kernels/base/tensor.h"
 #include "kernels/base/work.h"
-#include "kernels/isa/isa.h"
+#include "kernels/gemm/instruction_set.h"
 
 enum { Q8_MAX_ARGS = 14, Q8_MAX_OUTPUTS = 3, Q8_MAX_COMPANIONS = 3, Q8_MAX_LIST = 1024 };
 
@@ -29,20 +29,37 @@ enum {
     Q8_ARG_FINITE = 1 << 3,
     Q8_ARG_POSITIVE = 1 << 4,
     Q8_ARG_NOT_NEGATIVE = 1 << 5,
-    Q8_ARG_CODES = 1 << 6, /* whole numbers only, so JSON without a type is read as int32 */
+    Q8_ARG_CODES = 1 << 6,      /* whole numbers only, so JSON without a type is read as int32 */
+    Q8_ARG_PER_COLUMN = 1 << 7, /* several values here are as many as the data's last axis has */
 };
 
-extern const q8_word q8_flag_words[]; /* "false" and "true" */
+typedef enum { Q8_SCALE_ROWS, Q8_SCALE_TENSOR } q8_scaling;
+
+extern const q8_word q8_flag_words[];    /* "false" and "true" */
+extern const q8_word q8_scaling_words[]; /* "row" and "tensor" */
+extern const q8_word q8_activation_words[], q8_integer_dtype_words[];
 
 typedef struct {
     const char *name;
     q8_arg_kind kind;
     unsigned flags;
     const q8_word *words;
-    const char
-        *fallback;    /* the default as a client would write it, or NULL; q8_op_plan applies it */
-    const char *help; /* one sentence, for GET /v1/ops and the reference page */
+    const char *default_text;        /* as a client would write it, or NULL */
+    const q8_tensor *default_tensor; /* the same as a value, unless it is a word */
+    const char *help;                /* one sentence, for GET /v1/ops and the reference page */
 } q8_arg_def;
+
+/* These give both fields of a numeric default. */
+#define Q8_DEFAULT(dtype, type, value)                           \
+    .default_text = #value, .default_tensor = &(const q8_tensor) \
+    {                                                            \
+        dtype, .data = &(type)                                   \
+        {                                                        \
+            value                                                \
+        }                                                        \
+    }
+#define Q8_DEFAULT_FLOAT(value) Q8_DEFAULT(Q8_FLOAT32, float, value)
+#define Q8_DEFAULT_INT(value) Q8_DEFAULT(Q8_INT32, int32_t, value)
 
 typedef struct {
     bool is_given;
@@ -62,6 +79,13 @@ typedef struct q8_buffer {
     struct q8_buffer *next;
 } q8_buffer;
 
+/** How calls may be joined along axis 0 of their data, and cut apart again, with no change. */
+typedef enum {
+    Q8_STACK_NEVER,
+    Q8_STACK_SEQUENCES, /* a row depends on those of its sequence, so whole sequences may be */
+    Q8_STACK_ROWS,      /* a row of each output depends on that row of the data alone */
+} q8_stacking;
+
 typedef struct q8_op_def q8_op_def;
 
 /**
@@ -69,8 +93,7 @@ typedef struct q8_op_def q8_op_def;
  *
  * While planning, an argument that is not a constant has its type, its shape and the counts
  * and axis of its parameters, but NULL pointers; so have the outputs. Passes therefore fetch every
- * pointer from its q8_tensor as they run. Its `packed` is not NULL if it will be packed, but
- * points nowhere yet. An output shares no memory with an argument.
+ * pointer from its q8_tensor as they run.
  */
 typedef struct {
     const q8_op_def *op;
@@ -78,6 +101,7 @@ typedef struct {
     q8_arena *arena;               /* for the plan's own small records */
     q8_arg args[Q8_MAX_ARGS];      /* in the order of op->args */
     atomic_size_t *nonfinite_rows; /* or NULL: counts float rows that gave NaN */
+    size_t stacked_calls;          /* how many calls the data stands for, if more than one */
     q8_work *value_checks; /* or NULL: takes, from `passes`, the checks of values that are there */
 
     q8_tensor *outputs[Q8_MAX_OUTPUTS]; /* in the order of op->outputs */
@@ -86,27 +110,20 @@ typedef struct {
     q8_buffer *buffers;
     q8_work passes; /* none of them a stage, and none allocates */
     size_t work;    /* multiply-adds plus elements, an empty axis counting as 1; saturating */
-    /* Index i of axis 0 of every output depends on index i of the data arguments alone, and any
-     * length of that axis would do: so calls may be stacked and cut apart again. */
-    bool rows_independent;
+    q8_stacking stacking;
+    bool is_view;     /* output 0 lies in the memory of argument 0; see q8_plan_output_view() */
     bool chose_scale; /* output 0 has parameters that the client did not give */
 } q8_op_call;
 
-/** A guess at a tensor that only a request will supply, for checking a model as it is stored. */
-typedef struct {
-    q8_tensor tensor;
-    uint32_t certain;  /* bit i: every request that works has this dims[i]; for the last axis, at
-                          any rank */
-    bool is_flattened; /* a layer fixed the product of the axes after the first, shown as one */
-} q8_stand_in;
-
-/** How the last axis of an operator's outputs comes about. */
+/** What an operator is to a classifier. Other code asks this, and never which operator it is. */
 typedef enum {
-    Q8_WIDTH_VARIES,
-    Q8_WIDTH_KEPT,     /* output 0 has the shape of the data arguments */
-    Q8_WIDTH_FIXED,    /* the other arguments decide it */
-    Q8_WIDTH_CHANNELS, /* it varies, but the other arguments decide axis 1 */
-} q8_width_rule;
+    Q8_ROLE_NONE,
+    Q8_ROLE_LAYER,   /* output column i is the input times row i of `weight`, or of its `indices` */
+    Q8_ROLE_RANKING, /* gives the `k` best values of each row, and their indices */
+    Q8_ROLE_SOFTMAX,
+    Q8_ROLE_SIGMOID,
+    Q8_ROLE_ODD, /* f(-x) = -f(x), unless an argument moves the zero or makes codes unsigned */
+} q8_role;
 
 struct q8_op_def {
     const char *name;
@@ -114,28 +131,26 @@ struct q8_op_def {
     const q8_arg_def *args; /* ends with a NULL name; the first is a tensor or a list */
     const char *outputs[Q8_MAX_OUTPUTS];
     bool is_measurement; /* the next step's default input is not its output, but its input */
-    q8_width_rule width;
+    bool keeps_shape;    /* output 0 has the shape of the data, and its columns mean the same */
+    q8_role role;
+    const q8_op_def *with_ranking; /* or NULL: it and a ranking in one; its arguments, then `k` */
 
     /** Checks the arguments and fills in the second part of `call`; q8_op_plan() calls it. */
     q8_status (*plan)(q8_op_call *call, q8_error *err);
-
-    /**
-     * Optional. Reshapes the stand-in for the data arguments that are NULL in `call`, so that it
-     * suits the others if any tensor can. It never changes a last axis that is certain, and marks
-     * the axes that the others decide. The arguments are as given, not yet converted or checked.
-     */
-    void (*fit)(const q8_op_call *call, q8_stand_in *data);
 };
-
-/** The operators that clients can name; it ends with NULL. */
-extern const q8_op_def *const q8_ops[];
-
-const q8_op_def *q8_op_find(const char *name);
 
 size_t q8_op_output_count(const q8_op_def *op);
 
 /** The position of an argument in op->args, or -1. */
 int q8_op_arg_index(const q8_op_def *op, const char *name);
+
+/** The argument of that name, or NULL if the operator has none. */
+const q8_arg *q8_op_arg(const q8_op_call *call, const char *name);
+
+static inline bool q8_arg_is_data(const q8_arg_def *def)
+{
+    return def->flags & Q8_ARG_DATA;
+}
 
 /**
  * Checks and converts the arguments as their definitions say, then plans the operator, in time
@@ -148,22 +163,5 @@ q8_status q8_op_plan(q8_op_call *call, q8_error *err);
 
 /** The most that any pass of a planned call needs. */
 size_t q8_op_scratch_bytes(const q8_op_call *call);
-
-extern const q8_op_def q8_op_linear, q8_op_fully_connected, q8_op_sum, q8_op_softmax, q8_op_top_k;
-
-/* Operators that only the graph uses. */
-
-/** (weight, [scaling: q8_scaling_words]) -> what Q8_ARG_WEIGHT or Q8_ARG_FILTER would make of it,
- * with parameters on axis 0. Float weights get one scale per output, or one in all. */
-extern const q8_op_def q8_op_pack_weight, q8_op_pack_filter;
-typedef enum { Q8_SCALE_ROWS, Q8_SCALE_TENSOR } q8_scaling;
-extern const q8_word q8_scaling_words[]; /* "row" and "tensor" */
-
-/** (input) -> an unpacked copy, parameters included. */
-extern const q8_op_def q8_op_copy;
-
-/** linear's arguments in their order, then `k` -> top_k of its float32 result, which is never
- * held whole. `flatten` and `input_scaling` default as in linear. */
-extern const q8_op_def q8_op_linear_top_k;
 
 #endif

@@ -154,8 +154,7 @@ static q8_status finish(void *context, size_t begin, size_t end, void *scratch, 
 static q8_status plan_passes(q8_op_call *call, packing *job, int output, q8_error *err)
 {
     const size_t bytes = q8_packed_bytes(call->isa, job->n, job->k);
-    /* Until it is placed, any address tells later steps that this tensor is packed. */
-    job->out->packed = (q8_packed *)job->out;
+    job->out->is_packed = true;
     Q8_TRY(q8_plan_buffer(call, &job->out->packed, q8_max(bytes, Q8_ALIGNMENT), output, err));
     call->work = q8_add(call->work, q8_shape_extent(&job->out->shape));
     const q8_pass passes[] = {
@@ -193,17 +192,17 @@ static q8_status plan_new_scales(q8_op_call *call, packing *job, q8_scaling scal
 static q8_status plan_row_qparams(q8_op_call *call, const packing *job, int row_axes, int output,
                                   q8_error *err)
 {
-    q8_affine affine = q8_affine_of(job->in);
+    const q8_tensor *in = job->in;
     q8_picking rows;
-    if (q8_affine_place(&affine, &job->in->shape, 0, err) != Q8_OK ||
-        q8_pick_rows(&affine, &job->in->shape, row_axes, &rows, err) != Q8_OK)
+    if (q8_plan_placed(call, &in, 0, err) != Q8_OK ||
+        q8_pick_rows(in, row_axes, &rows, err) != Q8_OK)
         return q8_fail_in(err, "weight");
     Q8_TRY(q8_check_zero_points(call, "weight", job->in, err));
-    return q8_plan_qparams(call, &affine, &rows, &job->out->qparams, output, err);
+    return q8_plan_qparams(call, &in->qparams, &rows, &job->out->qparams, output, err);
 }
 
-static q8_status plan_packing(q8_op_call *call, q8_arg_kind kind, const q8_tensor *in,
-                              q8_scaling scaling, int output, q8_tensor **out, q8_error *err)
+q8_status q8_plan_packing(q8_op_call *call, q8_arg_kind kind, const q8_tensor *in,
+                          q8_scaling scaling, int output, q8_tensor **out, q8_error *err)
 {
     if (in->dtype == Q8_INT32)
         return q8_fail(err, Q8_ETYPE, "weight: is int32; expected float32, int8 or uint8");
@@ -233,10 +232,10 @@ q8_status q8_plan_packed(q8_op_call *call, q8_arg_kind kind, const q8_tensor **w
 {
     const q8_tensor *in = *weight;
     /* Whatever is packed has axis 0 as its rows. */
-    if (in->packed && (kind == Q8_ARG_FILTER || in->shape.rank == 2))
+    if (in->is_packed && (kind == Q8_ARG_FILTER || in->shape.rank == 2))
         return Q8_OK;
     q8_tensor *out = NULL;
-    Q8_TRY(plan_packing(call, kind, in, Q8_SCALE_ROWS, Q8_TEMPORARY, &out, err));
+    Q8_TRY(q8_plan_packing(call, kind, in, Q8_SCALE_ROWS, Q8_TEMPORARY, &out, err));
     *weight = out;
     return Q8_OK;
 }
@@ -252,42 +251,6 @@ q8_status q8_plan_gathered(q8_op_call *call, const q8_tensor **weight, const q8_
     if (!job.out)
         return q8_failure(err);
     *weight = job.out;
-    const q8_affine affine = q8_affine_of(in);
-    Q8_TRY(q8_plan_qparams(call, &affine, &rows, &job.out->qparams, Q8_TEMPORARY, err));
+    Q8_TRY(q8_plan_qparams(call, &in->qparams, &rows, &job.out->qparams, Q8_TEMPORARY, err));
     return plan_passes(call, &job, Q8_TEMPORARY, err);
 }
-
-enum { WEIGHT, SCALING };
-
-static const q8_arg_def pack_args[] = {
-    {.name = "weight", .kind = Q8_ARG_TENSOR, .flags = Q8_ARG_REQUIRED, .help = "What to pack."},
-    {.name = "scaling",
-     .kind = Q8_ARG_WORD,
-     .words = q8_scaling_words,
-     .fallback = "row",
-     .help = "Whether floats get one scale per output, or one in all."},
-    {0},
-};
-
-static q8_status plan_pack(q8_op_call *call, q8_error *err)
-{
-    const q8_arg_kind kind = call->op == &q8_op_pack_filter ? Q8_ARG_FILTER : Q8_ARG_WEIGHT;
-    return plan_packing(call, kind, call->args[WEIGHT].tensor, (q8_scaling)call->args[SCALING].word,
-                        0, &call->outputs[0], err);
-}
-
-const q8_op_def q8_op_pack_weight = {
-    .name = "pack_weight",
-    .help = "Packs a weight for linear.",
-    .args = pack_args,
-    .outputs = {"output"},
-    .plan = plan_pack,
-};
-
-const q8_op_def q8_op_pack_filter = {
-    .name = "pack_filter",
-    .help = "Packs a weight for conv.",
-    .args = pack_args,
-    .outputs = {"output"},
-    .plan = plan_pack,
-};

@@ -1,10 +1,14 @@
 /* Making packed weights, whose parameters are for all rows or for each. */
-#ifndef Q8_OPS_PACKING_H
-#define Q8_OPS_PACKING_H
+#ifndef Q8_SUPPORT_PACKING_H
+#define Q8_SUPPORT_PACKING_H
 
 #include "kernels/op_support/qparams.h"
 
-/** Replaces `*weight` by what `kind`, Q8_ARG_WEIGHT or Q8_ARG_FILTER, asks for, if it differs. */
+/** Packs `in` as `kind`, Q8_ARG_WEIGHT or Q8_ARG_FILTER, asks. `*out` lives as long as `output`. */
+q8_status q8_plan_packing(q8_op_call *call, q8_arg_kind kind, const q8_tensor *in,
+                          q8_scaling scaling, int output, q8_tensor **out, q8_error *err);
+
+/** Replaces `*weight` by such a packing, unless it is one. */
 q8_status q8_plan_packed(q8_op_call *call, q8_arg_kind kind, const q8_tensor **weight,
                          q8_error *err);
 

@@ -1,6 +1,6 @@
 /* The patches that a convolution multiplies by its weight. */
-#ifndef Q8_OPS_PATCHES_H
-#define Q8_OPS_PATCHES_H
+#ifndef Q8_SUPPORT_PATCHES_H
+#define Q8_SUPPORT_PATCHES_H
 
 #include "kernels/base/tensor.h"
 

@@ -53,6 +53,51 @@ q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, size_t context_byt
     return q8_work_add(&call->passes, &kept, err);
 }
 
+typedef struct {
+    q8_tensor view;
+    const q8_tensor *source, *scale, *zero_point;
+} viewing;
+
+static q8_status point_view(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)begin, (void)end, (void)scratch, (void)err;
+    viewing *job = context;
+    q8_qparams *params = &job->view.qparams;
+    job->view.data = job->source->data;
+    params->scale = job->scale ? job->scale->data : job->source->qparams.scale;
+    params->zero_point = job->zero_point ? job->zero_point->data : job->source->qparams.zero_point;
+    return Q8_OK;
+}
+
+q8_tensor *q8_plan_view(q8_op_call *call, const q8_tensor *source, const q8_tensor *scale,
+                        const q8_tensor *zero_point, q8_error *err)
+{
+    viewing *job =
+        q8_copy(call->arena, &(viewing){*source, source, scale, zero_point}, sizeof *job, err);
+    const q8_pass pass = {.run = point_view, .context = job, .tiles = 1};
+    if (!job || q8_plan_pass(call, &pass, 0, err) != Q8_OK)
+        return NULL;
+    point_view(job, 0, 1, NULL, err); /* what is there already may be read while planning */
+    q8_qparams *params = &job->view.qparams;
+    params->axis = q8_qparams_per_axis(params) ? params->axis : Q8_NO_AXIS;
+    params->scale_count = scale ? q8_tensor_count(scale) : params->scale_count;
+    params->zero_point_count = zero_point ? q8_tensor_count(zero_point) : params->zero_point_count;
+    return &job->view;
+}
+
+q8_status q8_plan_output_view(q8_op_call *call, const q8_shape *shape, q8_error *err)
+{
+    /* If the argument was converted, the output lies in one of these. */
+    for (q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next)
+        buffer->output = 0;
+    call->is_view = true;
+    call->outputs[0] = q8_plan_view(call, call->args[0].tensor, NULL, NULL, err);
+    if (!call->outputs[0])
+        return q8_failure(err);
+    call->outputs[0]->shape = *shape;
+    return Q8_OK;
+}
+
 size_t q8_op_scratch_bytes(const q8_op_call *call)
 {
     size_t bytes = 0;
@@ -74,15 +119,4 @@ q8_status q8_input_width(const q8_tensor *input, size_t *width, q8_error *err)
         return q8_fail(err, Q8_ESHAPE, "input: is a single number; expected at least one axis");
     *width = input->shape.dims[input->shape.rank - 1];
     return Q8_OK;
-}
-
-void q8_fit_width(q8_stand_in *data, size_t width)
-{
-    q8_shape *shape = &data->tensor.shape;
-    if (q8_is_certain(data, shape->rank - 1))
-        return;
-    if (shape->rank == 0)
-        shape->rank = 1;
-    shape->dims[shape->rank - 1] = width;
-    data->certain |= 1U << (shape->rank - 1);
 }

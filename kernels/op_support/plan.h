@@ -1,6 +1,6 @@
 /* What every operator's plan is made of: tensors, buffers and passes. */
-#ifndef Q8_OPS_PLAN_H
-#define Q8_OPS_PLAN_H
+#ifndef Q8_SUPPORT_PLAN_H
+#define Q8_SUPPORT_PLAN_H
 
 #include <string.h>
 
@@ -78,6 +78,16 @@ q8_tensor *q8_plan_tensor(q8_op_call *call, q8_dtype dtype, const q8_shape *shap
 q8_status q8_plan_output(q8_op_call *call, int output, q8_dtype dtype, const q8_shape *shape,
                          q8_error *err);
 
+/**
+ * A new header for the memory of `source`, or NULL. The caller may change its shape and the axis of
+ * its parameters. The values of `scale` and `zero_point`, unless NULL, replace the source's own.
+ */
+q8_tensor *q8_plan_view(q8_op_call *call, const q8_tensor *source, const q8_tensor *scale,
+                        const q8_tensor *zero_point, q8_error *err);
+
+/** Makes output 0 the elements of argument 0 in another shape, without copying them. */
+q8_status q8_plan_output_view(q8_op_call *call, const q8_shape *shape, q8_error *err);
+
 /** Adds a pass with a copy of its context, or with that very context if `context_bytes` is 0. */
 q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, size_t context_bytes, q8_error *err);
 
@@ -86,13 +96,5 @@ q8_status q8_plan_elementwise(q8_op_call *call, q8_tiles_fn *run, size_t cost_ns
 
 /** Refuses an `input` that has no last axis; otherwise gives the length of that axis. */
 q8_status q8_input_width(const q8_tensor *input, size_t *width, q8_error *err);
-
-/** Gives a stand-in this last axis, unless it is certain of another. */
-void q8_fit_width(q8_stand_in *data, size_t width);
-
-static inline bool q8_is_certain(const q8_stand_in *data, int axis)
-{
-    return axis >= 0 && (data->certain >> axis & 1U);
-}
 
 #endif

@@ -18,18 +18,17 @@ static q8_status plan_input(q8_op_call *call, q8_product *product, int row_axes,
     if (!q8_qparams_per_axis(&input->qparams))
         return Q8_OK;
 
-    q8_affine affine = q8_affine_of(input);
     q8_picking rows;
-    if (q8_affine_place(&affine, &input->shape, Q8_NO_AXIS, err) != Q8_OK ||
-        q8_pick_rows(&affine, &input->shape, row_axes, &rows, err) != Q8_OK)
+    if (q8_plan_placed(call, &input, Q8_NO_AXIS, err) != Q8_OK ||
+        q8_pick_rows(input, row_axes, &rows, err) != Q8_OK)
         return q8_fail_in(err, "input");
-    if (rows.count == affine.channels)
+    if (rows.count == q8_qparams_channels(&input->qparams))
         return Q8_OK;
     q8_qparams *per_row = q8_alloc(call->arena, sizeof *per_row, err);
     if (!per_row)
         return q8_failure(err);
     product->input_qparams = per_row;
-    return q8_plan_qparams(call, &affine, &rows, per_row, Q8_TEMPORARY, err);
+    return q8_plan_qparams(call, &input->qparams, &rows, per_row, Q8_TEMPORARY, err);
 }
 
 static bool has_scaled_operand(const q8_op_call *call)
@@ -152,7 +151,7 @@ q8_status q8_plan_product_output(q8_op_call *call, q8_product *product, const q8
     if (dtype != Q8_INT32 || !has_scaled_operand(call))
         return Q8_OK;
     /* The weight's companions have no rows to cut apart. */
-    call->rows_independent = false;
+    call->stacking = Q8_STACK_NEVER;
     return plan_companions(call, product, row_axes, err);
 }
 

@@ -1,6 +1,6 @@
 /* What linear and conv share: the operands of the GEMM, and the rules for scales and biases. */
-#ifndef Q8_OPS_PRODUCT_H
-#define Q8_OPS_PRODUCT_H
+#ifndef Q8_SUPPORT_PRODUCT_H
+#define Q8_SUPPORT_PRODUCT_H
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/op_support/result.h"

@@ -3,30 +3,6 @@
 /* Shorter runs of equal parameters are not worth a kernel call each. */
 enum { SHORTEST_UNIFORM_SPAN = 32 };
 
-q8_affine q8_affine_of(const q8_tensor *tensor)
-{
-    const q8_qparams *params = &tensor->qparams;
-    return (q8_affine){
-        .scale = &params->scale,
-        .zero_point = &params->zero_point,
-        .scale_count = params->scale_count,
-        .zero_point_count = params->zero_point_count,
-        .axis = q8_qparams_per_axis(params) ? params->axis : Q8_NO_AXIS,
-    };
-}
-
-void q8_affine_override(q8_affine *affine, const q8_tensor *scale, const q8_tensor *zero_point)
-{
-    if (scale) {
-        affine->scale = &scale->data;
-        affine->scale_count = q8_tensor_count(scale);
-    }
-    if (zero_point) {
-        affine->zero_point = &zero_point->data;
-        affine->zero_point_count = q8_tensor_count(zero_point);
-    }
-}
-
 q8_status q8_normalize_axis(int *axis, const q8_shape *shape, q8_error *err)
 {
     if (*axis < -shape->rank || *axis >= shape->rank)
@@ -51,32 +27,32 @@ static q8_status check_count(const char *name, size_t count, const q8_shape *sha
     return Q8_OK;
 }
 
-q8_status q8_affine_place(q8_affine *affine, const q8_shape *shape, int default_axis, q8_error *err)
+q8_status q8_qparams_place(q8_qparams *params, const q8_shape *shape, int default_axis,
+                           q8_error *err)
 {
-    affine->channels = 1;
-    affine->inner = SIZE_MAX;
-    if (affine->scale_count <= 1 && affine->zero_point_count <= 1)
+    if (!q8_qparams_per_axis(params))
         return Q8_OK;
-    if (affine->axis == Q8_NO_AXIS)
-        affine->axis = default_axis;
-    if (affine->axis != Q8_NO_AXIS)
-        Q8_TRY(q8_normalize_axis(&affine->axis, shape, err));
-    Q8_TRY(check_count("scale", affine->scale_count, shape, affine->axis, err));
-    Q8_TRY(check_count("zero_point", affine->zero_point_count, shape, affine->axis, err));
-    affine->channels = q8_max(affine->scale_count, affine->zero_point_count);
-    affine->inner = q8_shape_product(shape, affine->axis + 1, shape->rank);
-    return Q8_OK;
+    if (params->axis == Q8_NO_AXIS)
+        params->axis = default_axis;
+    if (params->axis != Q8_NO_AXIS)
+        Q8_TRY(q8_normalize_axis(&params->axis, shape, err));
+    Q8_TRY(check_count("scale", params->scale_count, shape, params->axis, err));
+    return check_count("zero_point", params->zero_point_count, shape, params->axis, err);
 }
 
-q8_qparams q8_affine_fetch(const q8_affine *affine)
+q8_status q8_plan_placed(q8_op_call *call, const q8_tensor **tensor, int default_axis,
+                         q8_error *err)
 {
-    return (q8_qparams){
-        .scale = affine->scale_count ? q8_fetch(affine->scale) : NULL,
-        .zero_point = affine->zero_point_count ? q8_fetch(affine->zero_point) : NULL,
-        .scale_count = affine->scale_count,
-        .zero_point_count = affine->zero_point_count,
-        .axis = affine->axis,
-    };
+    q8_qparams params = (*tensor)->qparams;
+    Q8_TRY(q8_qparams_place(&params, &(*tensor)->shape, default_axis, err));
+    if (params.axis == (*tensor)->qparams.axis)
+        return Q8_OK;
+    q8_tensor *view = q8_plan_view(call, *tensor, NULL, NULL, err);
+    if (!view)
+        return q8_failure(err);
+    view->qparams.axis = params.axis;
+    *tensor = view;
+    return Q8_OK;
 }
 
 static void fill_last_axis(const q8_qparams params, size_t channels, size_t channel, q8_span *span)
@@ -91,33 +67,38 @@ static void fill_last_axis(const q8_qparams params, size_t channels, size_t chan
     }
 }
 
-void q8_affine_span(const q8_affine *affine, size_t first, size_t end, q8_span *span)
+void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_span *span)
 {
-    const q8_qparams params = q8_affine_fetch(affine);
-    size_t channel = first / affine->inner % affine->channels;
-    size_t left = affine->inner - first % affine->inner;
-    span->step = affine->inner < SHORTEST_UNIFORM_SPAN;
+    /* Element i has the parameters of channel i / inner % channels. */
+    const q8_qparams params = tensor->qparams;
+    const q8_shape *shape = &tensor->shape;
+    const size_t channels = q8_qparams_channels(&params);
+    const size_t inner =
+        channels > 1 ? q8_shape_product(shape, params.axis + 1, shape->rank) : SIZE_MAX;
+    size_t channel = first / inner % channels;
+    size_t left = inner - first % inner;
+    span->step = inner < SHORTEST_UNIFORM_SPAN;
     span->length = q8_min(end - first, span->step ? Q8_SPAN_LENGTH : left);
-    if (affine->inner == 1) {
-        fill_last_axis(params, affine->channels, channel, span);
+    if (inner == 1) {
+        fill_last_axis(params, channels, channel, span);
         return;
     }
     for (size_t i = 0; i < (span->step ? span->length : 1); i++) {
         span->scale[i] = q8_scale_at(&params, channel);
         span->zero_point[i] = q8_zero_point_at(&params, channel);
         if (--left == 0) {
-            left = affine->inner;
-            channel = channel + 1 == affine->channels ? 0 : channel + 1;
+            left = inner;
+            channel = channel + 1 == channels ? 0 : channel + 1;
         }
     }
 }
 
-void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine *affine,
-                       size_t begin, size_t end, q8_dtype dtype, void *out)
+void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, size_t end,
+                       q8_dtype dtype, void *out)
 {
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
-        q8_affine_span(affine, at, end, &span);
+        q8_span_of(in, at, end, &span);
         const float *from = q8_address_at(in, at);
         void *to = (char *)out + (at - begin) * q8_dtype_size(dtype);
         if (span.step)
@@ -127,12 +108,12 @@ void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine *
     }
 }
 
-void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, const q8_affine *affine,
-                         size_t begin, size_t end, float *out)
+void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, size_t end,
+                         float *out)
 {
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
-        q8_affine_span(affine, at, end, &span);
+        q8_span_of(in, at, end, &span);
         const void *from = q8_address_at(in, at);
         float *to = out + (at - begin);
         if (span.step)
@@ -176,7 +157,7 @@ q8_status q8_plan_pick(q8_op_call *call, const void *from, q8_picking picking, v
     return q8_plan_pass(call, &pass, sizeof job, err);
 }
 
-q8_status q8_plan_qparams(q8_op_call *call, const q8_affine *from, const q8_picking *picking,
+q8_status q8_plan_qparams(q8_op_call *call, const q8_qparams *from, const q8_picking *picking,
                           q8_qparams *to, int output, q8_error *err)
 {
     const q8_picking scales =
@@ -187,24 +168,25 @@ q8_status q8_plan_qparams(q8_op_call *call, const q8_affine *from, const q8_pick
     if (q8_qparams_per_axis(to) && !picking)
         to->axis = from->axis;
     if (scales.count)
-        Q8_TRY(q8_plan_pick(call, from->scale, scales, &to->scale, output, err));
+        Q8_TRY(q8_plan_pick(call, &from->scale, scales, &to->scale, output, err));
     if (zero_points.count)
-        Q8_TRY(q8_plan_pick(call, from->zero_point, zero_points, &to->zero_point, output, err));
+        Q8_TRY(q8_plan_pick(call, &from->zero_point, zero_points, &to->zero_point, output, err));
     return Q8_OK;
 }
 
-q8_status q8_pick_rows(const q8_affine *affine, const q8_shape *shape, int row_axes,
-                       q8_picking *picking, q8_error *err)
+q8_status q8_pick_rows(const q8_tensor *tensor, int row_axes, q8_picking *picking, q8_error *err)
 {
+    const q8_shape *shape = &tensor->shape;
+    const q8_qparams *params = &tensor->qparams;
     *picking = q8_pick_all(q8_shape_product(shape, 0, row_axes));
-    if (affine->channels == 1)
+    if (!q8_qparams_per_axis(params))
         return Q8_OK;
-    if (affine->axis >= row_axes)
+    if (params->axis >= row_axes)
         return q8_fail(err, Q8_EINVAL,
                        "has a scale or zero point for each index of axis %d, which is summed over; "
                        "expected one in all or one per row",
-                       affine->axis);
-    picking->repeat = q8_shape_product(shape, affine->axis + 1, row_axes);
-    picking->period = affine->channels;
+                       params->axis);
+    picking->repeat = q8_shape_product(shape, params->axis + 1, row_axes);
+    picking->period = q8_qparams_channels(params);
     return Q8_OK;
 }

@@ -2,8 +2,8 @@
  * Finding the k best scores of each row. A row is cut into pieces, each with a heap of its k best,
  * and a last pass merges the heaps. Scores are totally ordered, so the cut never shows.
  */
-#ifndef Q8_OPS_RANKING_H
-#define Q8_OPS_RANKING_H
+#ifndef Q8_SUPPORT_RANKING_H
+#define Q8_SUPPORT_RANKING_H
 
 #include "kernels/op_support/plan.h"
 

@@ -29,7 +29,8 @@ q8_status q8_plan_result(q8_op_call *call, const q8_result *result, q8_scale_use
     Q8_TRY(q8_plan_output(call, 0, result->dtype, shape, err));
     if (!has_qparams)
         return Q8_OK;
-    q8_affine affine = {0};
-    q8_affine_override(&affine, result->scale, result->zero_point);
-    return q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err);
+    const q8_tensor *view =
+        q8_plan_view(call, call->outputs[0], result->scale, result->zero_point, err);
+    return view ? q8_plan_qparams(call, &view->qparams, NULL, &call->outputs[0]->qparams, 0, err)
+                : q8_failure(err);
 }

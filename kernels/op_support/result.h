@@ -1,19 +1,18 @@
 /* The four arguments by which products and sums choose the form of their result. */
-#ifndef Q8_OPS_RESULT_H
-#define Q8_OPS_RESULT_H
+#ifndef Q8_SUPPORT_RESULT_H
+#define Q8_SUPPORT_RESULT_H
 
 #include "kernels/op_support/plan.h"
-#include "kernels/ops/table.h"
 
 // clang-format off
 #define Q8_RESULT_ARGS                                                                    \
     {.name = "out_type", .kind = Q8_ARG_WORD, .words = q8_dtype_words,                    \
-     .fallback = "float32", .help = "The type of the output."},                           \
+     .default_text = "float32", .help = "The type of the output."},                           \
     {.name = "out_scale", .kind = Q8_ARG_FLOATS,                                          \
      .flags = Q8_ARG_SINGLE | Q8_ARG_FINITE | Q8_ARG_POSITIVE,                            \
      .help = "The scale of a quantized output."},                                         \
     {.name = "out_zero_point", .kind = Q8_ARG_INTEGERS, .flags = Q8_ARG_SINGLE,           \
-     .fallback = "0", .help = "The zero point of a quantized output."},                   \
+     Q8_DEFAULT_INT(0), .help = "The zero point of a quantized output."},                   \
     {.name = "activation", .kind = Q8_ARG_WORD, .words = q8_activation_words,             \
      .help = "A function applied to the float32 result, before any quantizing."}
 // clang-format on

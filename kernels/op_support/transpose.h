@@ -1,5 +1,5 @@
-#ifndef Q8_OPS_TRANSPOSE_H
-#define Q8_OPS_TRANSPOSE_H
+#ifndef Q8_SUPPORT_TRANSPOSE_H
+#define Q8_SUPPORT_TRANSPOSE_H
 
 #include "kernels/base/tensor.h"
 

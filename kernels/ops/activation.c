@@ -25,7 +25,7 @@ static q8_status plan_activation(q8_op_call *call, q8_error *err)
     int activation;
     Q8_TRY(q8_word_parse(q8_activation_words, call->op->name, &activation, err));
     Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    call->rows_independent = true;
+    call->stacking = Q8_STACK_ROWS;
     const size_t count = q8_tensor_count(input);
     activation_job job = {call, (q8_activation)activation};
     const q8_pass pass = {.run = activate,
@@ -40,16 +40,20 @@ static const q8_arg_def activation_args[] = {
     {0},
 };
 
-#define ACTIVATION(word, text)                                                          \
+#define ACTIVATION(word, op_role, text)                                                 \
     {                                                                                   \
         .name = (word), .help = (text), .args = activation_args, .outputs = {"output"}, \
-        .width = Q8_WIDTH_KEPT, .plan = plan_activation                                 \
+        .keeps_shape = true, .role = (op_role), .plan = plan_activation                 \
     }
 
-const q8_op_def q8_op_relu = ACTIVATION("relu", "max(x, 0) of each value; NaN is kept.");
-const q8_op_def q8_op_gelu = ACTIVATION("gelu", "x * (1 + erf(x / sqrt(2))) / 2 of each value.");
-const q8_op_def q8_op_tanh = ACTIVATION("tanh", "The hyperbolic tangent of each value.");
-const q8_op_def q8_op_sigmoid = ACTIVATION("sigmoid", "1 / (1 + exp(-x)) of each value.");
+const q8_op_def q8_op_relu =
+    ACTIVATION("relu", Q8_ROLE_NONE, "max(x, 0) of each value; NaN is kept.");
+const q8_op_def q8_op_gelu =
+    ACTIVATION("gelu", Q8_ROLE_NONE, "x * (1 + erf(x / sqrt(2))) / 2 of each value.");
+const q8_op_def q8_op_tanh =
+    ACTIVATION("tanh", Q8_ROLE_ODD, "The hyperbolic tangent of each value.");
+const q8_op_def q8_op_sigmoid =
+    ACTIVATION("sigmoid", Q8_ROLE_SIGMOID, "1 / (1 + exp(-x)) of each value.");
 
 static q8_status softmax_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
@@ -70,7 +74,7 @@ static q8_status plan_softmax(q8_op_call *call, q8_error *err)
     size_t width;
     Q8_TRY(q8_input_width(input, &width, err));
     Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    call->rows_independent = input->shape.rank > 1;
+    call->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     const size_t rows = width ? q8_shape_product(&input->shape, 0, input->shape.rank - 1) : 0;
     const q8_pass pass = {.run = softmax_rows,
                           .context = call,
@@ -89,6 +93,7 @@ const q8_op_def q8_op_softmax = {
     .help = "exp(x) over the sum of exp(x), along the last axis.",
     .args = softmax_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
+    .role = Q8_ROLE_SOFTMAX,
     .plan = plan_softmax,
 };

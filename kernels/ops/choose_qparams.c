@@ -1,87 +1,5 @@
-#include "kernels/ops/choose_qparams.h"
-
-#include <float.h>
-#include <math.h>
-
-#include "kernels/op_support/extremes.h"
-#include "kernels/op_support/qparams.h"
+#include "kernels/op_support/choice.h"
 #include "kernels/ops/table.h"
-
-typedef struct {
-    float scale;
-    int32_t zero_point;
-} qparams_pair;
-
-static qparams_pair choose_symmetric(float max_abs, q8_dtype dtype, int32_t qmax)
-{
-    const int32_t zero_point = dtype == Q8_UINT8 ? (qmax + 1) / 2 : 0;
-    const float scale = fmaxf(max_abs / (float)(qmax - zero_point), FLT_MIN);
-    return (qparams_pair){max_abs == 0 ? 1.0F : scale, zero_point};
-}
-
-static qparams_pair choose_affine(float lo, float hi, int32_t qmin, int32_t qmax)
-{
-    if (lo == hi)
-        return (qparams_pair){1.0F, 0};
-    const float steps = (float)(qmax - qmin);
-    const float step = isinf(hi - lo) ? (float)(((double)hi - lo) / steps) : (hi - lo) / steps;
-    const float scale = fmaxf(step, FLT_EPSILON);
-    const float zero_point = (float)qmin - rintf(lo / scale);
-    return (qparams_pair){scale, (int32_t)fminf(zero_point, (float)qmax)};
-}
-
-static qparams_pair choose(const q8_choice *choice, float lo, float hi)
-{
-    const int32_t divisor = choice->reduce_range ? 2 : 1;
-    const int32_t qmax = q8_dtype_max(choice->dtype) / divisor;
-    if (choice->symmetric || choice->dtype == Q8_INT32)
-        return choose_symmetric(fmaxf(-lo, hi), choice->dtype, qmax);
-    return choose_affine(lo, hi, q8_dtype_min(choice->dtype) / divisor, qmax);
-}
-
-typedef struct {
-    q8_choice choice;
-    const q8_tensor *ranges;
-} choice_job;
-
-static q8_status choose_channels(void *context, size_t begin, size_t end, void *scratch,
-                                 q8_error *err)
-{
-    (void)scratch;
-    const choice_job *job = context;
-    float *scales = job->choice.scale->data;
-    int32_t *zero_points = job->choice.zero_point->data;
-    for (size_t channel = begin; channel < end; channel++) {
-        const float *range = q8_address_at(job->ranges, 2 * channel);
-        if (isnan(range[1]))
-            return q8_fail(err, Q8_EINVAL,
-                           "input: holds NaN or infinity; a scale is chosen from finite numbers");
-        const qparams_pair pair = choose(&job->choice, -range[0], range[1]);
-        scales[channel] = pair.scale;
-        zero_points[channel] = pair.zero_point;
-    }
-    return Q8_OK;
-}
-
-q8_status q8_plan_choice(q8_op_call *call, const q8_tensor *input, const q8_choice *choice,
-                         q8_error *err)
-{
-    choice_job job = {*choice, q8_plan_ranges(call, input, choice->axis, err)};
-    if (!job.ranges)
-        return q8_failure(err);
-    const size_t channels = q8_tensor_count(choice->scale);
-    const q8_pass pass = {.run = choose_channels,
-                          .context = &job,
-                          .tiles = channels,
-                          .cost_ns = q8_mul(channels, 20)};
-    return q8_plan_pass(call, &pass, sizeof job, err);
-}
-
-q8_status q8_given_axis(const q8_arg *arg, const q8_shape *shape, int *axis, q8_error *err)
-{
-    *axis = arg->is_given ? q8_first_int(arg->tensor) : Q8_NO_AXIS;
-    return arg->is_given ? q8_normalize_axis(axis, shape, err) : Q8_OK;
-}
 
 enum { INPUT, DTYPE, AXIS, REDUCE_RANGE, SYMMETRIC };
 enum { SCALE, ZERO_POINT };
@@ -108,9 +26,9 @@ static const q8_arg_def choose_qparams_args[] = {
     {"dtype", Q8_ARG_WORD, Q8_ARG_REQUIRED, q8_integer_dtype_words,
      .help = "The type that they are to be quantized to."},
     {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, .help = "Chooses for each index of this axis."},
-    {"reduce_range", Q8_ARG_WORD, .words = q8_flag_words, .fallback = "false",
+    {"reduce_range", Q8_ARG_WORD, .words = q8_flag_words, .default_text = "false",
      .help = "Uses half of the type's range."},
-    {"symmetric", Q8_ARG_WORD, .words = q8_flag_words, .fallback = "false",
+    {"symmetric", Q8_ARG_WORD, .words = q8_flag_words, .default_text = "false",
      .help = "Puts zero in the middle of the range, as is always done for int32."},
     {0},
 };

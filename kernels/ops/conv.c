@@ -2,11 +2,11 @@
  * Grouped convolution on the GEMM. A tile gathers the patches of a block of output positions, for
  * one group of one batch item, and multiplies them by a range of that group's output channels.
  */
-#include "kernels/op_support/convert.h"
 #include "kernels/op_support/extremes.h"
 #include "kernels/op_support/patches.h"
 #include "kernels/op_support/product.h"
 #include "kernels/op_support/transpose.h"
+#include "kernels/ops/table.h"
 
 enum {
     INPUT = Q8_PRODUCT_INPUT,
@@ -202,30 +202,11 @@ static q8_status check_shapes(const q8_op_call *call, size_t groups, q8_error *e
     return Q8_OK;
 }
 
-/* A setting for one axis. It copes with an argument that is not yet converted or checked. */
-static size_t setting(const q8_arg *arg, int axis, size_t otherwise)
+/* It has one value, or one for each axis. */
+static size_t setting(const q8_arg *arg, int axis)
 {
-    const size_t count = arg->tensor && arg->tensor->data ? q8_tensor_count(arg->tensor) : 0;
-    if (count == 0)
-        return otherwise;
-    const double value = q8_number_at(arg->tensor, (size_t)axis % count);
-    return value >= 0 && value <= INT32_MAX ? (size_t)value : otherwise;
-}
-
-static q8_conv_axis axis_settings(const q8_op_call *call, int axis)
-{
-    return (q8_conv_axis){
-        .taps = call->args[WEIGHT].tensor->shape.dims[LEADING_AXES + axis],
-        .stride = setting(&call->args[STRIDE], axis, 1),
-        .padding = setting(&call->args[PADDING], axis, 0),
-        .dilation = setting(&call->args[DILATION], axis, 1),
-    };
-}
-
-/* From the first tap to the last. */
-static size_t kernel_span(const q8_conv_axis *axis)
-{
-    return q8_add(q8_mul(q8_max(axis->taps, 1) - 1, axis->dilation), 1);
+    return (
+        size_t)((const int32_t *)arg->tensor->data)[(size_t)axis % q8_tensor_count(arg->tensor)];
 }
 
 static q8_status plan_geometry(const q8_op_call *call, q8_conv_geometry *geometry, q8_shape *out,
@@ -238,18 +219,24 @@ static q8_status plan_geometry(const q8_op_call *call, q8_conv_geometry *geometr
     for (int i = 0; i < Q8_CONV_AXES; i++)
         geometry->axes[i] = (q8_conv_axis){.in = 1, .taps = 1, .out = 1};
     for (int i = 0; i < axes; i++) {
-        q8_conv_axis axis = axis_settings(call, i);
-        axis.in = input->dims[LEADING_AXES + i];
+        q8_conv_axis axis = {
+            .in = input->dims[LEADING_AXES + i],
+            .taps = weight->dims[LEADING_AXES + i],
+            .stride = setting(&call->args[STRIDE], i),
+            .padding = setting(&call->args[PADDING], i),
+            .dilation = setting(&call->args[DILATION], i),
+        };
+        const size_t span = q8_add(q8_mul(q8_max(axis.taps, 1) - 1, axis.dilation), 1);
         const size_t padded = q8_add(axis.in, 2 * axis.padding);
         if (axis.taps == 0)
             return q8_fail(err, Q8_ESHAPE, "weight: has shape %s; a kernel cannot be empty",
                            q8_shape_print(weight).text);
-        if (padded < kernel_span(&axis))
+        if (padded < span)
             return q8_fail(
                 err, Q8_ESHAPE,
                 "input: axis %d of %s has length %zu with padding, but the kernel spans %zu",
-                LEADING_AXES + i, q8_shape_print(input).text, padded, kernel_span(&axis));
-        out->dims[LEADING_AXES + i] = axis.out = (padded - kernel_span(&axis)) / axis.stride + 1;
+                LEADING_AXES + i, q8_shape_print(input).text, padded, span);
+        out->dims[LEADING_AXES + i] = axis.out = (padded - span) / axis.stride + 1;
         geometry->axes[Q8_CONV_AXES - axes + i] = axis;
     }
     geometry->channels = weight->dims[1];
@@ -267,7 +254,7 @@ static q8_status plan_conv(q8_op_call *call, q8_error *err)
     conv->call = call;
     conv->groups = (size_t)q8_first_int(call->args[GROUPS].tensor);
     conv->product.result = q8_result_from(&call->args[OUT_TYPE]);
-    call->rows_independent = true;
+    call->stacking = Q8_STACK_ROWS;
     q8_shape shape;
     Q8_TRY(check_shapes(call, conv->groups, err));
     Q8_TRY(plan_geometry(call, &conv->geometry, &shape, err));
@@ -281,43 +268,19 @@ static q8_status plan_conv(q8_op_call *call, q8_error *err)
     return plan_tiles(call, conv, err);
 }
 
-static void fit_conv(const q8_op_call *call, q8_stand_in *data)
-{
-    const q8_tensor *weight = call->args[WEIGHT].tensor;
-    if (!weight || weight->shape.rank <= LEADING_AXES)
-        return;
-    const int rank = weight->shape.rank;
-    q8_shape *shape = &data->tensor.shape;
-    if (shape->rank != rank) {
-        const bool keeps_width = q8_is_certain(data, shape->rank - 1);
-        q8_shape reshaped = {rank, {1}};
-        reshaped.dims[rank - 1] = keeps_width ? shape->dims[shape->rank - 1] : 0;
-        *shape = reshaped;
-        data->certain = (uint32_t)keeps_width << (rank - 1);
-    }
-    if (!q8_is_certain(data, 1))
-        shape->dims[1] = q8_mul(weight->shape.dims[1], setting(&call->args[GROUPS], 0, 1));
-    data->certain |= 1U << 1;
-    for (int i = LEADING_AXES; i < rank; i++) {
-        const q8_conv_axis axis = axis_settings(call, i - LEADING_AXES);
-        if (!q8_is_certain(data, i))
-            shape->dims[i] = q8_max(shape->dims[i], kernel_span(&axis));
-    }
-}
-
 static const q8_arg_def conv_args[] = {
     Q8_INPUT_ARG(Q8_ARG_TENSOR, "[B, C, ...]; floats get one scale per batch item."),
     {"weight", Q8_ARG_FILTER, Q8_ARG_REQUIRED,
      .help = "[Co, C / groups, ...] in int8 or uint8, or floats, which get one scale per output."},
     {"bias", Q8_ARG_TENSOR,
      .help = "Co values; plain integers beside an integer weight are in accumulator units."},
-    {"groups", Q8_ARG_SIZES, Q8_ARG_SINGLE | Q8_ARG_POSITIVE, .fallback = "1",
+    {"groups", Q8_ARG_SIZES, Q8_ARG_SINGLE | Q8_ARG_POSITIVE, Q8_DEFAULT_INT(1),
      .help = "The number of separate groups that the channels form."},
-    {"stride", Q8_ARG_SIZES, Q8_ARG_POSITIVE, .fallback = "1",
+    {"stride", Q8_ARG_SIZES, Q8_ARG_POSITIVE, Q8_DEFAULT_INT(1),
      .help = "The step between outputs: one value, or one per axis."},
-    {"padding", Q8_ARG_SIZES, Q8_ARG_NOT_NEGATIVE, .fallback = "0",
+    {"padding", Q8_ARG_SIZES, Q8_ARG_NOT_NEGATIVE, Q8_DEFAULT_INT(0),
      .help = "Real zeros added at both ends: one count, or one per axis."},
-    {"dilation", Q8_ARG_SIZES, Q8_ARG_POSITIVE, .fallback = "1",
+    {"dilation", Q8_ARG_SIZES, Q8_ARG_POSITIVE, Q8_DEFAULT_INT(1),
      .help = "The step between the kernel's taps: one value, or one per axis."},
     Q8_RESULT_ARGS,
     {0},
@@ -328,7 +291,5 @@ const q8_op_def q8_op_conv = {
     .help = "Grouped convolution over 1 to 3 axes, in exact 8-bit integer arithmetic.",
     .args = conv_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_CHANNELS,
     .plan = plan_conv,
-    .fit = fit_conv,
 };

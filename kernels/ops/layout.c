@@ -44,22 +44,22 @@ static q8_status plan_reorder(q8_op_call *call, q8_error *err)
 {
     const q8_tensor *input = call->args[INPUT].tensor;
     const int rank = input->shape.rank;
-    q8_affine affine = q8_affine_of(input);
     if (rank < 3)
         return q8_fail(err, Q8_ESHAPE, "input: has shape %s; expected at least 3 axes",
                        q8_shape_print(&input->shape).text);
-    if (q8_affine_place(&affine, &input->shape, Q8_NO_AXIS, err) != Q8_OK)
+    if (q8_plan_placed(call, &input, Q8_NO_AXIS, err) != Q8_OK)
         return q8_fail_in(err, "input");
 
     const int split = call->op == &q8_op_nchw_to_nhwc ? 2 : rank - 1;
     q8_shape shape = {.rank = rank};
     for (int axis = 0; axis < rank; axis++)
         shape.dims[moved_axis(axis, split, rank)] = input->shape.dims[axis];
-    if (affine.channels > 1)
-        affine.axis = moved_axis(affine.axis, split, rank);
     Q8_TRY(q8_plan_output(call, 0, input->dtype, &shape, err));
-    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
-    call->rows_independent = true;
+    q8_qparams *params = &call->outputs[0]->qparams;
+    Q8_TRY(q8_plan_qparams(call, &input->qparams, NULL, params, 0, err));
+    if (q8_qparams_per_axis(params))
+        params->axis = moved_axis(params->axis, split, rank);
+    call->stacking = Q8_STACK_ROWS;
 
     transposition job = {input, call->outputs[0], q8_shape_product(&input->shape, 1, split),
                          q8_shape_product(&input->shape, split, rank)};
@@ -96,10 +96,9 @@ const q8_op_def q8_op_nhwc_to_nchw = {
 static q8_status plan_copy(q8_op_call *call, q8_error *err)
 {
     const q8_tensor *input = call->args[INPUT].tensor;
-    const q8_affine affine = q8_affine_of(input);
     Q8_TRY(q8_plan_output(call, 0, input->dtype, &input->shape, err));
-    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
-    call->rows_independent = true;
+    Q8_TRY(q8_plan_qparams(call, &input->qparams, NULL, &call->outputs[0]->qparams, 0, err));
+    call->stacking = Q8_STACK_ROWS;
     return q8_plan_copy(call, input, call->outputs[0], err);
 }
 
@@ -110,6 +109,6 @@ const q8_op_def q8_op_copy = {
     .help = "An unpacked copy, parameters included.",
     .args = copy_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_copy,
 };

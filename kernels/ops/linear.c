@@ -2,6 +2,7 @@
 #include "kernels/op_support/extremes.h"
 #include "kernels/op_support/matmul.h"
 #include "kernels/op_support/ranking.h"
+#include "kernels/ops/table.h"
 
 enum {
     INPUT = Q8_PRODUCT_INPUT,
@@ -25,24 +26,26 @@ enum {
     {.name = "bias", .kind = Q8_ARG_TENSOR,                                                      \
      .help = "N values; plain integers beside an integer weight are in accumulator units."},     \
     {.name = "scale", .kind = Q8_ARG_FLOATS, .flags = Q8_ARG_SINGLE | Q8_ARG_FINITE,             \
-     .fallback = "1", .help = "Multiplies the product, before the bias is added."},              \
+     Q8_DEFAULT_FLOAT(1), .help = "Multiplies the product, before the bias is added."},              \
     Q8_RESULT_ARGS,                                                                              \
     {.name = "indices", .kind = Q8_ARG_INTEGERS,                                                 \
      .help = "Computes only these outputs, in this order."},                                     \
     {.name = "flatten", .kind = Q8_ARG_WORD, .words = q8_flag_words,                             \
-     .fallback = (flatten_default),                                                              \
+     .default_text = (flatten_default),                                                              \
      .help = "Folds all axes after the first into K; otherwise K is the last axis."},            \
     {.name = "input_scaling", .kind = Q8_ARG_WORD, .words = q8_scaling_words,                    \
-     .fallback = (scaling_default),                                                              \
+     .default_text = (scaling_default),                                                              \
      .help = "Whether a float input gets one scale per row, or one in all."},                    \
     {.name = "num_hidden", .kind = Q8_ARG_SIZES, .flags = Q8_ARG_SINGLE | Q8_ARG_NOT_NEGATIVE,   \
      .help = "Must equal N if it is given."},                                                    \
-    {.name = "no_bias", .kind = Q8_ARG_WORD, .words = q8_flag_words, .fallback = "false",        \
+    {.name = "no_bias", .kind = Q8_ARG_WORD, .words = q8_flag_words, .default_text = "false",        \
      .help = "States that there is no bias."}
 // clang-format on
 
 static const q8_arg_def fully_connected_args[] = {LINEAR_ARGS("true", "tensor"), {0}};
 static const q8_arg_def linear_args[] = {LINEAR_ARGS("false", "row"), {0}};
+static const q8_arg_def fully_connected_top_k_args[] = {
+    LINEAR_ARGS("true", "tensor"), Q8_K_ARG, {0}};
 static const q8_arg_def linear_top_k_args[] = {LINEAR_ARGS("false", "row"), Q8_K_ARG, {0}};
 
 static q8_status check_arguments(const q8_arg *args, int row_axes, q8_error *err)
@@ -88,7 +91,7 @@ static q8_status plan_operands(q8_op_call *call, q8_matmul **planned, q8_shape *
 
     const bool shares_scale =
         product->input->dtype == Q8_FLOAT32 && args[INPUT_SCALING].word == Q8_SCALE_TENSOR;
-    call->rows_independent = row_axes > 0 && !shares_scale;
+    call->stacking = row_axes > 0 && !shares_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     if (!shares_scale || matmul->rows <= 1)
         return Q8_OK;
     matmul->max_abs = q8_plan_max_abs(call, product->input, Q8_NO_AXIS, Q8_TEMPORARY, err);
@@ -165,36 +168,13 @@ static q8_status plan_linear_top_k(q8_op_call *call, q8_error *err)
     return q8_plan_merge(call, ranking, err);
 }
 
-static void fit_flattened(q8_stand_in *data, size_t k)
-{
-    q8_shape *shape = &data->tensor.shape;
-    const int last = shape->rank - 1;
-    const size_t width = shape->dims[last];
-    if (!q8_is_certain(data, last)) {
-        if (data->is_flattened && shape->rank == 2)
-            return;
-        *shape = (q8_shape){2, {shape->dims[0], k}};
-        data->certain &= 1U;
-        data->is_flattened = true;
-    } else if (width && k % width == 0 && q8_shape_product(shape, 1, shape->rank) != k) {
-        *shape = (q8_shape){3, {shape->dims[0], k / width, width}};
-        data->certain = (data->certain & 1U) | 1U << 2;
+/* The top_k of a layer's float32 result, which is never held whole. */
+#define WITH_RANKING(word, arguments)                                          \
+    &(const q8_op_def)                                                         \
+    {                                                                          \
+        .name = (word), .args = (arguments), .outputs = {"values", "indices"}, \
+        .plan = plan_linear_top_k                                              \
     }
-}
-
-static void fit_linear(const q8_op_call *call, q8_stand_in *data)
-{
-    const q8_tensor *weight = call->args[WEIGHT].tensor;
-    if (!weight || weight->shape.rank == 0)
-        return;
-    const size_t k = weight->shape.dims[weight->shape.rank - 1];
-    const q8_arg *flatten = &call->args[FLATTEN];
-    const bool flattens = flatten->is_given ? flatten->word : call->op == &q8_op_fully_connected;
-    if (flattens && data->tensor.shape.rank > 1)
-        fit_flattened(data, k);
-    else
-        q8_fit_width(data, k);
-}
 
 const q8_op_def q8_op_fully_connected = {
     .name = "fully_connected",
@@ -202,9 +182,9 @@ const q8_op_def q8_op_fully_connected = {
             "MXNet's defaults.",
     .args = fully_connected_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_FIXED,
+    .role = Q8_ROLE_LAYER,
+    .with_ranking = WITH_RANKING("fully_connected_top_k", fully_connected_top_k_args),
     .plan = plan_linear,
-    .fit = fit_linear,
 };
 
 const q8_op_def q8_op_linear = {
@@ -213,17 +193,7 @@ const q8_op_def q8_op_linear = {
             "last axis and with one scale per float row.",
     .args = linear_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_FIXED,
+    .role = Q8_ROLE_LAYER,
+    .with_ranking = WITH_RANKING("linear_top_k", linear_top_k_args),
     .plan = plan_linear,
-    .fit = fit_linear,
-};
-
-const q8_op_def q8_op_linear_top_k = {
-    .name = "linear_top_k",
-    .help = "The top_k of linear, whose result is never held whole.",
-    .args = linear_top_k_args,
-    .outputs = {"values", "indices"},
-    .width = Q8_WIDTH_FIXED,
-    .plan = plan_linear_top_k,
-    .fit = fit_linear,
 };

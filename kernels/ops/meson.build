@@ -5,6 +5,7 @@ kernels_sources += files(
   'layout.c',
   'linear.c',
   'normalize.c',
+  'pack.c',
   'prepare.c',
   'quantize.c',
   'range_add.c',

@@ -6,6 +6,7 @@
 
 enum { INPUT, WEIGHT, BIAS, EPSILON };
 enum { MEAN = 1, STD };
+enum { COLUMNS = Q8_ARG_PER_COLUMN | Q8_ARG_FINITE };
 
 /*
  * The order of a row's float64 sums is part of the result: a kernel sums each piece, and the pieces
@@ -140,7 +141,7 @@ static q8_status plan_rows(q8_op_call *call, bool allows_single, size_t *width, 
                            call->op->args[i].name, q8_shape_print(&values->shape).text,
                            q8_shape_print(&input->shape).text, *width);
     }
-    call->rows_independent = input->shape.rank > 1;
+    call->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     return q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err);
 }
 
@@ -175,15 +176,6 @@ static q8_status plan_normalization(q8_op_call *call, q8_error *err)
     return q8_plan_pass(call, &pass, 0, err);
 }
 
-static void fit_columns(const q8_op_call *call, q8_stand_in *data)
-{
-    for (int i = WEIGHT; i <= BIAS; i++) {
-        const q8_tensor *values = call->args[i].tensor;
-        if (values && (call->op == &q8_op_layer_norm || q8_tensor_count(values) != 1))
-            q8_fit_width(data, q8_tensor_count(values));
-    }
-}
-
 static const q8_arg_def l2_normalize_args[] = {
     Q8_INPUT_ARG(Q8_ARG_FLOATS, "Rows along the last axis."),
     {0},
@@ -194,16 +186,16 @@ const q8_op_def q8_op_l2_normalize = {
     .help = "Scales each row to a length of 1; a zero row stays zero.",
     .args = l2_normalize_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_normalization,
 };
 
 static const q8_arg_def layer_norm_args[] = {
     Q8_INPUT_ARG(Q8_ARG_FLOATS, "Rows along the last axis."),
-    {"weight", Q8_ARG_FLOATS, Q8_ARG_FINITE, .help = "A factor for each column."},
-    {"bias", Q8_ARG_FLOATS, .help = "An offset for each column."},
+    {"weight", Q8_ARG_FLOATS, COLUMNS, .help = "A factor for each column."},
+    {"bias", Q8_ARG_FLOATS, Q8_ARG_PER_COLUMN, .help = "An offset for each column."},
     {"epsilon", Q8_ARG_FLOATS, Q8_ARG_SINGLE | Q8_ARG_FINITE | Q8_ARG_NOT_NEGATIVE,
-     .fallback = "1e-5", .help = "Added to the variance."},
+     Q8_DEFAULT_FLOAT(1e-5), .help = "Added to the variance."},
     {0},
 };
 
@@ -213,9 +205,8 @@ const q8_op_def q8_op_layer_norm = {
             "variance.",
     .args = layer_norm_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_normalization,
-    .fit = fit_columns,
 };
 
 static q8_broadcast broadcast_of(const q8_tensor *tensor)
@@ -256,9 +247,8 @@ static q8_status plan_standardize(q8_op_call *call, q8_error *err)
 
 static const q8_arg_def standardize_args[] = {
     Q8_INPUT_ARG(Q8_ARG_FLOATS, "Features along the last axis."),
-    {"mean", Q8_ARG_FLOATS, Q8_ARG_FINITE, .fallback = "0",
-     .help = "One value, or one per feature."},
-    {"std", Q8_ARG_FLOATS, Q8_ARG_FINITE | Q8_ARG_POSITIVE, .fallback = "1", .help = "Likewise."},
+    {"mean", Q8_ARG_FLOATS, COLUMNS, Q8_DEFAULT_FLOAT(0), .help = "One value, or one per feature."},
+    {"std", Q8_ARG_FLOATS, COLUMNS | Q8_ARG_POSITIVE, Q8_DEFAULT_FLOAT(1), .help = "Likewise."},
     {0},
 };
 
@@ -268,7 +258,7 @@ const q8_op_def q8_op_standardize = {
             "need this first.",
     .args = standardize_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
+    .role = Q8_ROLE_ODD,
     .plan = plan_standardize,
-    .fit = fit_columns,
 };

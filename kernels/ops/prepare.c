@@ -27,7 +27,6 @@ const q8_op_def q8_op_maxabsolute = {
     .args = maxabsolute_args,
     .outputs = {"output"},
     .is_measurement = true,
-    .width = Q8_WIDTH_FIXED,
     .plan = plan_maxabsolute,
 };
 
@@ -50,7 +49,7 @@ static q8_status plan_codes(q8_op_call *call, q8_error *err)
 
 static q8_status plan_prepare_data(q8_op_call *call, q8_error *err)
 {
-    call->rows_independent = true;
+    call->stacking = Q8_STACK_ROWS;
     return plan_codes(call, err);
 }
 
@@ -66,19 +65,19 @@ const q8_op_def q8_op_prepare_data = {
     .help = "Quantizes to plain int8 in -127..127, with no scale attached.",
     .args = prepare_data_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_prepare_data,
 };
 
 static q8_status plan_quantized_weight(q8_op_call *call, q8_error *err)
 {
     const q8_tensor *weight = call->args[WEIGHT].tensor;
-    q8_affine affine = q8_affine_of(weight);
-    if (q8_affine_place(&affine, &weight->shape, 0, err) != Q8_OK)
+    if (q8_plan_placed(call, &weight, 0, err) != Q8_OK)
         return q8_fail_in(err, "weight");
+    const q8_qparams *params = &weight->qparams;
     Q8_TRY(q8_plan_integers(call, "weight", &weight, Q8_INT8, err));
     Q8_TRY(q8_plan_output(call, 0, Q8_INT8, &weight->shape, err));
-    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
+    Q8_TRY(q8_plan_qparams(call, params, NULL, &call->outputs[0]->qparams, 0, err));
     return q8_plan_copy(call, weight, call->outputs[0], err);
 }
 
@@ -101,7 +100,7 @@ static q8_status plan_prepare_weight(q8_op_call *call, q8_error *err)
 static const q8_arg_def prepare_weight_args[] = {
     {"weight", Q8_ARG_TENSOR, Q8_ARG_REQUIRED, .help = "Finite floats, or int8 codes."},
     {"maxabs", Q8_ARG_FLOATS, MAGNITUDE, .help = "The magnitude that becomes 127."},
-    {"already_quantized", Q8_ARG_WORD, .words = q8_flag_words, .fallback = "false",
+    {"already_quantized", Q8_ARG_WORD, .words = q8_flag_words, .default_text = "false",
      .help = "Takes the codes as they are, in place of maxabs."},
     {0},
 };
@@ -133,9 +132,8 @@ static q8_status plan_take_weight(q8_op_call *call, q8_error *err)
     Q8_TRY(q8_check_indices(call, indices, weight->shape.dims[0], err));
     const q8_picking rows = q8_pick_indices(indices);
     const q8_shape shape = {2, {rows.count, weight->shape.dims[1]}};
-    const q8_affine affine = q8_affine_of(weight);
     Q8_TRY(q8_plan_output(call, 0, weight->dtype, &shape, err));
-    Q8_TRY(q8_plan_qparams(call, &affine, &rows, &call->outputs[0]->qparams, 0, err));
+    Q8_TRY(q8_plan_qparams(call, &weight->qparams, &rows, &call->outputs[0]->qparams, 0, err));
     const q8_pass pass = {
         .run = take_rows, .context = call, .tiles = rows.count, .cost_ns = q8_shape_extent(&shape)};
     return q8_plan_pass(call, &pass, 0, err);
@@ -154,6 +152,5 @@ const q8_op_def q8_op_take_weight = {
     .help = "Some rows of a prepared weight, with their scales.",
     .args = take_weight_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_FIXED,
     .plan = plan_take_weight,
 };

@@ -1,6 +1,6 @@
 /* quantize and dequantize, real and simulated. */
+#include "kernels/op_support/choice.h"
 #include "kernels/op_support/convert.h"
-#include "kernels/ops/choose_qparams.h"
 #include "kernels/ops/table.h"
 
 /* dequantize has no dtype, so the three that place parameters are found from the first of them. */
@@ -12,13 +12,14 @@ enum { SCALES = Q8_ARG_FINITE | Q8_ARG_POSITIVE };
 
 typedef struct {
     const q8_op_call *call;
-    q8_affine affine;
+    const q8_tensor *input; /* with the parameters to apply */
 } mapping;
 
-/* Puts the arguments `scale`, `zero_point` and `axis` in place of what `affine` has. */
-static q8_status place_parameters(q8_op_call *call, int first, q8_affine *affine, q8_error *err)
+/* Replaces `*input` by a view that has the arguments `scale`, `zero_point` and `axis`. */
+static q8_status place_parameters(q8_op_call *call, int first, const q8_tensor **input,
+                                  q8_error *err)
 {
-    const q8_shape *shape = &call->args[INPUT].tensor->shape;
+    const q8_shape *shape = &(*input)->shape;
     const q8_arg *args = &call->args[first];
     int axis;
     Q8_TRY(q8_given_axis(&args[AXIS], shape, &axis, err));
@@ -29,19 +30,24 @@ static q8_status place_parameters(q8_op_call *call, int first, q8_affine *affine
             return q8_fail(err, Q8_EINVAL, "%s: has shape %s; expected one value, or a list",
                            call->op->args[first + i].name, q8_shape_print(&values->shape).text);
     }
-    q8_affine_override(affine, args[SCALE].tensor, args[ZERO_POINT].tensor);
+    q8_tensor *view = q8_plan_view(call, *input, args[SCALE].tensor, args[ZERO_POINT].tensor, err);
+    if (!view)
+        return q8_failure(err);
+    *input = view;
+    q8_qparams *params = &view->qparams;
     if (args[AXIS].tensor)
-        affine->axis = q8_first_int(args[AXIS].tensor);
-    Q8_TRY(q8_affine_place(affine, shape, Q8_NO_AXIS, err));
-    call->rows_independent = affine->channels == 1 || affine->axis > 0;
+        params->axis = q8_first_int(args[AXIS].tensor);
+    Q8_TRY(q8_qparams_place(params, shape, Q8_NO_AXIS, err));
+    const bool has_free_rows = !q8_qparams_per_axis(params) || params->axis > 0;
+    call->stacking = has_free_rows && !call->chose_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     return Q8_OK;
 }
 
-static q8_status plan_mapping(q8_op_call *call, q8_tiles_fn *run, const q8_affine *affine,
+static q8_status plan_mapping(q8_op_call *call, q8_tiles_fn *run, const q8_tensor *input,
                               size_t sweeps, q8_error *err)
 {
     const size_t count = q8_tensor_count(call->outputs[0]);
-    mapping job = {call, *affine};
+    mapping job = {call, input};
     const q8_pass pass = {.run = run,
                           .context = &job,
                           .tiles = count,
@@ -54,8 +60,8 @@ static q8_status quantize(void *context, size_t begin, size_t end, void *scratch
     (void)scratch, (void)err;
     const mapping *job = context;
     const q8_tensor *out = job->call->outputs[0];
-    q8_quantize_range(job->call->isa, job->call->args[INPUT].tensor, &job->affine, begin, end,
-                      out->dtype, q8_address_at(out, begin));
+    q8_quantize_range(job->call->isa, job->input, begin, end, out->dtype,
+                      q8_address_at(out, begin));
     return Q8_OK;
 }
 
@@ -84,14 +90,13 @@ static q8_status plan_quantize(q8_op_call *call, q8_error *err)
     call->chose_scale = !call->args[PARAMETERS + SCALE].is_given;
     if (call->chose_scale)
         Q8_TRY(plan_chosen_parameters(call, err));
-    q8_affine affine = {.axis = Q8_NO_AXIS};
-    Q8_TRY(place_parameters(call, PARAMETERS, &affine, err));
-    call->rows_independent &= !call->chose_scale;
+    const q8_tensor *input = call->args[INPUT].tensor;
+    Q8_TRY(place_parameters(call, PARAMETERS, &input, err));
     const q8_dtype dtype = (q8_dtype)call->args[DTYPE].word;
-    Q8_TRY(q8_plan_output(call, 0, dtype, &call->args[INPUT].tensor->shape, err));
-    Q8_TRY(q8_plan_qparams(call, &affine, NULL, &call->outputs[0]->qparams, 0, err));
-    return plan_mapping(call, quantize, &affine, affine.channels > 1 || dtype == Q8_INT32 ? 3 : 1,
-                        err);
+    Q8_TRY(q8_plan_output(call, 0, dtype, &input->shape, err));
+    Q8_TRY(q8_plan_qparams(call, &input->qparams, NULL, &call->outputs[0]->qparams, 0, err));
+    const bool is_slow = q8_qparams_per_axis(&input->qparams) || dtype == Q8_INT32;
+    return plan_mapping(call, quantize, input, is_slow ? 3 : 1, err);
 }
 
 static const q8_arg_def quantize_args[] = {
@@ -101,7 +106,7 @@ static const q8_arg_def quantize_args[] = {
     {"scale", Q8_ARG_FLOATS, SCALES,
      .help = "One value, or one per index of axis; without it, choose_qparams supplies it and the "
              "zero point."},
-    {"zero_point", Q8_ARG_INTEGERS, .fallback = "0",
+    {"zero_point", Q8_ARG_INTEGERS, Q8_DEFAULT_INT(0),
      .help = "One value, or one per index of axis."},
     {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, .help = "The axis that the parameters lie along."},
     {0},
@@ -112,22 +117,22 @@ const q8_op_def q8_op_quantize = {
     .help = "Saturated round(x / scale) + zero_point, with the parameters attached.",
     .args = quantize_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
+    .role = Q8_ROLE_ODD,
     .plan = plan_quantize,
 };
 
 static q8_status plan_dequantize(q8_op_call *call, q8_error *err)
 {
     const q8_tensor *input = call->args[INPUT].tensor;
-    q8_affine affine = q8_affine_of(input);
-    Q8_TRY(place_parameters(call, DEQUANTIZE_PARAMETERS, &affine, err));
-    /* An empty axis has no scales to carry. */
-    if (affine.scale_count == 0 && q8_tensor_count(input) > 0)
-        return q8_fail(err, Q8_EMISSING, "scale: is required, since input has none attached");
-    if (input->dtype == Q8_FLOAT32)
+    if (input->dtype == Q8_FLOAT32 && call->args[DEQUANTIZE_PARAMETERS + SCALE].is_given)
         Q8_TRY(q8_plan_integers(call, "input", &input, Q8_INT32, err));
+    Q8_TRY(place_parameters(call, DEQUANTIZE_PARAMETERS, &input, err));
+    /* An empty axis has no scales to carry. */
+    if (input->qparams.scale_count == 0 && q8_tensor_count(input) > 0)
+        return q8_fail(err, Q8_EMISSING, "scale: is required, since input has none attached");
     Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    return q8_plan_dequantize(call, input, &affine, call->outputs[0], err);
+    return q8_plan_dequantize(call, input, call->outputs[0], err);
 }
 
 static const q8_arg_def dequantize_args[] = {
@@ -145,7 +150,8 @@ const q8_op_def q8_op_dequantize = {
     .help = "(q - zero_point) * scale, in float32.",
     .args = dequantize_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
+    .role = Q8_ROLE_ODD,
     .plan = plan_dequantize,
 };
 
@@ -159,8 +165,7 @@ static q8_status simulate_quantize(void *context, size_t begin, size_t end, void
     int32_t codes[2048];
     for (size_t at = begin; at < end; at += Q8_LENGTH(codes)) {
         const size_t stop = q8_min(at + Q8_LENGTH(codes), end);
-        q8_quantize_range(call->isa, call->args[INPUT].tensor, &job->affine, at, stop, dtype,
-                          codes);
+        q8_quantize_range(call->isa, job->input, at, stop, dtype, codes);
         call->isa->vector->dequantize(codes, stop - at, 1.0F, 0, dtype,
                                       q8_address_at(call->outputs[0], at));
     }
@@ -175,7 +180,7 @@ static q8_status simulate_dequantize(void *context, size_t begin, size_t end, vo
     const q8_op_call *call = job->call;
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
-        q8_affine_span(&job->affine, at, end, &span);
+        q8_span_of(job->input, at, end, &span);
         const float *in = q8_address_at(call->args[INPUT].tensor, at);
         float *out = q8_address_at(call->outputs[0], at);
         for (size_t i = 0, j = 0; i < span.length; i++, j += span.step)
@@ -188,13 +193,12 @@ static q8_status simulate_dequantize(void *context, size_t begin, size_t end, vo
 static q8_status plan_simulation(q8_op_call *call, q8_error *err)
 {
     const q8_tensor *input = call->args[INPUT].tensor;
-    q8_affine affine = {0};
-    Q8_TRY(place_parameters(call, PARAMETERS, &affine, err));
-    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
+    Q8_TRY(place_parameters(call, PARAMETERS, &input, err));
     if (call->args[DTYPE].word == Q8_FLOAT32)
-        return q8_plan_copy(call, input, call->outputs[0], err);
+        return q8_plan_output_view(call, &input->shape, err);
+    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
     const bool quantizes = call->op == &q8_op_simulated_quantize;
-    return plan_mapping(call, quantizes ? simulate_quantize : simulate_dequantize, &affine, 4, err);
+    return plan_mapping(call, quantizes ? simulate_quantize : simulate_dequantize, input, 4, err);
 }
 
 /* The digits are TVM's codes. */
@@ -209,10 +213,10 @@ static const q8_arg_def simulation_args[] = {
     {"dtype", Q8_ARG_WORD, Q8_ARG_REQUIRED, simulated_dtype_words,
      .help =
          "The type to simulate, or TVM's code 0 to 3 for it; disable passes the input through."},
-    {"scale", Q8_ARG_FLOATS, SCALES, .fallback = "1",
+    {"scale", Q8_ARG_FLOATS, SCALES, Q8_DEFAULT_FLOAT(1),
      .help = "One value, or one per index of axis."},
-    {"zero_point", Q8_ARG_INTEGERS, .fallback = "0", .help = "Likewise."},
-    {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, .fallback = "-1",
+    {"zero_point", Q8_ARG_INTEGERS, Q8_DEFAULT_INT(0), .help = "Likewise."},
+    {"axis", Q8_ARG_SIZES, Q8_ARG_SINGLE, Q8_DEFAULT_INT(-1),
      .help = "The axis that the parameters lie along."},
     {0},
 };
@@ -222,7 +226,7 @@ const q8_op_def q8_op_simulated_quantize = {
     .help = "The codes that quantize gives, as float32.",
     .args = simulation_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_simulation,
 };
 
@@ -231,6 +235,6 @@ const q8_op_def q8_op_simulated_dequantize = {
     .help = "What dequantize gives, for codes held as float32.",
     .args = simulation_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_simulation,
 };

@@ -92,19 +92,11 @@ static q8_status plan_add(q8_op_call *call, q8_error *err)
     if (!job)
         return q8_failure(err);
     *job = (add_job){.call = call, .sum = {.addends = job->addends, .count = 2}};
-    for (int i = A; i <= B; i++) {
+    for (int i = A; i <= B; i++)
         job->addends[i].tensor = call->args[i].tensor;
-        Q8_TRY(q8_affine_place(&job->addends[i].affine, &a->shape, Q8_NO_AXIS, err));
-    }
     const q8_pass derive = {.run = derive_scales, .context = job, .tiles = 1};
     Q8_TRY(q8_plan_pass(call, &derive, 0, err));
     return q8_plan_integer_sum(call, &job->sum, err);
-}
-
-static void fit_add(const q8_op_call *call, q8_stand_in *data)
-{
-    q8_fit_addend(data, call->args[A].tensor);
-    q8_fit_addend(data, call->args[B].tensor);
 }
 
 enum {
@@ -131,7 +123,6 @@ const q8_op_def q8_op_quantized_elemwise_add = {
     .help = "Adds two 8-bit tensors by MXNet's range rules, saturating.",
     .args = add_args,
     .outputs = {"output", "min", "max"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_add,
-    .fit = fit_add,
 };

@@ -2,6 +2,7 @@
 
 #include "kernels/op_support/integer_sum.h"
 #include "kernels/op_support/result.h"
+#include "kernels/ops/table.h"
 
 enum { INPUTS, OUT_TYPE };
 
@@ -19,7 +20,7 @@ static const float *real_values(const q8_isa *isa, const q8_addend *addend, size
 {
     if (addend->tensor->dtype == Q8_FLOAT32)
         return q8_address_at(addend->tensor, begin);
-    q8_dequantize_range(isa, addend->tensor, &addend->affine, begin, end, buffer);
+    q8_dequantize_range(isa, addend->tensor, begin, end, buffer);
     return buffer;
 }
 
@@ -91,8 +92,8 @@ static q8_status plan_addends(q8_op_call *call, q8_integer_sum *sum, q8_error *e
         if (!q8_shape_equal(&tensor->shape, shape))
             return q8_fail(err, Q8_ESHAPE, "inputs[%zu]: has shape %s, but inputs[0] has shape %s",
                            i, q8_shape_print(&tensor->shape).text, q8_shape_print(shape).text);
-        sum->addends[i] = (q8_addend){tensor, q8_affine_of(tensor), 1};
-        if (q8_affine_place(&sum->addends[i].affine, shape, Q8_NO_AXIS, err) != Q8_OK)
+        sum->addends[i] = (q8_addend){tensor, 1};
+        if (q8_plan_placed(call, &sum->addends[i].tensor, Q8_NO_AXIS, err) != Q8_OK)
             return q8_fail_in(err, "inputs[%zu]", i);
     }
     return Q8_OK;
@@ -105,7 +106,7 @@ static q8_status plan_sum(q8_op_call *call, q8_error *err)
         return q8_failure(err);
     *job = (sum_job){.call = call, .result = q8_result_from(&call->args[OUT_TYPE])};
     Q8_TRY(plan_addends(call, &job->sum, err));
-    call->rows_independent = true;
+    call->stacking = Q8_STACK_ROWS;
 
     const bool gives_floats = job->result.dtype == Q8_FLOAT32;
     bool adds_floats = gives_floats || job->result.activation;
@@ -133,12 +134,6 @@ static q8_status plan_sum(q8_op_call *call, q8_error *err)
     return q8_plan_pass(call, &pass, 0, err);
 }
 
-static void fit_sum(const q8_op_call *call, q8_stand_in *data)
-{
-    for (size_t i = 0; i < call->args[INPUTS].count; i++)
-        q8_fit_addend(data, call->args[INPUTS].tensors[i]);
-}
-
 static const q8_arg_def sum_args[] = {
     {.name = "inputs",
      .kind = Q8_ARG_TENSORS,
@@ -153,7 +148,6 @@ const q8_op_def q8_op_sum = {
     .help = "Adds tensors element by element, from left to right.",
     .args = sum_args,
     .outputs = {"output"},
-    .width = Q8_WIDTH_KEPT,
+    .keeps_shape = true,
     .plan = plan_sum,
-    .fit = fit_sum,
 };

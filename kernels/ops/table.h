@@ -1,16 +1,29 @@
-/* The operators and words that op.h does not name. */
+/* The operators. */
 #ifndef Q8_OPS_TABLE_H
 #define Q8_OPS_TABLE_H
 
 #include "kernels/op_support/op.h"
 
-extern const q8_op_def q8_op_conv, q8_op_maxabsolute, q8_op_prepare_data, q8_op_prepare_weight,
-    q8_op_take_weight, q8_op_quantized_elemwise_add, q8_op_quantize, q8_op_dequantize,
-    q8_op_choose_qparams, q8_op_simulated_quantize, q8_op_simulated_dequantize, q8_op_nchw_to_nhwc,
-    q8_op_nhwc_to_nchw, q8_op_relu, q8_op_gelu, q8_op_tanh, q8_op_sigmoid, q8_op_l2_normalize,
-    q8_op_layer_norm, q8_op_standardize;
+/** Those that clients can name; it ends with NULL. */
+extern const q8_op_def *const q8_ops[];
 
-extern const q8_word q8_activation_words[];
-extern const q8_word q8_integer_dtype_words[];
+/** NULL if there is none of that name. */
+const q8_op_def *q8_op_find(const char *name);
+
+extern const q8_op_def q8_op_linear, q8_op_fully_connected, q8_op_conv, q8_op_maxabsolute,
+    q8_op_prepare_data, q8_op_prepare_weight, q8_op_take_weight, q8_op_sum,
+    q8_op_quantized_elemwise_add, q8_op_quantize, q8_op_dequantize, q8_op_choose_qparams,
+    q8_op_simulated_quantize, q8_op_simulated_dequantize, q8_op_nchw_to_nhwc, q8_op_nhwc_to_nchw,
+    q8_op_relu, q8_op_gelu, q8_op_tanh, q8_op_sigmoid, q8_op_softmax, q8_op_l2_normalize,
+    q8_op_layer_norm, q8_op_standardize, q8_op_top_k;
+
+/* Only the graph's compiler and libq8 use the rest. */
+
+/** (weight, [scaling: q8_scaling_words]) -> what Q8_ARG_WEIGHT or Q8_ARG_FILTER would make of it,
+ * with parameters on axis 0. Float weights get one scale per output, or one in all. */
+extern const q8_op_def q8_op_pack_weight, q8_op_pack_filter;
+
+/** (input) -> an unpacked copy, parameters included. */
+extern const q8_op_def q8_op_copy;
 
 #endif

@@ -1,4 +1,5 @@
 #include "kernels/op_support/ranking.h"
+#include "kernels/ops/table.h"
 
 enum { INPUT, K };
 
@@ -56,7 +57,7 @@ static q8_status plan_top_k(q8_op_call *call, q8_error *err)
     const q8_tensor *input = call->args[INPUT].tensor;
     size_t width;
     Q8_TRY(q8_input_width(input, &width, err));
-    call->rows_independent = input->shape.rank > 1;
+    call->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     q8_ranking *ranking = q8_plan_ranking(call, &input->shape, call->args[K].tensor, err);
     if (!ranking)
         return q8_failure(err);
@@ -93,5 +94,6 @@ const q8_op_def q8_op_top_k = {
             "position, NaN last.",
     .args = top_k_args,
     .outputs = {"values", "indices"},
+    .role = Q8_ROLE_RANKING,
     .plan = plan_top_k,
 };

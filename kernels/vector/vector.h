@@ -8,7 +8,6 @@
 #define Q8_VECTOR_H
 
 #include "kernels/base/tensor.h"
-#include "kernels/isa/isa.h"
 
 typedef enum { Q8_NO_ACTIVATION, Q8_RELU, Q8_GELU, Q8_TANH, Q8_SIGMOID } q8_activation;
 
@@ -36,6 +35,8 @@ typedef struct {
     double means[Q8_ROW_GROUP], factors[Q8_ROW_GROUP]; /* of each row */
     const float *weight, *bias;                        /* of each column, or NULL to leave it out */
 } q8_row_scaling;
+
+typedef struct q8_vector_kernels q8_vector_kernels;
 
 struct q8_vector_kernels {
     /** The largest magnitude: 0 if empty, NaN if any element is. */

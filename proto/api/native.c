@@ -1,14 +1,16 @@
-/* What the /v1 codecs share: reading a body of any format, and choosing and writing the reply. */
+/* The native codecs of models, and what all share: reading a body, and choosing and writing the
+ * reply. */
 #include <string.h>
 
-#include "proto/call/call.h"
-#include "proto/formats/fields.h"
-#include "proto/json/print.h"
+#include "proto/api/native.h"
+#include "proto/base/slicing.h"
+#include "proto/formats/read.h"
 
 static const q8_word format_words[] = {
     {"json", Q8_FORMAT_JSON}, {"npy", Q8_FORMAT_NPY}, {"safetensors", Q8_FORMAT_SAFETENSORS}, {0}};
 
-q8_status q8_v1_read_query(q8_call *call, q8_error *err)
+/* Takes from the query what concerns the reply. */
+static q8_status read_query(q8_call *call, q8_error *err)
 {
     Q8_TRY(q8_read_query(call->work->arena, call->message.query, &call->query, err));
     q8_value value;
@@ -30,7 +32,7 @@ q8_status q8_v1_read(q8_call *call, q8_error *err)
         call->body = (q8_body){.format = Q8_FORMAT_JSON, .root.kind = Q8_VALUE_OBJECT};
     else
         Q8_TRY(q8_read_call_body(call->work, body, &call->body, err));
-    return q8_v1_read_query(call, err);
+    return read_query(call, err);
 }
 
 /* ---- Choosing the reply ---- */
@@ -61,8 +63,7 @@ static q8_status pick_only_result(q8_call *call, q8_error *err)
 {
     const q8_graph *graph = &call->graph;
     const size_t slot = q8_graph_main_output(graph);
-    const bool asked_for_int32 = call->options.has_out_type && call->options.out_type == Q8_INT32;
-    const bool loses_output = graph->outputs.count > 1 && !asked_for_int32;
+    const bool loses_output = graph->outputs.count > 1 && !call->asked_for_int32;
     if (!loses_output && !q8_plan_chose_scale(&call->plan, slot))
         return pick_result(call, graph->slots[slot].name, err);
     if (call->reply_format == Q8_FORMAT_NPY && !call->format_is_demanded) {
@@ -85,9 +86,10 @@ static bool sends_labels(const q8_call *call)
 
 static size_t labels_bound(const q8_call *call)
 {
-    const q8_shape *shape = &q8_call_output(call, call->ranking)->shape;
+    const q8_shape *shape = &call->classes.indices->shape;
     const size_t punctuation = sizeof "null," + 2 * (size_t)shape->rank;
-    return q8_mul(q8_shape_extent(shape), call->labels.longest * Q8_LONGEST_ESCAPE + punctuation);
+    return q8_mul(q8_shape_extent(shape),
+                  call->classes.labels.longest * Q8_LONGEST_ESCAPE + punctuation);
 }
 
 q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
@@ -104,65 +106,61 @@ q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
 
 /* ---- Writing it ---- */
 
+typedef struct {
+    q8_json reply, labels;
+    const q8_classes *classes;
+    int depth; /* the axes of the labels before any empty one */
+} json_reply;
+
 /* Tile i is the label of element i, or an empty row, with the brackets around it. */
 static q8_status write_labels(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch;
-    const q8_call *call = context;
-    q8_output *out = &call->reply->body;
-    const q8_tensor *indices = q8_call_output(call, call->ranking);
-    const float *scores = q8_call_ranked_values(call)->data;
-    const q8_shape *shape = &indices->shape;
-    int depth = 0;
-    while (depth < shape->rank && shape->dims[depth])
-        depth++;
+    json_reply *job = context;
+    q8_json *json = &job->labels;
+    const q8_shape *shape = &job->classes->indices->shape;
+    const int depth = job->depth;
     for (size_t i = begin; i < end; i++) {
-        q8_output_text(out, i ? "," : ", \"labels\": ");
         for (int axis = depth; axis-- > 0 && i % q8_shape_product(shape, axis, depth) == 0;)
-            q8_output_text(out, "[");
+            q8_json_array(json, NULL);
         if (depth < shape->rank) {
-            q8_output_text(out, "[]");
+            q8_json_strings(json, NULL, NULL, 0);
         } else {
-            const size_t index = (size_t)((const int32_t *)indices->data)[i];
-            const char *label = NULL;
-            Q8_TRY(q8_class_label(&call->classes, index, scores[i], &label, err));
-            if (label)
-                q8_output_json_string(out, label);
-            else
-                q8_output_text(out, "null");
+            const char *label;
+            Q8_TRY(q8_class_label(job->classes, i, &label, err));
+            q8_json_string(json, NULL, label);
         }
         for (int axis = depth; axis-- > 0 && (i + 1) % q8_shape_product(shape, axis, depth) == 0;)
-            q8_output_text(out, "]");
+            q8_json_close(json);
     }
-    return Q8_OK;
-}
-
-static q8_status close_object(void *context, q8_error *err)
-{
-    q8_output_text(context, "}\n");
-    return q8_output_status(context, err);
+    return end == q8_shape_product(shape, 0, depth) ? q8_json_finish(&job->reply, err) : Q8_OK;
 }
 
 static q8_status encode_json(q8_call *call, q8_error *err)
 {
     enum { LABEL_NS = 50 };
     q8_output *out = &call->reply->body;
+    json_reply job = {{.out = out}, {.out = out, .is_compact = true}, &call->classes, 0};
     call->reply->content_type = "application/json";
+    q8_json_object(&job.reply, NULL);
     for (size_t i = 0; i < call->results.count; i++) {
-        q8_output_text(out, i ? ", " : "{");
-        q8_output_json_string(out, call->results.items[i].name);
-        q8_output_text(out, ": ");
-        Q8_TRY(q8_write_json_tensor(call->work, out, call->results.items[i].tensor, err));
+        const q8_named_tensor *result = &call->results.items[i];
+        Q8_TRY(q8_write_json_tensor(call->work, q8_json_item(&job.reply, result->name),
+                                    result->tensor, err));
     }
-    if (sends_labels(call)) {
-        const q8_shape *shape = &q8_call_output(call, call->ranking)->shape;
-        q8_pass pass = {.run = write_labels, .context = call, .tiles = 1, .is_serial = true};
-        for (int axis = 0; axis < shape->rank && shape->dims[axis]; axis++)
-            pass.tiles *= shape->dims[axis];
-        pass.cost_ns = pass.tiles * LABEL_NS;
-        Q8_TRY(q8_work_add(call->work, &pass, err));
-    }
-    return q8_work_then(call->work, close_object, out, err);
+    if (!sends_labels(call))
+        return q8_json_finish(&job.reply, err);
+    q8_json_item(&job.reply, "labels");
+    const q8_shape *shape = &call->classes.indices->shape;
+    while (job.depth < shape->rank && shape->dims[job.depth])
+        job.depth++;
+    const size_t tiles = q8_shape_product(shape, 0, job.depth);
+    const q8_pass pass = {.run = write_labels,
+                          .context = &job,
+                          .tiles = tiles,
+                          .cost_ns = tiles * LABEL_NS,
+                          .is_serial = true};
+    return q8_run_or_add(call->work, pass, sizeof job, false, err);
 }
 
 static q8_status encode_raw(q8_call *call, const q8_tensor *tensor, q8_error *err)
@@ -191,3 +189,45 @@ q8_status q8_v1_encode(q8_call *call, q8_error *err)
         return encode_json(call, err);
     }
 }
+
+/* ---- The infer and tensor routes ---- */
+
+static q8_status decode_infer(q8_call *call, q8_error *err)
+{
+    q8_arena *arena = call->work->arena;
+    const q8_ports *inputs = &call->model->inputs;
+    q8_value members;
+    q8_value arguments;
+    Q8_TRY(q8_fields_of_body(arena, &call->body, inputs->count ? inputs->items[0].name : "input",
+                             &members, err));
+    Q8_TRY(q8_fields_join(arena, &members, &call->query, &arguments, err));
+    return q8_call_bind_model(call, &arguments, err);
+}
+
+const q8_codec q8_codec_infer = {q8_v1_read, decode_infer, q8_v1_plan_reply, q8_v1_encode, true};
+
+static q8_status read_raw(q8_call *call, q8_error *err)
+{
+    const q8_bytes body = call->message.body;
+    call->body.format = Q8_FORMAT_RAW;
+    Q8_TRY(read_query(call, err));
+    if (q8_sniff(body.data, body.size, body.size) == Q8_FORMAT_NPY)
+        return q8_fail(err, Q8_EFORMAT,
+                       "this is a .npy file, and /tensor takes raw bytes; send it to "
+                       "/v1/models/%s/infer",
+                       call->model->name);
+    q8_value dtype;
+    if (!q8_fields_take(&call->query, "dtype", &dtype))
+        return q8_fail(err, Q8_EMISSING,
+                       "raw bytes do not show their type, so give it, as in ?dtype=float32");
+    q8_value given;
+    q8_shape shape;
+    if (!q8_fields_take(&call->query, "shape", &given))
+        Q8_TRY(q8_call_default_shape(call, dtype.query_text, &shape, err));
+    else if (q8_value_shape(&given, &shape, err) != Q8_OK)
+        return q8_fail_in(err, "shape");
+    return q8_read_raw(call->work->arena, body.data, body.size, dtype.query_text, &shape,
+                       &call->body.root, err);
+}
+
+const q8_codec q8_codec_tensor = {read_raw, decode_infer, q8_v1_plan_reply, q8_v1_encode, false};

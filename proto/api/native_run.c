@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "kernels/graph/compile.h"
-#include "proto/call/call.h"
+#include "kernels/graph/signature.h"
+#include "proto/api/native.h"
 #include "proto/import/document.h"
 
 static size_t digit_run(const char *text)
@@ -84,7 +85,8 @@ static q8_status decode_op(q8_call *call, q8_error *err)
     q8_value arguments;
     Q8_TRY(q8_fields_of_body(arena, &call->body, op->args[0].name, &members, err));
     Q8_TRY(q8_fields_join(arena, &members, &call->query, &arguments, err));
-    if (op->args[0].kind == Q8_ARG_TENSORS)
+    const bool is_list = op->args[0].kind == Q8_ARG_TENSORS;
+    if (is_list)
         Q8_TRY(gather_list(arena, op, &arguments, err));
 
     /* A bad out_type is reported when the step is read. */
@@ -101,26 +103,28 @@ static q8_status decode_op(q8_call *call, q8_error *err)
         .find_stored = q8_call_find_tensor,
         .finder_context = call,
         .data_is_integer =
-            op == &q8_op_sum && out_type != Q8_FLOAT32 && !q8_value_member(&arguments, "out_scale"),
+            is_list && out_type != Q8_FLOAT32 && !q8_value_member(&arguments, "out_scale"),
     };
     Q8_TRY(q8_steps_begin(&reader, (q8_strings){0}, err));
     Q8_TRY(q8_steps_read_op(&reader, op, &arguments, err));
     return q8_steps_set_outputs(&reader, (q8_strings){0}, err);
 }
 
-const q8_codec q8_codec_op = {q8_v1_read, decode_op, q8_v1_plan_reply, q8_v1_encode};
+const q8_codec q8_codec_op = {q8_v1_read, decode_op, q8_v1_plan_reply, q8_v1_encode, true};
 
 /* A document means the same here as it would when stored. */
 static q8_status apply_settings(void *context, q8_error *err)
 {
     q8_call *call = context;
     const q8_document *document = call->codec_state;
-    if (document->labels.count == 2)
-        Q8_TRY(q8_graph_add_negative_class(&call->graph, err));
-    if (document->labels.count) {
-        q8_outline *outlines;
-        Q8_TRY(q8_graph_check(&call->graph, call->runtime->engine.isa, call->work, &outlines, err));
-        Q8_TRY(q8_check_labels(&call->graph, outlines, document->labels, err));
+    const size_t label_count = document->labels.count;
+    Q8_TRY(q8_classifier_widen(&call->graph, label_count, err));
+    call->classifier.scores = q8_graph_scores(&call->graph);
+    if (label_count) {
+        q8_tensor_spec *specs;
+        Q8_TRY(q8_graph_check(&call->graph, call->runtime->engine.isa, false, call->work, &specs,
+                              err));
+        Q8_TRY(q8_classifier_check(&call->graph, specs, label_count, err));
     }
     return q8_graph_pack_weights(&call->graph, document->scaling, err);
 }
@@ -138,9 +142,9 @@ static q8_status decode_document(q8_call *call, q8_error *err)
     if (document->inputs.count)
         return q8_fail(err, Q8_EINVAL, "inputs: /v1/run has none; put every value in \"tensors\"");
     call->codec_state = document;
-    Q8_TRY(q8_labels_copy(call->work->arena, document->labels, &call->labels, err));
+    Q8_TRY(q8_labels_copy(call->work->arena, document->labels, &call->classifier.labels, err));
     Q8_TRY(q8_document_graph(call->work, document, q8_call_find_tensor, call, &call->graph, err));
     return q8_work_then(call->work, apply_settings, call, err);
 }
 
-const q8_codec q8_codec_run = {q8_v1_read, decode_document, q8_v1_plan_reply, q8_v1_encode};
+const q8_codec q8_codec_run = {q8_v1_read, decode_document, q8_v1_plan_reply, q8_v1_encode, true};

@@ -10,8 +10,12 @@
 /** /v2/models/NAME/infer. */
 extern const q8_codec q8_codec_v2;
 
-void q8_v2_write_metadata(const q8_model *model, q8_output *out);
-void q8_v2_write_config(const q8_model *model, q8_output *out);
+/** These two write the members of an object. */
+void q8_v2_write_metadata(const q8_model *model, q8_json *json);
+void q8_v2_write_config(const q8_model *model, q8_json *json);
+
+/** The protocol's versions are strings. */
+void q8_v2_write_version(q8_json *json, const char *key, size_t version);
 
 /** The `parameters` of a request or a tensor: an OBJECT, perhaps an empty one. */
 q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q8_error *err);
@@ -29,6 +33,7 @@ typedef struct {
     const char *name;
     bool is_binary;
     size_t classes; /* for the classification extension, or 0 */
+    size_t ranking; /* the step that finds them, or Q8_NONE if the name is no output of the graph */
 } q8_v2_wish;
 
 /** What a request says about its reply. It is the call's `codec_state`. */
@@ -47,21 +52,14 @@ q8_status q8_v2_encode(q8_call *call, q8_error *err);
 
 /** A BYTES tensor that names ranked classes: each is LABEL, or VALUE:INDEX[:LABEL]. */
 typedef struct {
-    const q8_tensor *indices, *values;
     q8_classes classes;
-
-    /* For a classification, as against labels alone: the scores, and the run that ranks them. */
-    const q8_tensor *scores;
-    q8_graph graph;
-    q8_plan plan;
-
+    bool has_scores; /* it is a classification, as against labels alone */
     bool is_binary;
     q8_output data; /* the elements: with their lengths, or as the items of a JSON array */
 } q8_v2_classes;
 
-/** Plans the `count` best classes of one of the call's results. `classes` is zeroed, and stays. */
-q8_status q8_v2_classes_plan(const q8_call *call, const q8_tensor *scores, size_t count,
-                             q8_v2_classes *classes, q8_error *err);
+/** Adds to a call that is bound a ranking for each classification that it asks for. */
+q8_status q8_v2_add_rankings(q8_call *call, q8_error *err);
 
 /** At least the memory that writing them takes; saturating. */
 size_t q8_v2_classes_bound(const q8_v2_classes *classes);

@@ -10,50 +10,57 @@ typedef struct {
     int first_axis;
 } dialect;
 
-static void write_ports(q8_output *out, const char *key, q8_ports ports, const dialect *words)
+static void write_ports(q8_json *json, const char *key, q8_ports ports, const dialect *words)
 {
-    q8_output_printf(out, ", \"%s\": [", key);
-    for (size_t i = 0; i < ports.count; i++) {
-        const q8_outline *outline = &ports.items[i].outline;
-        q8_output_text(out, i ? ", {\"name\": " : "{\"name\": ");
-        q8_output_json_string(out, ports.items[i].name);
-        q8_output_printf(out, ", \"%s\": \"%s%s\", \"%s\": ", words->type_key, words->type_prefix,
-                         q8_v2_datatype(outline->dtype), words->shape_key);
-        q8_write_outline_shape(out, &outline->shape, words->first_axis);
-        q8_output_text(out, "}");
+    q8_json_array(json, key);
+    for (const q8_port *port = ports.items; port < ports.items + ports.count; port++) {
+        q8_json_object(json, NULL);
+        q8_json_string(json, "name", port->name);
+        q8_output_printf(q8_json_item(json, words->type_key), "\"%s%s\"", words->type_prefix,
+                         q8_v2_datatype(port->spec.dtype));
+        q8_json_shape(json, words->shape_key, &port->spec.shape, words->first_axis);
+        q8_json_close(json);
     }
-    q8_output_text(out, "]");
+    q8_json_close(json);
 }
 
-void q8_v2_write_metadata(const q8_model *model, q8_output *out)
+void q8_v2_write_version(q8_json *json, const char *key, size_t version)
+{
+    char text[Q8_LONGEST_SIZE + Q8_PRINT_SLACK];
+    *q8_print_integer(text, (int64_t)version) = '\0';
+    q8_json_string(json, key, text);
+}
+
+void q8_v2_write_metadata(const q8_model *model, q8_json *json)
 {
     static const dialect words = {"datatype", "", "shape", 0};
-    q8_output_printf(out, "{\"name\": \"%s\", \"versions\": [\"%zu\"], \"platform\": \"q8d\"",
-                     model->name, model->version);
-    write_ports(out, "inputs", model->inputs, &words);
-    write_ports(out, "outputs", model->outputs, &words);
-    q8_output_text(out, "}\n");
+    q8_json_string(json, "name", model->name);
+    q8_json_array(json, "versions");
+    q8_v2_write_version(json, NULL, model->version);
+    q8_json_close(json);
+    q8_json_string(json, "platform", "q8d");
+    write_ports(json, "inputs", model->inputs, &words);
+    write_ports(json, "outputs", model->outputs, &words);
 }
 
 static bool have_batch_axis(q8_ports ports)
 {
     for (size_t i = 0; i < ports.count; i++) {
-        const q8_shape *shape = &ports.items[i].outline.shape;
+        const q8_shape *shape = &ports.items[i].spec.shape;
         if (shape->rank < 2 || shape->dims[0] != Q8_ANY_LENGTH)
             return false;
     }
     return ports.count > 0;
 }
 
-void q8_v2_write_config(const q8_model *model, q8_output *out)
+void q8_v2_write_config(const q8_model *model, q8_json *json)
 {
     const bool is_batched = have_batch_axis(model->inputs) && have_batch_axis(model->outputs);
     const dialect words = {"data_type", "TYPE_", "dims", is_batched};
-    q8_output_printf(out,
-                     "{\"name\": \"%s\", \"platform\": \"q8d\", \"backend\": \"q8d\", "
-                     "\"max_batch_size\": %d",
-                     model->name, is_batched ? ADVERTISED_BATCH_SIZE : 0);
-    write_ports(out, "input", model->inputs, &words);
-    write_ports(out, "output", model->outputs, &words);
-    q8_output_text(out, "}\n");
+    q8_json_string(json, "name", model->name);
+    q8_json_string(json, "platform", "q8d");
+    q8_json_string(json, "backend", "q8d");
+    q8_json_integer(json, "max_batch_size", is_batched ? ADVERTISED_BATCH_SIZE : 0);
+    write_ports(json, "input", model->inputs, &words);
+    write_ports(json, "output", model->outputs, &words);
 }

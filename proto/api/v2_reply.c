@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "proto/api/v2.h"
-#include "proto/formats/fields.h"
-#include "proto/json/print.h"
+#include "proto/formats/read.h"
 
 typedef struct q8_v2_output {
     const char *name;
@@ -69,9 +68,7 @@ static q8_status offer_labels(const q8_call *call, output_list *offers, q8_error
     q8_v2_classes *classes = q8_alloc(call->work->arena, sizeof *classes, err);
     if (!classes)
         return q8_failure(err);
-    *classes = (q8_v2_classes){.indices = q8_call_output(call, call->ranking),
-                               .values = q8_call_ranked_values(call),
-                               .classes = call->classes};
+    *classes = (q8_v2_classes){.classes = call->classes};
     offers->items[offers->count++] = (output){.name = "labels", .classes = classes};
     return Q8_OK;
 }
@@ -111,21 +108,30 @@ static q8_status find_offer(output_list offers, const char *name, output **found
                    known.text);
 }
 
-static q8_status classify(const q8_call *call, output *offer, size_t count, q8_error *err)
+/* Of the outputs, only the main one is given labels. */
+static q8_status classify(const q8_call *call, output *offer, size_t step, q8_error *err)
 {
-    if (offer->owner || offer->classes)
+    if (offer->owner || offer->classes || step == Q8_NONE)
         return q8_fail(err, Q8_EINVAL, "'%.100s' holds no scores", offer->name);
-    offer->classes = q8_alloc_zeroed(call->work->arena, 1, sizeof *offer->classes, err);
+    offer->classes = q8_copy(call->work->arena, &(q8_v2_classes){.has_scores = true},
+                             sizeof *offer->classes, err);
     if (!offer->classes)
         return q8_failure(err);
-    return q8_v2_classes_plan(call, offer->tensor, count, offer->classes, err);
+    q8_classes *classes = &offer->classes->classes;
+    const q8_step *ranking = &call->graph.steps[step];
+    Q8_TRY(q8_classes_of(&call->classifier, &call->plan, ranking, classes, err));
+    if (q8_step_slot(ranking, "input") != q8_graph_main_output(&call->graph))
+        classes->labels = (q8_labels){0};
+    if (call->classifier.shortlist && classes->labels.count && !classes->ranks_shortlist)
+        return q8_fail(err, Q8_EINVAL, "the columns of this output are not those of `indices`");
+    return Q8_OK;
 }
 
 static q8_status grant(q8_call *call, output_list offers, const q8_v2_wish *wish, q8_error *err)
 {
     output *offer = NULL;
     Q8_TRY(find_offer(offers, wish->name, &offer, err));
-    if (wish->classes && classify(call, offer, wish->classes, err) != Q8_OK)
+    if (wish->classes && classify(call, offer, wish->ranking, err) != Q8_OK)
         return q8_fail_in(err, "classification");
     send(call->codec_state, offer, wish->is_binary);
     return Q8_OK;
@@ -171,37 +177,28 @@ q8_status q8_v2_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
 
 /* ---- Writing them ---- */
 
-static void write_size(q8_output *out, size_t size)
-{
-    char text[Q8_LONGEST_SIZE + Q8_PRINT_SLACK];
-    q8_output_bytes(out, text, (size_t)(q8_print_integer(text, (int64_t)size) - text));
-}
-
 /* Triton's C++ client needs flat data, and takes any `parameters` to mean a binary output. */
-static q8_status write_entry(q8_work *work, q8_output *out, const output *sent, q8_error *err)
+static q8_status write_entry(q8_work *work, q8_json *json, const output *sent, q8_error *err)
 {
     const q8_v2_classes *classes = sent->classes;
-    const q8_tensor *tensor = classes ? classes->indices : sent->tensor;
-    char dims[Q8_MAX_RANK * Q8_LONGEST_SIZE];
-    q8_output_text(out, "{\"name\":");
-    q8_output_json_string(out, sent->name);
-    q8_output_text(out, ",\"datatype\":\"");
-    q8_output_text(out, classes ? "BYTES" : q8_v2_datatype(tensor->dtype));
-    q8_output_text(out, "\",\"shape\":[");
-    q8_output_bytes(out, dims, (size_t)(q8_print_dims(dims, &tensor->shape, ",") - dims));
+    const q8_tensor *tensor = classes ? classes->classes.indices : sent->tensor;
+    q8_json_object(json, NULL);
+    q8_json_string(json, "name", sent->name);
+    q8_json_string(json, "datatype", classes ? "BYTES" : q8_v2_datatype(tensor->dtype));
+    q8_json_shape(json, "shape", &tensor->shape, 0);
     if (sent->is_binary) {
-        q8_output_text(out, "],\"parameters\":{\"binary_data_size\":");
-        write_size(out, classes ? q8_output_size(&classes->data) : q8_tensor_bytes(tensor));
-        q8_output_text(out, "}");
+        const size_t size = classes ? q8_output_size(&classes->data) : q8_tensor_bytes(tensor);
+        q8_json_object(json, "parameters");
+        q8_json_integer(json, "binary_data_size", (int64_t)size);
+        q8_json_close(json);
     } else if (classes) {
-        q8_output_text(out, "],\"data\":[");
-        q8_output_append(out, &classes->data);
-        q8_output_text(out, "]");
+        q8_json_array(json, "data");
+        q8_output_append(json->out, &classes->data);
+        q8_json_close(json);
     } else {
-        q8_output_text(out, "],\"data\":");
-        Q8_TRY(q8_write_json_data(work, out, tensor, true, err));
+        Q8_TRY(q8_write_json_data(work, q8_json_item(json, "data"), tensor, true, err));
     }
-    q8_output_text(out, "}");
+    q8_json_close(json);
     return Q8_OK;
 }
 
@@ -230,23 +227,23 @@ static q8_status write_json(void *context, q8_error *err)
     const q8_v2_exchange *exchange = call->codec_state;
     q8_output *out = &call->reply->body;
     call->reply->content_type = "application/json";
-    q8_output_text(out, "{\"model_name\":");
-    q8_output_json_string(out, call->model->name);
-    q8_output_text(out, ",\"model_version\":\"");
-    write_size(out, call->model->version);
-    q8_output_text(out, exchange->id ? "\",\"id\":" : "\"");
+    q8_json json = {.out = out, .is_compact = true};
+    q8_json_object(&json, NULL);
+    q8_json_string(&json, "model_name", call->model->name);
+    q8_v2_write_version(&json, "model_version", call->model->version);
     if (exchange->id)
-        q8_output_json_string(out, exchange->id);
-    q8_output_text(out, ",\"outputs\":[");
+        q8_json_string(&json, "id", exchange->id);
+    q8_json_array(&json, "outputs");
     bool has_binary = false;
     for (size_t i = 0; i < exchange->output_count; i++) {
-        q8_output_text(out, i ? "," : "");
-        Q8_TRY(write_entry(call->work, out, &exchange->outputs[i], err));
+        Q8_TRY(write_entry(call->work, &json, &exchange->outputs[i], err));
         has_binary |= exchange->outputs[i].is_binary;
     }
-    q8_output_text(out, has_binary ? "]}" : "]}\n");
-    Q8_TRY(q8_output_status(out, err));
-    return has_binary ? q8_work_then(call->work, write_binary, call, err) : Q8_OK;
+    if (!has_binary)
+        return q8_json_finish(&json, err);
+    q8_json_close(&json);
+    q8_json_close(&json);
+    return q8_work_then(call->work, write_binary, call, err);
 }
 
 q8_status q8_v2_encode(q8_call *call, q8_error *err)

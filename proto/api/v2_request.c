@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "proto/api/v2.h"
-#include "proto/formats/fields.h"
+#include "proto/formats/read.h"
 
 /* The types of tensors come first, at the index of their q8_dtype. */
 static const struct {
@@ -160,9 +160,8 @@ static q8_status read_input(q8_arena *arena, const q8_value *input, q8_bytes *re
                        "expected either \"data\" or the parameter binary_data_size");
     q8_value tensor;
     if (data) {
-        const q8_value type = q8_string_value(dtype);
         Q8_TRY(q8_fields_new(arena, 3, &tensor, err));
-        q8_fields_put(&tensor, "dtype", &type);
+        q8_fields_put_string(&tensor, "dtype", dtype);
         q8_fields_put(&tensor, "shape", shape);
         q8_fields_put(&tensor, "data", data);
     } else {
@@ -235,7 +234,7 @@ static q8_status read_bare_tensor(q8_call *call, q8_error *err)
         return q8_fail(err, Q8_EINVAL,
                        "a body with no JSON is one tensor, but there are %zu inputs",
                        inputs->count);
-    const char *dtype = q8_dtype_name(inputs->items[0].outline.dtype);
+    const char *dtype = q8_dtype_name(inputs->items[0].spec.dtype);
     q8_shape shape;
     call->body.format = Q8_FORMAT_RAW;
     Q8_TRY(q8_call_default_shape(call, dtype, &shape, err));
@@ -300,7 +299,8 @@ static q8_status decode_request(q8_call *call, q8_error *err)
     } else {
         Q8_TRY(decode_json(call, exchange, &arguments, err));
     }
-    return q8_call_bind_model(call, &arguments, err);
+    Q8_TRY(q8_call_bind_model(call, &arguments, err));
+    return q8_v2_add_rankings(call, err);
 }
 
-const q8_codec q8_codec_v2 = {read_request, decode_request, q8_v2_plan_reply, q8_v2_encode};
+const q8_codec q8_codec_v2 = {read_request, decode_request, q8_v2_plan_reply, q8_v2_encode, false};

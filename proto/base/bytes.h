@@ -8,6 +8,11 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the formats need a little-endian CPU");
 
+typedef struct {
+    const void *data;
+    size_t size;
+} q8_bytes;
+
 /** A word with `byte` in each of its eight bytes. */
 #define Q8_EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 

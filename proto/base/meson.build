@@ -1,1 +1,1 @@
-proto_sources += files('element.c', 'members.c', 'output.c', 'slicing.c', 'text.c')
+proto_sources += files('element.c', 'output.c', 'slicing.c', 'text.c', 'value.c')

@@ -4,6 +4,9 @@
 
 #include "kernels/base/work.h"
 
+/** The most elements that are converted or written on the spot. */
+enum { Q8_SMALL_TENSOR = 4096 };
+
 /**
  * Runs a pass or a stage at once if `is_small`, and then without its place as a prefix. Otherwise
  * adds it, with copies of its place and of `context_size` bytes of its context (0 to share that).

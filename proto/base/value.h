@@ -49,68 +49,29 @@ typedef struct q8_value {
 /** A member of an object; NULL if it is absent, or if `object` is NULL or no object. */
 const q8_value *q8_value_member(const q8_value *object, const char *key);
 
-/** "a string", "an object" and so on, for messages. */
-const char *q8_value_describe(const q8_value *value);
+/** Makes a LIST or an OBJECT of `count` nulls. */
+q8_status q8_value_container(q8_arena *arena, q8_value_kind kind, size_t count, q8_value *out,
+                             q8_error *err);
 
-/** True for numbers, a binary tensor, or an object with "data". */
-bool q8_value_is_tensor(const q8_value *value);
+/** Readies a finished object for look-ups. A repeated key is Q8_EMALFORMED. */
+q8_status q8_index_members(q8_arena *arena, q8_value *object, q8_error *err);
 
-/** False for JSON without "dtype", whose type is up to its reader. */
-bool q8_value_has_dtype(const q8_value *value);
+/** q8_value_member() for the first `length` bytes of `key`. */
+const q8_value *q8_find_member(const q8_value *object, const char *key, size_t length);
 
-/** Finds the shape that q8_value_tensor() would give, without converting; false if it would fail.
- */
-bool q8_value_tensor_shape(const q8_value *value, q8_shape *shape);
+/** An OBJECT with no members and room for `capacity`. */
+q8_status q8_fields_new(q8_arena *arena, size_t capacity, q8_value *out, q8_error *err);
 
-/**
- * Takes the members X_scale and X_zero_point out of `object` and hangs them on its integer tensor
- * X. Beside an X that is not one, they stay, unless X is JSON that only lacks a "dtype": an error.
- */
-q8_status q8_value_attach_qparams(q8_arena *arena, q8_value *object, q8_error *err);
+/** Adds a member for which there is room. */
+void q8_fields_put(q8_value *object, const char *key, const q8_value *value);
+void q8_fields_put_string(q8_value *object, const char *key, const char *text);
 
-typedef struct {
-    q8_dtype bare_dtype; /* for JSON without "dtype" */
-    bool transpose;      /* swap the axes of a matrix; a stated axis of parameters follows */
-    /* Binary booleans become 0.0 and 1.0. That suits data, but a mask must not pass for indices. */
-    bool takes_booleans;
-    /* A large binary float matrix of several rows then gets `unconverted` in place of `data`. */
-    bool will_be_packed;
-} q8_tensor_reading;
+/** Removes a member and returns true, if there is one. */
+bool q8_fields_take(q8_value *object, const char *key, q8_value *out);
 
-/**
- * Converts a value. The type, the shape and the counts of parameters are known on return, and so
- * is everything else if there are at most Q8_SMALL_TENSOR elements and parameters. Binary data
- * that needs no conversion is used where it lies. Only failures of passes get `place` as a prefix.
- */
-q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                          const char *place, q8_tensor *out, q8_error *err);
-enum { Q8_SMALL_TENSOR = 4096 };
-
-/** Gives an unconverted matrix its `data` after all. Any other tensor is left as it is. */
-q8_status q8_tensor_convert(q8_work *work, q8_tensor *tensor, q8_error *err);
-
-/** The items of a list, or the slices along the first axis of numbers or of a binary tensor, as a
- * LIST. More than `limit` is Q8_EINVAL. */
-q8_status q8_value_list(q8_arena *arena, const q8_value *value, size_t limit, q8_value *out,
-                        q8_error *err);
-
-/**
- * One string, a list of strings, or comma-separated query text. Numbers give their own text, and
- * so does a binary vector of strings, whole numbers or booleans, such as scikit-learn's classes_.
- */
-q8_status q8_value_strings(q8_arena *arena, const q8_value *value, q8_strings *out, q8_error *err);
-
-/** One whole number within [min, max]. */
-q8_status q8_value_integer(const q8_value *value, int64_t min, int64_t max, int64_t *out,
-                           q8_error *err);
-
-/**
- * For a failure that `value` has caused: if it is laid out as pandas or another server's clients
- * write their data, adds that to the message, with what to send instead. Yields the status.
- */
-q8_status q8_value_explain(const q8_value *value, q8_error *err);
-
-/** A list of sizes. */
-q8_status q8_value_shape(const q8_value *value, q8_shape *out, q8_error *err);
+static inline q8_value q8_string_value(const char *text)
+{
+    return (q8_value){.kind = Q8_VALUE_STRING, .string = text};
+}
 
 #endif

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "proto/formats/fields.h"
+#include "proto/formats/read.h"
 
 struct q8_held_model {
     q8_model *model;
@@ -97,25 +97,23 @@ static q8_status list_results(q8_call *call, q8_error *err)
 {
     const q8_graph *graph = &call->graph;
     const q8_slot_list *outputs = &graph->outputs;
-    const q8_step *last = q8_graph_last_step(graph);
+    const size_t own_steps = graph->step_count - call->reply_steps;
+    const q8_step *last = own_steps ? &graph->steps[own_steps - 1] : NULL;
     call->results.items = q8_alloc(
         call->work->arena, outputs->count * (1 + Q8_MAX_COMPANIONS) * sizeof(q8_named_tensor), err);
     if (!call->results.items)
         return q8_failure(err);
     call->results.count = outputs->count;
-    call->ranking = Q8_NONE;
     for (size_t i = 0; i < outputs->count; i++) {
         const size_t slot = outputs->slots[i];
         call->results.items[i] =
             (q8_named_tensor){graph->slots[slot].name, call->plan.values[slot]};
-        if (last && last->op == &q8_op_top_k && slot == last->results[1])
-            call->ranking = i;
+        if (q8_step_is(last, Q8_ROLE_RANKING) && slot == last->results[1])
+            Q8_TRY(q8_classes_of(&call->classifier, &call->plan, last, &call->classes, err));
     }
     for (size_t i = 0; i < outputs->count; i++)
         Q8_TRY(add_companions(call, outputs->slots[i], err));
-    if (call->ranking == Q8_NONE)
-        return Q8_OK;
-    return q8_classes_of(call, q8_step_slot(last, "input"), &call->classes, err);
+    return Q8_OK;
 }
 
 static q8_status read_stage(void *context, q8_error *err)
@@ -124,20 +122,15 @@ static q8_status read_stage(void *context, q8_error *err)
     return call->codec->read(call, err);
 }
 
-/* A body whose very keys are wrong may have been written for something else. */
-static q8_status explain(const q8_call *call, q8_error *err)
-{
-    const q8_value *root = &call->body.root;
-    const bool is_misshapen = err->status == Q8_EUNKNOWN || root->kind != Q8_VALUE_OBJECT;
-    if (is_misshapen && call->codec->read == q8_v1_read)
-        return q8_value_explain(root, err);
-    return q8_failure(err);
-}
-
 static q8_status decode_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    return call->codec->decode(call, err) == Q8_OK ? Q8_OK : explain(call, err);
+    const q8_value *root = &call->body.root;
+    if (call->codec->decode(call, err) == Q8_OK)
+        return Q8_OK;
+    const bool is_misshapen = err->status == Q8_EUNKNOWN || root->kind != Q8_VALUE_OBJECT;
+    return is_misshapen && call->codec->explains_bodies ? q8_value_explain(root, err)
+                                                        : q8_failure(err);
 }
 
 /* The tensors that came with the request. Those of stored models are already paid for. */
@@ -180,8 +173,8 @@ static q8_status plan_stage(void *context, q8_error *err)
     q8_arena *arena = call->work->arena;
     const q8_engine *engine = &call->runtime->engine;
     drop_body_if_unused(call);
-    Q8_TRY(q8_classes_retain(call, err));
-    Q8_TRY(q8_plan_make(arena, engine, &call->graph, call->inputs, &call->plan, err));
+    Q8_TRY(q8_classifier_retain(&call->classifier, &call->graph, err));
+    Q8_TRY(q8_plan_make(arena, engine, &call->graph, call->inputs, 1, &call->plan, err));
     Q8_TRY(list_results(call, err));
     size_t reply_bytes = 0;
     Q8_TRY(call->codec->plan_reply(call, &reply_bytes, err));
@@ -208,7 +201,7 @@ static q8_status encode_stage(void *context, q8_error *err)
 static q8_status finish_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    Q8_TRY(q8_classes_restore_indices(call, err));
+    Q8_TRY(q8_classifier_restore_indices(&call->classifier, &call->plan, call->work, err));
     return q8_work_then(call->work, encode_stage, call, err);
 }
 

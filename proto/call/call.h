@@ -2,7 +2,9 @@
 #ifndef Q8_CALL_H
 #define Q8_CALL_H
 
-#include "proto/classifier/classes.h"
+#include "proto/model/model.h"
+
+typedef struct q8_call q8_call;
 
 /** What calls need from the program around them. */
 typedef struct {
@@ -43,23 +45,16 @@ void q8_reply_release(q8_reply *reply);
 typedef struct {
     /** Reads `message` into `body` and `query`. */
     q8_status (*read)(q8_call *call, q8_error *err);
-    /** Fills in `graph` and `inputs`. Afterwards only their tensors may point into the body. */
+    /** Fills in `graph`, `inputs` and `classifier`. Afterwards only their tensors may point into
+     * the body. */
     q8_status (*decode)(q8_call *call, q8_error *err);
     /** Narrows the planned `results` to those sent, and bounds the memory of encoding them. */
     q8_status (*plan_reply)(q8_call *call, size_t *bytes, q8_error *err);
     q8_status (*encode)(q8_call *call, q8_error *err);
+    bool explains_bodies; /* a body whose very keys are wrong gets advice on other servers' forms */
 } q8_codec;
 
-/** /v1/ops/OP, /v1/run, /v1/models/NAME/infer and /v1/models/NAME/tensor. */
-extern const q8_codec q8_codec_op, q8_codec_run, q8_codec_infer, q8_codec_tensor;
-
-/** How a request departs from its model's steps. */
-typedef struct {
-    bool has_out_type;
-    int out_type;
-    const q8_tensor *out_scale, *out_zero_point, *indices, *top_k;
-} q8_infer_options;
-
+/** The arguments by which a request departs from its model's steps. */
 enum { Q8_INFER_OPTIONS = 5 };
 
 const char *q8_infer_option_name(size_t index);
@@ -79,15 +74,15 @@ struct q8_call {
 
     q8_graph graph;
     const q8_tensor **inputs; /* by slot */
-    q8_infer_options options;
-    q8_labels labels;
+    q8_classifier classifier;
+    size_t reply_steps;   /* how many of the last steps the codec has added for its own use */
+    bool asked_for_int32; /* by the option out_type */
 
     q8_plan plan;
     const q8_pass *run_stage; /* when the work has come to this, the call is planned */
     bool was_merged;          /* its outputs come from a run shared with other calls */
     q8_tensor_list results;   /* what the reply holds: outputs and their companions */
-    size_t ranking;           /* the output that is the indices of a final top_k, or Q8_NONE */
-    q8_classes classes;       /* that it ranks */
+    q8_classes classes;       /* of a final ranking whose indices are an output; otherwise zero */
 
     q8_format reply_format;
     bool format_is_demanded;
@@ -101,12 +96,6 @@ static inline const q8_tensor *q8_call_output(const q8_call *call, size_t index)
     return call->plan.values[call->graph.outputs.slots[index]];
 }
 
-/** The scores that go with the indices of `ranking`. They are kept if its classes have labels. */
-static inline const q8_tensor *q8_call_ranked_values(const q8_call *call)
-{
-    return call->plan.values[q8_graph_last_step(&call->graph)->results[0]];
-}
-
 /** Adds all stages of the call to its work. */
 q8_status q8_call_begin(q8_call *call, q8_error *err);
 
@@ -114,24 +103,16 @@ q8_status q8_call_begin(q8_call *call, q8_error *err);
 q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor **out,
                               q8_error *err);
 
-/** Decodes an OBJECT of the model's inputs and of infer's options. */
+/**
+ * Decodes an OBJECT of the model's inputs and of infer's options. The call's graph may then share
+ * its slots and steps with the model's; q8_graph_copy() makes it one that can be changed.
+ */
 q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error *err);
 
 /** The shape of a raw body: as many rows as its bytes make, where the model says how long one is.
  */
 q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape *shape,
                                 q8_error *err);
-
-/** Fails if the model is a set of weights. */
-q8_status q8_model_check_runnable(const q8_model *model, q8_error *err);
-
-/* ---- Parts of the /v1 codecs ---- */
-
-/** Reads the query, and takes from it what concerns the reply. */
-q8_status q8_v1_read_query(q8_call *call, q8_error *err);
-q8_status q8_v1_read(q8_call *call, q8_error *err);
-q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err);
-q8_status q8_v1_encode(q8_call *call, q8_error *err);
 
 /* ---- Merging ---- */
 
@@ -146,8 +127,5 @@ bool q8_calls_match(const q8_call *a, const q8_call *b);
  * its own run, with the same reply; after a failure the others are as they were.
  */
 q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_error *err);
-
-/** Writes the reply of GET /v1/ops. */
-void q8_describe_ops(q8_output *out);
 
 #endif

@@ -17,20 +17,13 @@ typedef struct {
 size_t q8_call_mergeable_rows(const q8_call *call)
 {
     const q8_model *model = call->model;
-    if (!model || !call->plan.rows_independent || model->inputs.count == 0)
+    if (!model || call->plan.stacking != Q8_STACK_ROWS || model->inputs.count == 0)
         return 0;
     const size_t rows = call->inputs[model->inputs.items[0].slot]->shape.dims[0];
     for (size_t i = 0; i < model->inputs.count; i++) {
         const q8_tensor *input = call->inputs[model->inputs.items[i].slot];
         if (input->shape.rank < 2 || input->shape.dims[0] != rows ||
             q8_qparams_per_axis(&input->qparams))
-            return 0;
-    }
-    for (size_t i = 0; i < call->graph.outputs.count; i++) {
-        const size_t slot = call->graph.outputs.slots[i];
-        const q8_op_call *producer = q8_plan_producer(&call->plan, slot);
-        if (call->graph.slots[slot].kind != Q8_SLOT_RESULT ||
-            (producer && producer->companions[0].tensor))
             return 0;
     }
     return rows;
@@ -47,7 +40,7 @@ static bool rows_match(const q8_tensor *a, const q8_tensor *b)
            q8_zero_point_at(&a->qparams, 0) == q8_zero_point_at(&b->qparams, 0);
 }
 
-static bool options_match(const q8_tensor *a, const q8_tensor *b)
+static bool constants_match(const q8_tensor *a, const q8_tensor *b)
 {
     if (!a || !b)
         return a == b;
@@ -55,14 +48,39 @@ static bool options_match(const q8_tensor *a, const q8_tensor *b)
            rows_match(a, b) && memcmp(a->data, b->data, q8_tensor_bytes(a)) == 0;
 }
 
+static bool lists_match(const size_t *a, const size_t *b, size_t count)
+{
+    return a == b || count == 0 || memcmp(a, b, count * sizeof *a) == 0;
+}
+
+static bool steps_match(const q8_step *a, const q8_step *b)
+{
+    for (size_t i = 0; i < Q8_MAX_ARGS; i++) {
+        const q8_operand *x = &a->operands[i];
+        const q8_operand *y = &b->operands[i];
+        if (x->word != y->word || x->count != y->count ||
+            !lists_match(x->slots, y->slots, x->count))
+            return false;
+    }
+    return a->op == b->op;
+}
+
+/* Both began as the graph of one model, which has the slots before `first_own_slot`. */
+static bool graphs_match(const q8_graph *a, const q8_graph *b, size_t first_own_slot)
+{
+    bool do_match = a->slot_count == b->slot_count && a->step_count == b->step_count &&
+                    a->outputs.count == b->outputs.count &&
+                    lists_match(a->outputs.slots, b->outputs.slots, a->outputs.count);
+    for (size_t i = first_own_slot; do_match && i < a->slot_count; i++)
+        do_match = constants_match(a->slots[i].tensor, b->slots[i].tensor);
+    for (size_t i = 0; do_match && a->steps != b->steps && i < a->step_count; i++)
+        do_match = steps_match(&a->steps[i], &b->steps[i]);
+    return do_match;
+}
+
 bool q8_calls_match(const q8_call *a, const q8_call *b)
 {
-    const q8_infer_options *x = &a->options;
-    const q8_infer_options *y = &b->options;
-    if (a->model != b->model || x->has_out_type != y->has_out_type || x->out_type != y->out_type ||
-        !options_match(x->out_scale, y->out_scale) ||
-        !options_match(x->out_zero_point, y->out_zero_point) ||
-        !options_match(x->indices, y->indices) || !options_match(x->top_k, y->top_k))
+    if (a->model != b->model || !graphs_match(&a->graph, &b->graph, a->model->graph.slot_count))
         return false;
     for (size_t i = 0; i < a->model->inputs.count; i++) {
         const size_t slot = a->model->inputs.items[i].slot;
@@ -166,7 +184,8 @@ q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_
 
     size_t input_bytes = 0;
     Q8_TRY(stack_inputs(s, &input_bytes, err));
-    Q8_TRY(q8_plan_make(arena, &leader->runtime->engine, &leader->graph, s->inputs, &s->plan, err));
+    Q8_TRY(q8_plan_make(arena, &leader->runtime->engine, &leader->graph, s->inputs, count, &s->plan,
+                        err));
     q8_pass copy = {.run = gather_rows,
                     .context = s,
                     .tiles = count,

@@ -4,12 +4,11 @@
 static bool visit_data(const q8_step *step, bool *is_marked, bool marks)
 {
     bool any = false;
-    for (int i = 0; step->op->args[i].name; i++) {
-        const q8_operand *operand = &step->operands[i];
-        const bool is_data = step->op->args[i].flags & Q8_ARG_DATA;
-        for (size_t item = 0; is_data && item < operand->count; item++) {
-            is_marked[operand->slots[item]] |= marks;
-            any |= is_marked[operand->slots[item]];
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step) {
+        if (q8_arg_is_data(&step->op->args[at.arg])) {
+            is_marked[slot] |= marks;
+            any |= is_marked[slot];
         }
     }
     return any;
@@ -34,14 +33,14 @@ q8_status q8_graph_columns(const q8_graph *graph, size_t slot, q8_arena *arena, 
     is_marked[slot] = true;
     for (size_t i = graph->step_count; i-- > 0;) {
         q8_step *step = &graph->steps[i];
-        if (step->op->width == Q8_WIDTH_KEPT)
+        if (step->op->keeps_shape)
             visit_data(step, is_marked, is_marked[step->results[0]]);
         else if (!columns->source && has_marked_result(step, is_marked))
             columns->source = step;
     }
     for (size_t i = 0; i < graph->step_count; i++) {
         const q8_step *step = &graph->steps[i];
-        if (step->op->width == Q8_WIDTH_KEPT)
+        if (step->op->keeps_shape)
             is_marked[step->results[0]] |= visit_data(step, is_marked, false);
     }
     return Q8_OK;

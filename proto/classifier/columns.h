@@ -1,6 +1,6 @@
 /* Following the columns of a value, its last axis, through the steps that keep them in place. */
-#ifndef Q8_GRAPH_COLUMNS_H
-#define Q8_GRAPH_COLUMNS_H
+#ifndef Q8_COLUMNS_H
+#define Q8_COLUMNS_H
 
 #include "kernels/graph/graph.h"
 

@@ -60,3 +60,21 @@ q8_status q8_read_labels(q8_arena *arena, const q8_value *value, q8_strings *out
         return read_numbers(arena, value->numbers, out, err);
     return q8_value_strings(arena, value, out, err);
 }
+
+q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < names.count; i++)
+        bytes += strlen(names.items[i]) + 1;
+    *labels = (q8_labels){q8_alloc(arena, names.count * sizeof(char *), err), names.count, 0};
+    char *text = labels->items ? q8_alloc(arena, bytes, err) : NULL;
+    if (!text)
+        return q8_failure(err);
+    for (size_t i = 0; i < names.count; i++) {
+        const size_t length = strlen(names.items[i]);
+        labels->longest = q8_max(labels->longest, length);
+        labels->items[i] = memcpy(text, names.items[i], length + 1);
+        text += length + 1;
+    }
+    return Q8_OK;
+}

@@ -1,1 +1,1 @@
-proto_sources += files('classes.c', 'columns.c', 'labels.c', 'two_class.c')
+proto_sources += files('classifier.c', 'columns.c', 'labels.c', 'two_class.c')

@@ -2,9 +2,8 @@
 #include <string.h>
 
 #include "kernels/gemm/gemm.h"
-#include "kernels/graph/compile.h"
 #include "kernels/op_support/convert.h"
-#include "kernels/ops/table.h"
+#include "proto/classifier/classifier.h"
 #include "proto/classifier/columns.h"
 
 /* The score of the first class, if that of the second is z. */
@@ -77,6 +76,7 @@ static q8_status prepend_row(q8_graph *graph, q8_operand *operand, q8_shape shap
     else
         memcpy(data + bytes, rows->data, bytes);
     rows->packed = NULL;
+    rows->is_packed = false;
     rows->data = data;
     rows->shape = shape;
     if (kind == ZERO)
@@ -107,28 +107,19 @@ typedef struct {
 static bool starts_with_zero(const q8_graph *graph, const q8_step *step, const char *name)
 {
     const q8_tensor *values = q8_step_constant(graph, step, name);
-    return !q8_step_operand(step, name)->is_given ||
+    return !q8_step_gives(step, name) ||
            (values && values->data && q8_tensor_count(values) &&
             q8_number_at(values, 0) == q8_zero_point_at(&values->qparams, 0));
 }
 
-/* Codes whose range was chosen for z may have no room for -z. */
-static bool is_symmetric(const q8_graph *graph, const q8_step *step, const char *type,
-                         const char *zero_point)
+/* Codes whose range was chosen for z, by the client or by the step, may have no room for -z. */
+static bool is_symmetric(const q8_graph *graph, const q8_step *step)
 {
-    return q8_step_operand(step, type)->word != Q8_UINT8 &&
-           starts_with_zero(graph, step, zero_point);
-}
-
-static bool is_odd(const q8_graph *graph, const q8_step *step)
-{
-    if (step->op == &q8_op_quantize)
-        return q8_step_operand(step, "scale")->is_given &&
-               is_symmetric(graph, step, "dtype", "zero_point");
-    if (step->op == &q8_op_standardize)
-        return starts_with_zero(graph, step, "mean");
-    return step->op == &q8_op_tanh ||
-           (step->op == &q8_op_dequantize && starts_with_zero(graph, step, "zero_point"));
+    const bool chooses_range = q8_step_gives(step, "dtype") && !q8_step_gives(step, "scale");
+    return !chooses_range && q8_step_word(step, "dtype") != Q8_UINT8 &&
+           q8_step_word(step, "out_type") != Q8_UINT8 &&
+           starts_with_zero(graph, step, "zero_point") &&
+           starts_with_zero(graph, step, "out_zero_point");
 }
 
 static relation note_step(const q8_step **first, const q8_step *step)
@@ -139,27 +130,24 @@ static relation note_step(const q8_step **first, const q8_step *step)
 
 static relation follow_step(classifier *c, const q8_step *step, relation input)
 {
-    const q8_operand *activation = q8_step_operand(step, "activation");
-    const q8_activation applied = activation ? activation->word : Q8_NO_ACTIVATION;
-    if (step->op == &q8_op_sigmoid || applied == Q8_SIGMOID)
-        return note_step(input == ODD && step->op != &q8_op_sum ? &c->sigmoid : &c->obstacle, step);
-    if (step->op == &q8_op_softmax)
+    const q8_activation applied = q8_step_word(step, "activation");
+    const bool is_layer = step == c->layer;
+    if (q8_step_is(step, Q8_ROLE_SIGMOID) || (is_layer && applied == Q8_SIGMOID))
+        return note_step(input == ODD ? &c->sigmoid : &c->obstacle, step);
+    if (q8_step_is(step, Q8_ROLE_SOFTMAX))
         return note_step(&c->softmax, step);
-    if (step == c->layer) {
-        const bool is_kept = applied == Q8_NO_ACTIVATION || applied == Q8_TANH;
-        return is_kept && is_symmetric(c->graph, step, "out_type", "out_zero_point") ? ODD
-                                                                                     : CHANGED;
-    }
-    if (is_odd(c->graph, step))
-        return input;
     /* A mean moves both scores alike, which no comparison of them would see. */
-    return step->op == &q8_op_standardize ? note_step(&c->obstacle, step) : CHANGED;
+    if (applied == Q8_SIGMOID || !starts_with_zero(c->graph, step, "mean"))
+        return note_step(&c->obstacle, step);
+    const bool is_odd = is_layer ? applied == Q8_NO_ACTIVATION || applied == Q8_TANH
+                                 : q8_step_is(step, Q8_ROLE_ODD);
+    return is_odd && is_symmetric(c->graph, step) ? input : CHANGED;
 }
 
 static relation relation_of_data(const q8_step *step, const relation *relations)
 {
     relation found = UNRELATED;
-    for (size_t i = 0; step->op->width == Q8_WIDTH_KEPT && i < step->operands[0].count; i++)
+    for (size_t i = 0; step->op->keeps_shape && i < step->operands[0].count; i++)
         found = found ? found : relations[step->operands[0].slots[i]];
     return found;
 }
@@ -173,11 +161,11 @@ static q8_status find_classifier(const q8_graph *graph, q8_arena *arena, classif
     q8_columns columns;
     Q8_TRY(q8_graph_columns(graph, q8_graph_scores(graph), arena, &columns, err));
     q8_step *layer = columns.source;
-    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
+    if (!q8_step_is(layer, Q8_ROLE_LAYER) || q8_step_gives(layer, "indices"))
         return Q8_OK;
     c->weight = q8_step_constant(graph, layer, "weight");
     c->bias = q8_step_constant(graph, layer, "bias");
-    if (!c->weight || (!c->bias && q8_step_operand(layer, "bias")->is_given))
+    if (!c->weight || (!c->bias && q8_step_gives(layer, "bias")))
         return Q8_OK;
 
     c->layer = layer;
@@ -201,9 +189,11 @@ static bool has_one_output(const classifier *c)
            (!c->bias || (q8_tensor_count(c->bias) == 1 && !q8_qparams_per_axis(&c->bias->qparams)));
 }
 
-q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err)
+q8_status q8_classifier_widen(q8_graph *graph, size_t label_count, q8_error *err)
 {
     classifier c;
+    if (label_count != 2)
+        return Q8_OK;
     Q8_TRY(find_classifier(graph, graph->arena, &c, err));
     if (!c.layer || !has_one_output(&c))
         return Q8_OK;
@@ -221,8 +211,8 @@ q8_status q8_graph_add_negative_class(q8_graph *graph, q8_error *err)
                        (q8_shape){2, {2, q8_tensor_count(c.weight)}}, kind, err);
 }
 
-q8_status q8_graph_has_constant_class(const q8_graph *graph, q8_arena *arena, bool *is_constant,
-                                      q8_error *err)
+q8_status q8_classifier_has_constant_class(const q8_graph *graph, q8_arena *arena,
+                                           bool *is_constant, q8_error *err)
 {
     classifier c;
     *is_constant = false;

@@ -2,6 +2,7 @@
 #ifndef Q8_BINARY_H
 #define Q8_BINARY_H
 
+#include "proto/formats/values.h"
 #include "proto/json/numbers.h"
 
 struct q8_binary {

@@ -20,9 +20,9 @@ static q8_status padded_text(q8_arena *arena, const q8_binary *binary, q8_bytes 
         return q8_is_utf8(text) ? Q8_OK : q8_fail(err, Q8_EMALFORMED, "it is not UTF-8");
     for (size_t at = 0; at < element.size; at += UTF32_BYTES) {
         const uint32_t unit = (uint32_t)q8_load((const char *)element.data + at, UTF32_BYTES);
-        const size_t length =
-            q8_utf8_encode(binary->is_big_endian ? __builtin_bswap32(unit) : unit, text);
-        if (!length)
+        const int length = u8_uctomb(
+            (uint8_t *)text, binary->is_big_endian ? __builtin_bswap32(unit) : unit, UTF32_BYTES);
+        if (length < 0)
             return q8_fail(err, Q8_EMALFORMED, "it is not Unicode");
         text += length;
     }

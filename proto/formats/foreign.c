@@ -1,9 +1,11 @@
 /* What people send by mistake, and what to tell them. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "proto/base/bytes.h"
 #include "proto/base/text.h"
 #include "proto/formats/files.h"
+#include "proto/json/decimal.h"
 
 static const char pytorch[] =
     "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and save "
@@ -20,7 +22,7 @@ static const char keras[] =
 static const char onnx[] =
     "an ONNX model; take its weights out with onnx.numpy_helper.to_array and save them with "
     "numpy.savez or safetensors";
-static const char frame[] =
+static const char parquet[] =
     "a Parquet or Arrow file; read it with pandas and send " Q8_FRAME_ADVICE;
 static const char compressed[] = "compressed with something other than gzip; decompress it";
 static const char commented[] = "text with a comment, which JSON does not allow; remove it";
@@ -38,8 +40,8 @@ static const foreign_kind bodies[] = {
     {"\x80\x05", pickle},
     {"\x89HDF", keras},
     {"GGUF", "a GGUF file; use the safetensors checkpoint that it was made from"},
-    {"PAR1", frame},
-    {"ARROW1", frame},
+    {"PAR1", parquet},
+    {"ARROW1", parquet},
     {"BZh", compressed},
     {"\xFD"
      "7zXZ",
@@ -130,4 +132,82 @@ q8_status q8_refuse_foreign_entry(const char *name, q8_error *err)
         if (q8_ends_with(name, strlen(name), archives[i].mark))
             return refuse(archives[i].description, err);
     return Q8_OK;
+}
+
+/* ---- Valid JSON ---- */
+
+static bool is_scalar(const q8_value *value)
+{
+    q8_shape shape;
+    if (value->kind == Q8_VALUE_NUMBERS)
+        return q8_value_tensor_shape(value, &shape) && shape.rank == 0;
+    return value->kind == Q8_VALUE_NULL || value->kind == Q8_VALUE_BOOL ||
+           value->kind == Q8_VALUE_STRING;
+}
+
+/* A row or a column of a DataFrame, as opposed to a tensor or a step. */
+static bool is_record(const q8_value *value)
+{
+    if (value->kind != Q8_VALUE_OBJECT || q8_value_is_tensor(value) || q8_value_member(value, "op"))
+        return false;
+    for (size_t i = 0; i < value->count; i++)
+        if (!is_scalar(&value->items[i]))
+            return false;
+    return value->count > 0;
+}
+
+static bool is_frame(const q8_value *value)
+{
+    if (q8_value_member(value, "data"))
+        return q8_value_member(value, "columns") || q8_value_member(value, "index") ||
+               q8_value_member(value, "schema");
+    for (size_t i = 0; i < value->count; i++)
+        if (!is_record(&value->items[i]))
+            return false;
+    return value->count > 0;
+}
+
+static bool is_quoted_number(const char *text)
+{
+    const char *end = text + strlen(text);
+    q8_decimal number;
+    return q8_decimal_read(text, end, &number) && number.end == end;
+}
+
+static const char *advice_for(const q8_value *value)
+{
+    static const char frame[] =
+        "this looks like a pandas DataFrame as JSON; send its rows as " Q8_ROWS_EXAMPLE
+        ", with the columns in the model's order: " Q8_FRAME_ADVICE;
+    static const struct {
+        const char *key, *advice;
+    } envelopes[] = {
+        {"instances", "\"instances\" is TensorFlow Serving's and KServe V1's name; send the same "
+                      "rows under the name of the input, as in " Q8_ROWS_EXAMPLE},
+        {"indptr", "this is a SciPy sparse matrix; send matrix.toarray(), which may be compressed"},
+        {"dataframe_split", frame},
+        {"dataframe_records", frame},
+    };
+    for (size_t i = 0; i < Q8_LENGTH(envelopes); i++)
+        if (q8_value_member(value, envelopes[i].key))
+            return envelopes[i].advice;
+    if (value->kind == Q8_VALUE_STRING && is_quoted_number(value->string))
+        return "write numbers without quotes, as numpy.asarray(x, 'float32').tolist() gives them";
+    if (value->kind == Q8_VALUE_STRING && (*value->string == '{' || *value->string == '['))
+        return "this string holds JSON, so it was encoded twice; encode it once";
+    if (value->kind == Q8_VALUE_BOOL)
+        return "write booleans as 0 and 1 in data; for indices, give numpy.flatnonzero(mask)";
+    const q8_value *inputs = q8_value_member(value, "inputs");
+    if (inputs && inputs->count && q8_value_member(&inputs->items[0], "datatype"))
+        return "this is an Open Inference request; send it to /v2/models/NAME/infer";
+    return is_frame(value) ? frame : NULL;
+}
+
+q8_status q8_value_explain(const q8_value *value, q8_error *err)
+{
+    const char *advice = q8_status_is_shortage(err->status) ? NULL : advice_for(value);
+    const size_t length = strlen(err->message);
+    if (advice && !strstr(err->message, advice))
+        snprintf(err->message + length, sizeof err->message - length, "; %s", advice);
+    return q8_failure(err);
 }

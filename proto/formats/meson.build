@@ -1,7 +1,6 @@
 proto_sources += files(
   'binary.c',
   'binary_strings.c',
-  'fields.c',
   'foreign.c',
   'inflate.c',
   'npy.c',

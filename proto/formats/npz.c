@@ -1,9 +1,9 @@
 /* Reading .npz files: zip archives of .npy files. */
 #include "proto/base/bytes.h"
-#include "proto/base/members.h"
 #include "proto/base/slicing.h"
 #include "proto/formats/files.h"
 #include "proto/formats/inflate.h"
+#include "proto/formats/values.h"
 #include "proto/formats/zip.h"
 
 enum {

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "proto/base/bytes.h"
-#include "proto/base/members.h"
 #include "proto/formats/binary.h"
+#include "proto/formats/values.h"
 #include "proto/formats/write.h"
 
 static const char scale_suffix[] = "_scale";

@@ -64,3 +64,29 @@ q8_status q8_raw_element_size(const char *dtype, size_t *size, q8_error *err)
     *size = element->size;
     return Q8_OK;
 }
+
+q8_status q8_fields_of_body(q8_arena *arena, const q8_body *body, const char *first_key,
+                            q8_value *out, q8_error *err)
+{
+    if (body->root.kind == Q8_VALUE_OBJECT) {
+        *out = body->root;
+        return Q8_OK;
+    }
+    if (body->root.kind != Q8_VALUE_BINARY)
+        return q8_fail(err, Q8_EINVAL, "the body is %s; expected an object such as {\"%s\": ...}",
+                       q8_value_describe(&body->root), first_key);
+    Q8_TRY(q8_fields_new(arena, 1, out, err));
+    q8_fields_put(out, first_key, &body->root);
+    return Q8_OK;
+}
+
+q8_status q8_fields_join(q8_arena *arena, const q8_value *first, const q8_value *second,
+                         q8_value *out, q8_error *err)
+{
+    Q8_TRY(q8_fields_new(arena, first->count + second->count, out, err));
+    for (size_t i = 0; i < first->count; i++)
+        q8_fields_put(out, first->items[i].key, &first->items[i]);
+    for (size_t i = 0; i < second->count; i++)
+        q8_fields_put(out, second->items[i].key, &second->items[i]);
+    return q8_value_attach_qparams(arena, out, err);
+}

@@ -2,18 +2,8 @@
 #ifndef Q8_READ_H
 #define Q8_READ_H
 
-#include "proto/base/value.h"
-
-enum {
-    Q8_MAX_JSON_DEPTH = 64,
-    /* Values outside arrays of numbers take some 100 bytes each. */
-    Q8_MAX_JSON_VALUES = 1 << 20,
-};
-
-typedef struct {
-    const void *data;
-    size_t size;
-} q8_bytes;
+#include "proto/formats/values.h"
+#include "proto/json/read.h"
 
 typedef enum {
     Q8_FORMAT_JSON,
@@ -45,12 +35,6 @@ q8_status q8_read_body(q8_work *work, const void *bytes, size_t size, q8_body *o
 /** The same for a call. Only a model's file, which must read back, may pass Q8_MAX_JSON_VALUES. */
 q8_status q8_read_call_body(q8_work *work, q8_bytes body, q8_body *out, q8_error *err);
 
-/** Reads JSON, which may start with a byte-order mark or be UTF-16. Duplicate keys are an error. */
-q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err);
-
-/** The same for a short NUL-terminated text, at once. */
-q8_status q8_read_json_text(q8_arena *arena, const char *text, q8_value *out, q8_error *err);
-
 /**
  * Wraps little-endian row-major bytes. `dtype` is a NumPy name, such as "float64" or "bfloat16",
  * or one of q8_dtype_words. The size must be that of the shape.
@@ -61,18 +45,13 @@ q8_status q8_read_raw(q8_arena *arena, const void *bytes, size_t size, const cha
 /** The bytes of one element of such a `dtype`. */
 q8_status q8_raw_element_size(const char *dtype, size_t *size, q8_error *err);
 
-/**
- * Reads the decoded value of a query parameter: true or false; one number; comma-separated
- * numbers; JSON, if it starts with [ or {; otherwise a string.
- */
-q8_status q8_value_from_query(q8_arena *arena, const char *text, q8_value *out, q8_error *err);
+/** The members of a body, where a .npy or raw body is the one member `first_key`. */
+q8_status q8_fields_of_body(q8_arena *arena, const q8_body *body, const char *first_key,
+                            q8_value *out, q8_error *err);
 
-/** Reads "a=1&b=x%20y" into an OBJECT of such values. A repeated key is an error. */
-q8_status q8_read_query(q8_arena *arena, const char *query, q8_value *out, q8_error *err);
-
-/** Undoes percent-encoding. Fails on a bad escape, on NUL and on what is not UTF-8. */
-q8_status q8_percent_decode(q8_arena *arena, const char *text, size_t length, bool plus_is_space,
-                            char **out, q8_error *err);
+/** The members of both objects, with parameters attached. A key in both is an error. */
+q8_status q8_fields_join(q8_arena *arena, const q8_value *first, const q8_value *second,
+                         q8_value *out, q8_error *err);
 
 /** Refuses a body that has at least `size` bytes once inflated. `start` is its first, if known. */
 typedef struct {

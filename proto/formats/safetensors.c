@@ -7,10 +7,10 @@
 #include <stdlib.h>
 
 #include "proto/base/bytes.h"
-#include "proto/base/members.h"
 #include "proto/base/slicing.h"
 #include "proto/formats/binary.h"
 #include "proto/formats/files.h"
+#include "proto/formats/values.h"
 
 enum { ENTRIES_PER_STEP = 256 };
 

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "proto/base/slicing.h"
-#include "proto/base/value.h"
+#include "proto/formats/values.h"
 
 enum { PER_TILE = 64 << 10 };
 

@@ -1,11 +1,11 @@
 /* Values as lists, words and whole numbers. */
-#include "proto/base/value.h"
+#include "proto/formats/values.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "proto/base/members.h"
 #include "proto/formats/binary.h"
 
 const char *q8_value_describe(const q8_value *value)
@@ -190,5 +190,29 @@ q8_status q8_value_shape(const q8_value *value, q8_shape *out, q8_error *err)
     *out = (q8_shape){.rank = (int)rank};
     for (size_t axis = 0; axis < rank; axis++)
         out->dims[axis] = (size_t)dims[axis];
+    return Q8_OK;
+}
+
+q8_status q8_value_word(const q8_value *value, const q8_word *words, int *word, q8_error *err)
+{
+    if (value->kind == Q8_VALUE_STRING)
+        return q8_word_parse(words, value->string, word, err);
+    if (value->kind == Q8_VALUE_BOOL)
+        return q8_word_parse(words, value->truth ? "true" : "false", word, err);
+    int64_t number;
+    if (q8_value_integer(value, INT32_MIN, INT32_MAX, &number, err) != Q8_OK)
+        return q8_fail(err, Q8_EINVAL, "is %s; expected a word such as %s",
+                       q8_value_describe(value), words[0].name);
+    char text[16];
+    snprintf(text, sizeof text, "%d", (int)number);
+    return q8_word_parse(words, text, word, err);
+}
+
+q8_status q8_fields_word(const q8_value *object, const char *key, const q8_word *words, int *word,
+                         q8_error *err)
+{
+    const q8_value *member = q8_value_member(object, key);
+    if (member && q8_value_word(member, words, word, err) != Q8_OK)
+        return q8_fail_in(err, "%s", key);
     return Q8_OK;
 }

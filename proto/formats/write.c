@@ -99,32 +99,28 @@ q8_status q8_write_npy(q8_work *work, q8_output *out, const q8_tensor *tensor, q
     return q8_write_raw(work, out, tensor, err);
 }
 
-static void write_metadata(q8_output *header, const q8_metadata *metadata, size_t count)
+static void write_header(q8_output *out, q8_tensor_list tensors, const q8_metadata *metadata,
+                         size_t metadata_count)
 {
-    q8_output_text(header, "\"" Q8_SAFETENSORS_METADATA "\":{");
-    for (size_t i = 0; i < count; i++) {
-        q8_output_text(header, i ? "," : "");
-        q8_output_json_string(header, metadata[i].key);
-        q8_output_text(header, ":");
-        q8_output_json_string(header, metadata[i].value);
+    q8_json json = {.out = out, .is_compact = true};
+    q8_json_object(&json, NULL);
+    if (metadata_count) {
+        q8_json_object(&json, Q8_SAFETENSORS_METADATA);
+        for (size_t i = 0; i < metadata_count; i++)
+            q8_json_string(&json, metadata[i].key, metadata[i].value);
+        q8_json_close(&json);
     }
-    q8_output_text(header, "}");
-}
-
-static void write_entries(q8_output *header, q8_tensor_list tensors, bool follows_metadata)
-{
-    size_t offset = 0;
-    for (size_t i = 0; i < tensors.count; i++) {
+    for (size_t i = 0, offset = 0; i < tensors.count; i++) {
         const q8_tensor *tensor = tensors.items[i].tensor;
-        char dims[Q8_MAX_RANK * Q8_LONGEST_SIZE];
-        *q8_print_dims(dims, &tensor->shape, ",") = '\0';
-        q8_output_text(header, i || follows_metadata ? "," : "");
-        q8_output_json_string(header, tensors.items[i].name);
-        q8_output_printf(header, ":{\"dtype\":\"%s\",\"shape\":[%s],\"data_offsets\":[%zu,%zu]}",
-                         q8_element_of(tensor->dtype)->safetensors, dims, offset,
-                         offset + q8_tensor_bytes(tensor));
-        offset += q8_tensor_bytes(tensor);
+        const q8_shape offsets = {2, {offset, offset + q8_tensor_bytes(tensor)}};
+        q8_json_object(&json, tensors.items[i].name);
+        q8_json_string(&json, "dtype", q8_element_of(tensor->dtype)->safetensors);
+        q8_json_shape(&json, "shape", &tensor->shape, 0);
+        q8_json_shape(&json, "data_offsets", &offsets, 0);
+        q8_json_close(&json);
+        offset = offsets.dims[1];
     }
+    q8_json_close(&json);
 }
 
 /* These are the only names that would not be read back as they are. */
@@ -161,11 +157,7 @@ q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list ten
 {
     Q8_TRY(order_tensors(work->arena, tensors, &tensors, err));
     q8_output header = {.arena = out->arena};
-    q8_output_text(&header, "{");
-    if (metadata_count)
-        write_metadata(&header, metadata, metadata_count);
-    write_entries(&header, tensors, metadata_count > 0);
-    q8_output_text(&header, "}");
+    write_header(&header, tensors, metadata, metadata_count);
     q8_output_bytes(&header, "       ", -q8_output_size(&header) % SAFETENSORS_ALIGNMENT);
     Q8_TRY(q8_output_status(&header, err));
 

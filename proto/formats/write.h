@@ -5,8 +5,8 @@
 #ifndef Q8_WRITE_H
 #define Q8_WRITE_H
 
-#include "proto/base/output.h"
 #include "proto/formats/read.h"
+#include "proto/json/write.h"
 
 /** At least the memory that writing a tensor of this type and shape takes; saturating. */
 size_t q8_write_bound(q8_format format, const q8_tensor *tensor);

@@ -147,34 +147,30 @@ q8_status q8_write_json_data(q8_work *work, q8_output *out, const q8_tensor *ten
     return q8_run_or_add(work, pass, sizeof job, false, err);
 }
 
-static q8_status write_parameter(q8_work *work, q8_output *out, const char *label,
-                                 q8_tensor parameter, q8_error *err)
+static q8_status write_parameter(q8_work *work, q8_json *json, const char *key, q8_tensor parameter,
+                                 q8_error *err)
 {
     if (!q8_tensor_count(&parameter))
         return Q8_OK;
-    q8_output_text(out, label);
-    return q8_write_json_data(work, out, &parameter, false, err);
+    return q8_write_json_data(work, q8_json_item(json, key), &parameter, false, err);
 }
 
 q8_status q8_write_json_tensor(q8_work *work, q8_output *out, const q8_tensor *tensor,
                                q8_error *err)
 {
-    char dims[Q8_MAX_RANK * Q8_LONGEST_SIZE];
-    q8_output_text(out, "{\"dtype\":\"");
-    q8_output_text(out, q8_dtype_name(tensor->dtype));
-    q8_output_text(out, "\",\"shape\":[");
-    q8_output_bytes(out, dims, (size_t)(q8_print_dims(dims, &tensor->shape, ",") - dims));
-    q8_output_text(out, "],\"data\":");
-    Q8_TRY(q8_write_json_data(work, out, tensor, false, err));
-
     const q8_qparams *params = &tensor->qparams;
-    Q8_TRY(write_parameter(work, out, ",\"scale\":",
+    q8_json json = {.out = out, .is_compact = true};
+    q8_json_object(&json, NULL);
+    q8_json_string(&json, "dtype", q8_dtype_name(tensor->dtype));
+    q8_json_shape(&json, "shape", &tensor->shape, 0);
+    Q8_TRY(q8_write_json_data(work, q8_json_item(&json, "data"), tensor, false, err));
+    Q8_TRY(write_parameter(work, &json, "scale",
                            parameter_tensor(Q8_FLOAT32, params->scale, params->scale_count), err));
-    Q8_TRY(write_parameter(work, out, ",\"zero_point\":",
+    Q8_TRY(write_parameter(work, &json, "zero_point",
                            parameter_tensor(Q8_INT32, params->zero_point, params->zero_point_count),
                            err));
     if (q8_qparams_per_axis(params) && params->axis != Q8_NO_AXIS)
-        q8_output_printf(out, ",\"axis\":%d", params->axis);
-    q8_output_text(out, "}");
+        q8_json_integer(&json, "axis", params->axis);
+    q8_json_close(&json);
     return q8_output_status(out, err);
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernels/base/names.h"
-#include "proto/formats/fields.h"
+#include "proto/formats/read.h"
 #include "proto/import/checkpoint.h"
 #include "proto/import/modules.h"
 
@@ -12,6 +12,12 @@ typedef struct {
     q8_body *body;
     q8_names owners; /* the members so far, to their parts */
 } joiner;
+
+const char *q8_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
 
 /* The end of a part's path that tells it from the others. */
 static const char *short_path(const q8_part *part)

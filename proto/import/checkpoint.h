@@ -4,7 +4,14 @@
 
 #include "kernels/base/names.h"
 #include "proto/formats/read.h"
-#include "server/disk/folder.h"
+
+/* Names that Hugging Face's libraries give, as patterns for fnmatch(). */
+#define Q8_WEIGHTS_FILE "model.safetensors"
+#define Q8_INDEX_FILE "*.safetensors.index.json"
+#define Q8_SHARD_FILE "*[0-9]-of-[0-9]*.safetensors"
+#define Q8_PICKLE_FILE "pytorch_model*.bin"
+#define Q8_CONFIG_FILE "config.json"
+#define Q8_MODULES_FILE "modules.json"
 
 /** A file of tensors, or a model document. */
 typedef struct {
@@ -35,11 +42,8 @@ typedef struct {
     size_t path_capacity;
 } q8_checkpoint;
 
-/** Whether there is something for q8_checkpoint_read() to read, or to refuse with advice. */
-bool q8_folder_has_checkpoint(const q8_folder *folder);
-
-/** Adds a file, the shards that an index names, or the checkpoint in a folder. It blocks. */
-q8_status q8_checkpoint_read(q8_checkpoint *checkpoint, const char *path, q8_error *err);
+/** What follows the last slash. */
+const char *q8_base_name(const char *path);
 
 /**
  * Adds the work that makes one body of all parts, of which there is at least one. Among several,

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "kernels/graph/compile.h"
+#include "proto/classifier/classifier.h"
 #include "proto/classifier/columns.h"
-#include "proto/classifier/labels.h"
 #include "proto/import/auxiliary.h"
 #include "proto/import/metadata.h"
 #include "proto/import/unused.h"
@@ -248,7 +248,7 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
 /* True unless the layer that makes the scores shows that the labels are too few or too many. */
 static bool can_label(const q8_graph *graph, const q8_step *layer, const q8_document *document)
 {
-    if (!layer || !q8_step_is_layer(layer) || q8_step_operand(layer, "indices")->is_given)
+    if (!q8_step_is(layer, Q8_ROLE_LAYER) || q8_step_gives(layer, "indices"))
         return document->loose_labels != Q8_LOOSE_CLASSES;
     const q8_tensor *weight = graph->slots[q8_step_slot(layer, "weight")].tensor;
     if (!weight || weight->shape.rank == 0)
@@ -257,7 +257,7 @@ static bool can_label(const q8_graph *graph, const q8_step *layer, const q8_docu
     const size_t outputs = q8_shape_product(&weight->shape, 0, weight->shape.rank - 1);
     /* Clients of 0.1.0 dropped classes_, and rely on one column; only a softmax cannot have one. */
     const bool may_widen = document->loose_labels != Q8_LOOSE_CLASSES ||
-                           strcmp(q8_graph_last_step(graph)->op->name, "softmax") == 0;
+                           q8_step_is(q8_graph_last_step(graph), Q8_ROLE_SOFTMAX);
     return count == outputs || (count == 2 && outputs == 1 && may_widen);
 }
 
@@ -290,8 +290,9 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
     if (document->loose_labels)
         document->labels = (q8_strings){0};
     if (document->labels.count || document->inputs.count)
-        return q8_fail(err, Q8_EINVAL, "labels and inputs need steps; name them with layers=");
-    graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count};
+        return q8_fail(err, Q8_EINVAL,
+                       "labels and inputs need steps; name them with layers=, or --layers");
+    graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count, 0};
     if (!graph->outputs.slots)
         return q8_failure(err);
     for (size_t i = 0; i < count; i++) {

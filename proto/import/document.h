@@ -49,6 +49,9 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
 q8_status q8_document_graph(q8_work *work, q8_document *document, q8_tensor_finder *find_stored,
                             void *finder_context, q8_graph *graph, q8_error *err);
 
+/** Makes `step` an OBJECT that names the operator, with room for its arguments. */
+q8_status q8_start_step(q8_arena *arena, const char *op, q8_value *step, q8_error *err);
+
 /** Writes a step for each word of `layers`. */
 q8_status q8_document_expand_layers(q8_arena *arena, q8_document *document, q8_strings layers,
                                     q8_error *err);

@@ -1,6 +1,6 @@
 #include "proto/import/doubts.h"
 
-#include "kernels/graph/compile.h"
+#include "proto/classifier/classifier.h"
 #include "proto/model/steps.h"
 
 /* 127 / max is 1 for a row of zeros, and over 8 for any row whose weights stay under 15. */
@@ -41,7 +41,7 @@ static q8_status doubt_first_class(q8_arena *arena, const q8_graph *graph, q8_no
                                    q8_error *err)
 {
     bool is_constant = false;
-    Q8_TRY(q8_graph_has_constant_class(graph, arena, &is_constant, err));
+    Q8_TRY(q8_classifier_has_constant_class(graph, arena, &is_constant, err));
     if (!is_constant)
         return Q8_OK;
     return q8_notes_warn(arena, notes,

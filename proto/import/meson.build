@@ -4,6 +4,7 @@ proto_sources += files(
   'degenerate.c',
   'document.c',
   'doubts.c',
+  'load.c',
   'metadata.c',
   'modules.c',
   'short_forms.c',

@@ -96,8 +96,10 @@ static q8_status read_free_form(q8_arena *arena, const q8_body *body, bool repla
     if (replaces_steps)
         return Q8_OK;
     const q8_value *folder_steps = q8_value_member(&body->metadata, Q8_FOLDER_STEPS_KEY);
-    if (folder_steps)
-        return add_setting(arena, folder_steps, "steps", settings, err);
+    if (folder_steps && folder_steps->kind == Q8_VALUE_LIST) {
+        q8_fields_put(settings, "steps", folder_steps);
+        return Q8_OK;
+    }
     if (begins_with(text_of(&body->metadata, "steps"), "[{"))
         Q8_TRY(q8_notes_warn(arena, &document->notes,
                              "The steps in the file's metadata have no \"op\", and were ignored",

@@ -5,7 +5,7 @@
 #include "proto/import/document.h"
 
 /*
- * What a folder's JSON files add to the metadata of its weights: the text of its steps, and an
+ * What a folder's JSON files add to the metadata of its weights: a LIST of its steps, and an
  * OBJECT from the name of each weight to the operator that is its layer's activation.
  */
 #define Q8_FOLDER_STEPS_KEY "q8d_folder_steps"

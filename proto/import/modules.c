@@ -1,5 +1,6 @@
 #include "proto/import/modules.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "proto/import/metadata.h"
@@ -9,23 +10,16 @@ typedef struct {
     q8_arena *arena;
     const q8_checkpoint *checkpoint;
     const q8_value *tensors;
-    q8_output steps;
-    size_t step_count;
+    q8_value steps;      /* a LIST with room for two for each module */
     const char *feature; /* the name under which the last module left its result, or NULL */
     bool is_set;         /* of weights, even if it has only one matrix */
     q8_value activations;
     q8_notes notes;
 } translation;
 
-static void start_step(translation *t, const char *op)
+static q8_status add_step(translation *t, const char *op, q8_error *err)
 {
-    q8_output_printf(&t->steps, "%s{\"op\": \"%s\"", t->step_count++ ? ", " : "[", op);
-}
-
-static void write_plain_step(translation *t, const char *op)
-{
-    start_step(t, op);
-    q8_output_text(&t->steps, "}");
+    return q8_start_step(t->arena, op, &t->steps.items[t->steps.count++], err);
 }
 
 /* The name of the module's tensor LAYER.ARGUMENT, or NULL. */
@@ -48,8 +42,7 @@ static q8_status write_argument(translation *t, const q8_module *module, const c
         return q8_failure(err);
     if (module->part == Q8_NONE || !q8_value_member(t->tensors, name))
         return is_required ? q8_fail(err, Q8_EMISSING, "there is no tensor '%.100s'", name) : Q8_OK;
-    q8_output_printf(&t->steps, ", \"%s\": ", argument);
-    q8_output_json_string(&t->steps, name);
+    q8_fields_put_string(&t->steps.items[t->steps.count - 1], argument, name);
     return Q8_OK;
 }
 
@@ -72,7 +65,7 @@ static q8_status find_activation(const q8_value *config, const char **op, q8_err
     q8_name_list known = {0};
     for (size_t i = 0; i < Q8_LENGTH(activations); i++) {
         *op = activations[i].op;
-        if (is_text && q8_name_matches(name->string, activations[i].class_pattern))
+        if (is_text && fnmatch(activations[i].class_pattern, name->string, 0) == 0)
             return Q8_OK;
         q8_name_list_add(&known, strrchr(activations[i].class_pattern, '.') + 1);
     }
@@ -101,14 +94,13 @@ static q8_status write_dense(translation *t, const q8_module *module, const q8_v
     int has_bias = true;
     if (read_dense_settings(config, &activation, &has_bias, err) != Q8_OK)
         return q8_fail_in(err, "%s", Q8_CONFIG_FILE);
-    start_step(t, "linear");
+    Q8_TRY(add_step(t, "linear", err));
     Q8_TRY(write_argument(t, module, "linear", "weight", true, err));
     if (has_bias)
         Q8_TRY(write_argument(t, module, "linear", "bias", q8_value_member(config, "bias") != NULL,
                               err));
-    q8_output_text(&t->steps, "}");
     if (activation)
-        write_plain_step(t, activation);
+        Q8_TRY(add_step(t, activation, err));
     if (module->config.data)
         return Q8_OK;
     return q8_notes_warn(t->arena, &t->notes,
@@ -121,19 +113,16 @@ static q8_status write_layer_norm(translation *t, const q8_module *module, const
                                   q8_error *err)
 {
     (void)config;
-    start_step(t, "layer_norm");
+    Q8_TRY(add_step(t, "layer_norm", err));
     Q8_TRY(write_argument(t, module, "norm", "weight", true, err));
-    Q8_TRY(write_argument(t, module, "norm", "bias", true, err));
-    q8_output_text(&t->steps, "}");
-    return Q8_OK;
+    return write_argument(t, module, "norm", "bias", true, err);
 }
 
 static q8_status write_normalize(translation *t, const q8_module *module, const q8_value *config,
                                  q8_error *err)
 {
-    (void)module, (void)config, (void)err;
-    write_plain_step(t, "l2_normalize");
-    return Q8_OK;
+    (void)module, (void)config;
+    return add_step(t, "l2_normalize", err);
 }
 
 typedef struct {
@@ -180,7 +169,7 @@ static const char *text_setting(const q8_value *config, const char *key, const c
 static q8_status write_module(translation *t, const q8_module *module, q8_error *err)
 {
     const module_kind *kind = kind_of(module);
-    if (kind->is_encoder && t->step_count)
+    if (kind->is_encoder && t->steps.count)
         return q8_fail(err, Q8_EFORMAT, "q8d cannot run that kind between or after layers");
     if (!kind->write)
         return Q8_OK;
@@ -197,8 +186,7 @@ static q8_status write_module(translation *t, const q8_module *module, q8_error 
 /* Leaves no steps, and says why. */
 static q8_status give_up(translation *t, const q8_module *module, const char *reason, q8_error *err)
 {
-    t->steps = (q8_output){.arena = t->arena};
-    t->step_count = 0;
+    t->steps.count = 0;
     t->is_set = true;
     const char *warning =
         q8_sprintf(t->arena, err, "The folder's modules are not run, because of its %.60s: %s",
@@ -237,8 +225,7 @@ static q8_status record_activation(translation *t, const q8_module *module, q8_e
     const char *weight = tensor_name(t, module, "linear", "weight", err);
     if (!weight)
         return q8_failure(err);
-    const q8_value name = q8_string_value(op);
-    q8_fields_put(&t->activations, weight, &name);
+    q8_fields_put_string(&t->activations, weight, op);
     return Q8_OK;
 }
 
@@ -322,7 +309,7 @@ static q8_status write_chain(translation *t, q8_error *err)
         return write_lone_dense(t, err);
     }
     Q8_TRY(write_modules(t, err));
-    if (!skipped.length || !t->step_count)
+    if (!skipped.length || !t->steps.count)
         return Q8_OK;
     const char *warning = q8_sprintf(t->arena, err,
                                      "The folder's first modules (%s) are not run, so the input "
@@ -334,19 +321,16 @@ static q8_status write_chain(translation *t, q8_error *err)
 /* These entries come first, and so hide any of the same names in the file. */
 static q8_status put_in_metadata(translation *t, q8_value *metadata, q8_error *err)
 {
-    q8_output warnings = {.arena = t->arena};
-    q8_write_strings(&warnings, t->notes.warnings, t->notes.warning_count);
-    q8_output_text(&t->steps, t->step_count ? "]" : "[]");
-    const q8_value steps_text = q8_string_value(q8_output_join(&t->steps, err));
-    const q8_value warnings_text = q8_string_value(q8_output_join(&warnings, err));
-    if (!steps_text.string || !warnings_text.string)
-        return q8_failure(err);
+    q8_value warnings;
+    Q8_TRY(q8_value_container(t->arena, Q8_VALUE_LIST, t->notes.warning_count, &warnings, err));
+    for (size_t i = 0; i < warnings.count; i++)
+        warnings.items[i] = q8_string_value(t->notes.warnings[i]);
     const q8_value own = *metadata;
     Q8_TRY(q8_fields_new(t->arena, 3 + own.count, metadata, err));
-    if (t->step_count || t->is_set)
-        q8_fields_put(metadata, Q8_FOLDER_STEPS_KEY, &steps_text);
+    if (t->steps.count || t->is_set)
+        q8_fields_put(metadata, Q8_FOLDER_STEPS_KEY, &t->steps);
     q8_fields_put(metadata, Q8_ACTIVATIONS_KEY, &t->activations);
-    q8_fields_put(metadata, Q8_WARNINGS_KEY, &warnings_text);
+    q8_fields_put(metadata, Q8_WARNINGS_KEY, &warnings);
     for (size_t i = 0; i < own.count; i++)
         q8_fields_put(metadata, own.items[i].key, &own.items[i]);
     return Q8_OK;
@@ -357,10 +341,13 @@ q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint,
 {
     if (q8_metadata_has_steps(&body->metadata))
         return Q8_OK;
-    translation t = {arena, checkpoint, &body->root, .steps.arena = arena};
+    translation t = {arena, checkpoint, &body->root, .is_set = false};
+    Q8_TRY(
+        q8_value_container(arena, Q8_VALUE_LIST, 2 * checkpoint->module_count + 2, &t.steps, err));
+    t.steps.count = 0;
     Q8_TRY(q8_fields_new(arena, checkpoint->module_count + 1, &t.activations, err));
     Q8_TRY((checkpoint->module_count ? write_chain : write_lone_dense)(&t, err));
-    if (!t.step_count && !t.is_set && !t.notes.warning_count)
+    if (!t.steps.count && !t.is_set && !t.notes.warning_count)
         return Q8_OK;
     return put_in_metadata(&t, &body->metadata, err);
 }

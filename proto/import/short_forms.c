@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "proto/base/bytes.h"
-#include "proto/base/members.h"
+#include "proto/base/value.h"
 #include "proto/import/auxiliary.h"
 #include "proto/import/degenerate.h"
 #include "proto/import/document.h"
@@ -121,18 +121,11 @@ static size_t output_count(const q8_document *document, const q8_value *weight)
     return shape.dims[document->is_in_out];
 }
 
-static q8_status start_step(q8_arena *arena, const char *op, q8_value *step, q8_error *err)
+q8_status q8_start_step(q8_arena *arena, const char *op, q8_value *step, q8_error *err)
 {
     Q8_TRY(q8_fields_new(arena, 1 + Q8_MAX_ARGS, step, err));
-    const q8_value name = q8_string_value(op);
-    q8_fields_put(step, "op", &name);
+    q8_fields_put_string(step, "op", op);
     return Q8_OK;
-}
-
-static void name_argument(q8_value *step, const char *argument, const char *tensor)
-{
-    const q8_value name = q8_string_value(tensor);
-    q8_fields_put(step, argument, &name);
 }
 
 /* Stores a tensor under the name of its argument, unless another has that name. */
@@ -143,7 +136,7 @@ static q8_status adopt(q8_arena *arena, q8_value *tensors, q8_value *tensor, con
         tensor->key = argument;
         Q8_TRY(q8_index_members(arena, tensors, err));
     }
-    name_argument(step, argument, tensor->key);
+    q8_fields_put_string(step, argument, tensor->key);
     return Q8_OK;
 }
 
@@ -222,7 +215,7 @@ q8_status q8_document_expand_matrix(q8_arena *arena, q8_document *document, q8_e
         return Q8_OK;
     Q8_TRY(q8_fields_new(arena, 1, &document->steps, err));
     q8_value *step = &document->steps.items[document->steps.count++];
-    Q8_TRY(start_step(arena, "linear", step, err));
+    Q8_TRY(q8_start_step(arena, "linear", step, err));
     return use_matrix(arena, document, matrix, step, err);
 }
 
@@ -256,7 +249,7 @@ static q8_name_list list_plain_operators(void)
 {
     q8_name_list names = {0};
     for (const q8_op_def *const *op = q8_ops; *op; op++) {
-        if ((*op)->width == Q8_WIDTH_KEPT && !(*op)->args[1].name)
+        if ((*op)->keeps_shape && !(*op)->args[1].name)
             q8_name_list_add(&names, (*op)->name);
     }
     return names;
@@ -336,7 +329,7 @@ static q8_status use_other_weight(q8_arena *arena, const q8_value *tensors, cons
         return q8_failure(err);
     const char *name = q8_value_member(tensors, kernel) ? kernel : prefix;
     if (q8_value_member(tensors, name))
-        name_argument(step, "weight", name);
+        q8_fields_put_string(step, "weight", name);
     return Q8_OK;
 }
 
@@ -391,11 +384,11 @@ static q8_status use_prefix(q8_arena *arena, q8_document *document, const q8_op_
             return q8_failure(err);
         q8_name_list_add(&wanted, name);
         if (q8_value_member(tensors, name))
-            name_argument(step, arg->name, name);
+            q8_fields_put_string(step, arg->name, name);
         else if (strcmp(arg->name, "weight") == 0)
             Q8_TRY(use_other_weight(arena, tensors, prefix, step, err));
     }
-    if (op == &q8_op_linear || op == &q8_op_fully_connected)
+    if (op->role == Q8_ROLE_LAYER)
         return complete_layer(arena, document, prefix, step, err);
     q8_value *std = tensor_for(document, step, "std");
     if (step->count > 1)
@@ -409,14 +402,13 @@ static q8_status expand_layer(q8_arena *arena, q8_document *document, const char
 {
     const q8_op_def *op = q8_op_find(word);
     if (op) {
-        Q8_TRY(start_step(arena, op->name, step, err));
-        if (strcmp(word, "standardize") == 0)
+        Q8_TRY(q8_start_step(arena, op->name, step, err));
+        if (q8_op_arg_index(op, "std") >= 0)
             return q8_notes_warn(arena, &document->notes,
                                  "'standardize' alone does nothing; give standardize:P, with the "
                                  "tensors P.mean and P.std",
                                  err);
-        const bool is_layer = op == &q8_op_linear || op == &q8_op_fully_connected;
-        return is_layer ? use_only_matrix(arena, document, step, err) : Q8_OK;
+        return op->role == Q8_ROLE_LAYER ? use_only_matrix(arena, document, step, err) : Q8_OK;
     }
     const char *colon = strchr(word, ':');
     op = &q8_op_linear;
@@ -424,7 +416,7 @@ static q8_status expand_layer(q8_arena *arena, q8_document *document, const char
         const char *name = q8_copy(arena, word, (size_t)(colon - word), err);
         Q8_TRY(name ? q8_op_lookup(name, Q8_EINVAL, &op, err) : q8_failure(err));
     }
-    Q8_TRY(start_step(arena, op->name, step, err));
+    Q8_TRY(q8_start_step(arena, op->name, step, err));
     const char *prefix = prefix_of(arena, &document->tensors, colon ? colon + 1 : word, err);
     return prefix ? use_prefix(arena, document, op, prefix, step, err) : q8_failure(err);
 }

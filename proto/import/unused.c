@@ -37,12 +37,6 @@ typedef struct {
 /* Each returns what is lost, and then fills in the message of `finding`. */
 typedef q8_loss judge(const review *r, const unused_tensor *tensor, q8_error *finding);
 
-static bool is_given(const q8_step *step, const char *argument)
-{
-    const q8_operand *operand = q8_step_operand(step, argument);
-    return operand && operand->is_given;
-}
-
 static void add_layer(review *r, const q8_step *step, bool follows_previous)
 {
     const size_t slot = q8_step_slot(step, "weight");
@@ -61,17 +55,16 @@ static void add_layer(review *r, const q8_step *step, bool follows_previous)
         .outputs = is_product ? weight->shape.dims[0] : 0,
         .inputs = is_product ? weight->shape.dims[1] : 0,
         .is_unscaled = q8_step_takes_codes_as_values(step, weight),
-        .has_bias = is_given(step, "bias"),
+        .has_bias = q8_step_gives(step, "bias"),
     };
 }
 
 static size_t latest_origin(const q8_step *step, const size_t *origins)
 {
     size_t latest = 0;
-    for (size_t i = 0; step->op->args[i].name; i++) {
-        for (size_t item = 0; item < step->operands[i].count; item++)
-            latest = q8_max(latest, origins[step->operands[i].slots[item]]);
-    }
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step)
+        latest = q8_max(latest, origins[slot]);
     return latest;
 }
 
@@ -88,7 +81,7 @@ static q8_status list_layers(review *r, q8_error *err)
         const size_t origin = latest_origin(step, origins);
         const size_t before = r->layer_count;
         add_layer(r, step, origin == before);
-        if (origin && strcmp(step->op->name, "standardize") == 0)
+        if (origin && q8_step_operand(step, "std"))
             r->layers[origin - 1].is_standardized = true;
         for (size_t result = 0; result < q8_op_output_count(step->op); result++)
             origins[step->results[result]] = r->layer_count > before ? r->layer_count : origin;
@@ -317,9 +310,8 @@ static bool is_followed_by(const q8_graph *graph, const q8_step *step, const cha
         if (strcmp(next->op->name, op) == 0 && q8_step_slot(next, "input") == step->results[0])
             return true;
     }
-    return is_given(step, "activation") &&
-           strcmp(q8_word_name(q8_activation_words, q8_step_operand(step, "activation")->word),
-                  op) == 0;
+    return q8_step_gives(step, "activation") &&
+           strcmp(q8_word_name(q8_activation_words, q8_step_word(step, "activation")), op) == 0;
 }
 
 static q8_status review_activations(const review *r, q8_notes *notes, q8_error *err)
@@ -412,7 +404,8 @@ q8_status q8_review_unused(const q8_step_reader *reader, q8_document *document, 
     if (worst >= Q8_LOSS_DOUBTFUL)
         return q8_fail(err, Q8_EUNKNOWN, "%s; no step uses %s", verdict.message, unused.text);
     return q8_fail(err, Q8_EUNKNOWN,
-                   "no step uses %s; name every layer, or allow this with drop_unused=true",
+                   "no step uses %s; name every layer, or allow this with drop_unused=true, or "
+                   "--drop-unused in q8d convert",
                    unused.text);
 }
 

@@ -1,11 +1,11 @@
 /* Text and JSON that hold the right numbers in the wrong form, and what to send instead. */
+#include "proto/json/advice.h"
 #include "proto/base/bytes.h"
-#include "proto/formats/files.h"
 #include "proto/json/decimal.h"
 
 /* ---- Tables ---- */
 
-enum { EXAMINED_BYTES = 4096 };
+enum { EXAMINED_BYTES = 4096, EXCERPT_BYTES = 24 };
 
 /* A text that is one JSON string, number or word has nothing outside quotes that parts fields. */
 q8_status q8_refuse_table(q8_bytes text, q8_error *err)
@@ -76,7 +76,8 @@ static const struct {
     {"\xC2\xA0", "this is a no-break space; write a plain one"},
 };
 
-const char *q8_syntax_advice(q8_bytes document, const char *at)
+/* What probably wrote the invalid JSON at `at`, and what to do instead; or NULL. */
+static const char *syntax_advice(q8_bytes document, const char *at)
 {
     const char *start = document.data;
     const size_t left = document.size - (size_t)(at - start);
@@ -104,81 +105,21 @@ const char *q8_syntax_advice(q8_bytes document, const char *at)
     return NULL;
 }
 
-/* ---- Valid JSON ---- */
-
-static bool is_scalar(const q8_value *value)
+void q8_error_syntax(q8_error *err, q8_bytes document, const char *at, const char *problem)
 {
-    q8_shape shape;
-    if (value->kind == Q8_VALUE_NUMBERS)
-        return q8_value_tensor_shape(value, &shape) && shape.rank == 0;
-    return value->kind == Q8_VALUE_NULL || value->kind == Q8_VALUE_BOOL ||
-           value->kind == Q8_VALUE_STRING;
-}
+    const char *line = document.data;
+    const char *end = line + document.size;
+    size_t line_number = 1;
+    for (const char *newline; (newline = memchr(line, '\n', (size_t)(at - line))); line_number++)
+        line = newline + 1;
+    const size_t column = (size_t)(at - line);
 
-/* A row or a column of a DataFrame, as opposed to a tensor or a step. */
-static bool is_record(const q8_value *value)
-{
-    if (value->kind != Q8_VALUE_OBJECT || q8_value_is_tensor(value) || q8_value_member(value, "op"))
-        return false;
-    for (size_t i = 0; i < value->count; i++)
-        if (!is_scalar(&value->items[i]))
-            return false;
-    return value->count > 0;
-}
-
-static bool is_frame(const q8_value *value)
-{
-    if (q8_value_member(value, "data"))
-        return q8_value_member(value, "columns") || q8_value_member(value, "index") ||
-               q8_value_member(value, "schema");
-    for (size_t i = 0; i < value->count; i++)
-        if (!is_record(&value->items[i]))
-            return false;
-    return value->count > 0;
-}
-
-static bool is_quoted_number(const char *text)
-{
-    const char *end = text + strlen(text);
-    q8_decimal number;
-    return q8_decimal_read(text, end, &number) && number.end == end;
-}
-
-static const char *advice_for(const q8_value *value)
-{
-    static const char frame[] =
-        "this looks like a pandas DataFrame as JSON; send its rows as " Q8_ROWS_EXAMPLE
-        ", with the columns in the model's order: " Q8_FRAME_ADVICE;
-    static const struct {
-        const char *key, *advice;
-    } envelopes[] = {
-        {"instances", "\"instances\" is TensorFlow Serving's and KServe V1's name; send the same "
-                      "rows under the name of the input, as in " Q8_ROWS_EXAMPLE},
-        {"indptr", "this is a SciPy sparse matrix; send matrix.toarray(), which may be compressed"},
-        {"dataframe_split", frame},
-        {"dataframe_records", frame},
-    };
-    for (size_t i = 0; i < Q8_LENGTH(envelopes); i++)
-        if (q8_value_member(value, envelopes[i].key))
-            return envelopes[i].advice;
-    if (value->kind == Q8_VALUE_STRING && is_quoted_number(value->string))
-        return "write numbers without quotes, as numpy.asarray(x, 'float32').tolist() gives them";
-    if (value->kind == Q8_VALUE_STRING && (*value->string == '{' || *value->string == '['))
-        return "this string holds JSON, so it was encoded twice; encode it once";
-    if (value->kind == Q8_VALUE_BOOL)
-        return "write booleans as 0 and 1 in data; for indices, give numpy.flatnonzero(mask)";
-    const q8_value *inputs = q8_value_member(value, "inputs");
-    if (inputs && inputs->count && q8_value_member(&inputs->items[0], "datatype"))
-        return "this is an Open Inference request; send it to /v2/models/NAME/infer";
-    return is_frame(value) ? frame : NULL;
-}
-
-q8_status q8_value_explain(const q8_value *value, q8_error *err)
-{
-    const char *advice = q8_status_is_shortage(err->status) ? NULL : advice_for(value);
-    if (advice && !strstr(err->message, advice)) {
-        const q8_error cause = *err;
-        q8_error_set(err, cause.status, "%s; %s", cause.message, advice);
-    }
-    return q8_failure(err);
+    char excerpt[EXCERPT_BYTES + 2];
+    size_t length = 0;
+    for (const char *c = at - q8_min(column, EXCERPT_BYTES); c <= at && c < end; c++)
+        excerpt[length++] = (char)(*c >= ' ' && *c <= '~' ? *c : q8_is_space(*c) ? ' ' : '?');
+    const char *advice = syntax_advice(document, at);
+    q8_error_set(err, Q8_EMALFORMED, "invalid JSON at line %zu, column %zu, near '%.*s': %s%s%s",
+                 line_number, column + 1, (int)length, excerpt, problem, advice ? "; " : "",
+                 advice ? advice : "");
 }

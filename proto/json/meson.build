@@ -9,4 +9,5 @@ proto_sources += files(
   'read.c',
   'string.c',
   'tree.c',
+  'write.c',
 )

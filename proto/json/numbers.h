@@ -3,7 +3,7 @@
 #define Q8_NUMBERS_H
 
 #include "proto/base/element.h"
-#include "proto/formats/read.h"
+#include "proto/json/read.h"
 
 /**
  * One valid number, or arrays whose brackets are in order. What lies between the commas of an

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "proto/base/slicing.h"
-#include "proto/base/text.h"
+#include "proto/json/advice.h"
 #include "proto/json/decimal_quick.h"
 #include "proto/json/numbers.h"
 

@@ -1,5 +1,5 @@
 #include "proto/base/bytes.h"
-#include "proto/base/text.h"
+#include "proto/json/advice.h"
 #include "proto/json/decimal.h"
 #include "proto/json/numbers.h"
 

@@ -1,8 +1,9 @@
 /* Query strings to values. */
 #include "proto/base/bytes.h"
-#include "proto/base/members.h"
 #include "proto/base/text.h"
+#include "proto/base/value.h"
 #include "proto/json/decimal.h"
+#include "proto/json/read.h"
 
 static int hex_value(char c)
 {

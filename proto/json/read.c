@@ -7,8 +7,9 @@
 #include "proto/base/bytes.h"
 #include "proto/base/slicing.h"
 #include "proto/base/text.h"
-#include "proto/formats/files.h"
+#include "proto/json/advice.h"
 #include "proto/json/numbers.h"
+#include "proto/json/read.h"
 #include "proto/json/string.h"
 #include "proto/json/tree.h"
 

@@ -7,6 +7,7 @@
 
 #include "proto/base/bytes.h"
 #include "proto/base/text.h"
+#include "proto/json/advice.h"
 
 enum { UNICODE_ESCAPE_BYTES = 6, LONGEST_CHARACTER = 4 };
 

@@ -2,7 +2,7 @@
 #ifndef Q8_JSON_STRING_H
 #define Q8_JSON_STRING_H
 
-#include "proto/formats/read.h"
+#include "proto/json/read.h"
 
 typedef struct {
     const q8_bytes *document;

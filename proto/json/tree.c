@@ -1,6 +1,6 @@
 #include "proto/json/tree.h"
 
-#include "proto/base/members.h"
+#include "proto/base/value.h"
 
 static q8_status add_item(q8_arena *arena, q8_json_level *level, const q8_value *value,
                           q8_error *err)

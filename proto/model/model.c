@@ -2,20 +2,19 @@
 
 #include <string.h>
 
-#include "kernels/graph/compile.h"
-#include "proto/import/document.h"
-#include "proto/import/doubts.h"
+#include "kernels/graph/signature.h"
 #include "proto/model/model_file.h"
 
-typedef struct {
-    q8_work *work;
-    const q8_engine *engine;
-    const q8_body *body;
-    const q8_value *query;
-    q8_document document;
-    q8_graph graph;
-    q8_model *model;
-} loader;
+q8_model *q8_model_new(q8_budget *budget, q8_error *err)
+{
+    q8_arena arena = {.budget = budget};
+    q8_model *model = q8_alloc_zeroed(&arena, 1, sizeof *model, err);
+    if (model) {
+        model->arena = arena;
+        atomic_init(&model->references, 1);
+    }
+    return model;
+}
 
 q8_model *q8_model_retain(q8_model *model)
 {
@@ -43,16 +42,15 @@ q8_status q8_model_check_name(const char *name, q8_error *err)
     return Q8_OK;
 }
 
-q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_strings labels,
-                          q8_error *err)
+q8_status q8_model_check_runnable(const q8_model *model, q8_error *err)
 {
-    const size_t scores = q8_graph_scores(graph);
-    const q8_shape *shape = &outlines[scores].shape;
-    const size_t columns = shape->rank ? shape->dims[shape->rank - 1] : 1;
-    if (labels.count && columns != Q8_ANY_LENGTH && columns != labels.count)
-        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, but '%s' has %zu columns",
-                       labels.count, graph->slots[scores].name, columns);
-    return Q8_OK;
+    if (model->outputs.count)
+        return Q8_OK;
+    return q8_fail(err, Q8_EINVAL,
+                   "model '%s' is a set of weights with no steps; name its layers in order, as in "
+                   "PUT ?layers=fc1,relu,fc2 or, for a file under --models, q8d convert --layers; "
+                   "or name its tensors as %s/TENSOR in /v1/ops",
+                   model->name, model->name);
 }
 
 static q8_status list_tensors(q8_model *model, q8_error *err)
@@ -73,7 +71,7 @@ static q8_status list_tensors(q8_model *model, q8_error *err)
     return Q8_OK;
 }
 
-static q8_status list_ports(q8_model *model, const q8_outline *outlines, q8_error *err)
+static q8_status list_ports(q8_model *model, const q8_tensor_spec *specs, q8_error *err)
 {
     const q8_graph *graph = &model->graph;
     size_t input_count = 0;
@@ -90,38 +88,11 @@ static q8_status list_ports(q8_model *model, const q8_outline *outlines, q8_erro
         return q8_failure(err);
     for (size_t i = 0; i < graph->slot_count; i++) {
         if (graph->slots[i].kind == Q8_SLOT_INPUT)
-            inputs->items[inputs->count++] = (q8_port){graph->slots[i].name, i, outlines[i]};
+            inputs->items[inputs->count++] = (q8_port){graph->slots[i].name, i, specs[i]};
     }
     for (; outputs->count < graph->outputs.count; outputs->count++) {
         const size_t slot = graph->outputs.slots[outputs->count];
-        outputs->items[outputs->count] = (q8_port){graph->slots[slot].name, slot, outlines[slot]};
-    }
-    return Q8_OK;
-}
-
-q8_status q8_label_at(const q8_labels *labels, size_t index, const char **label, q8_error *err)
-{
-    if (index >= labels->count)
-        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, too few for index %zu",
-                       labels->count, index);
-    *label = labels->items[index];
-    return Q8_OK;
-}
-
-q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err)
-{
-    size_t bytes = 0;
-    for (size_t i = 0; i < names.count; i++)
-        bytes += strlen(names.items[i]) + 1;
-    *labels = (q8_labels){q8_alloc(arena, names.count * sizeof(char *), err), names.count, 0};
-    char *text = labels->items ? q8_alloc(arena, bytes, err) : NULL;
-    if (!text)
-        return q8_failure(err);
-    for (size_t i = 0; i < names.count; i++) {
-        const size_t length = strlen(names.items[i]);
-        labels->longest = q8_max(labels->longest, length);
-        labels->items[i] = memcpy(text, names.items[i], length + 1);
-        text += length + 1;
+        outputs->items[outputs->count] = (q8_port){graph->slots[slot].name, slot, specs[slot]};
     }
     return Q8_OK;
 }
@@ -143,92 +114,34 @@ static q8_status name_lone_matrix(q8_model *model, q8_error *err)
     return q8_names_set(&model->tensor_names, "weight", matrix, err);
 }
 
-/* First those from its import, which its file keeps, and then those that every load finds anew. */
-static q8_status list_warnings(q8_model *model, const q8_notes *kept, q8_arena *scratch,
-                               q8_error *err)
+static q8_status list_warnings(q8_model *model, const q8_model_parts *parts, q8_error *err)
 {
-    q8_notes found = {0};
-    Q8_TRY(q8_doubt_model(scratch, &model->graph, &found, err));
     const char *all[2 * Q8_MAX_WARNINGS];
-    memcpy(all, kept->warnings, sizeof kept->warnings);
-    memcpy(all + kept->warning_count, found.warnings, sizeof found.warnings);
-    const q8_strings sentences = {all, kept->warning_count + found.warning_count};
+    memcpy(all, parts->notes->warnings, sizeof parts->notes->warnings);
+    memcpy(all + parts->notes->warning_count, parts->doubts->warnings,
+           sizeof parts->doubts->warnings);
+    const q8_strings sentences = {all, parts->notes->warning_count + parts->doubts->warning_count};
     q8_labels copy;
     Q8_TRY(q8_labels_copy(&model->arena, sentences, &copy, err));
     model->warnings = (q8_strings){copy.items, copy.count};
     return Q8_OK;
 }
 
-static q8_status finish_model(void *context, q8_error *err)
+q8_status q8_model_finish(q8_work *work, q8_model *model, const q8_isa *isa,
+                          const q8_model_parts *parts, q8_error *err)
 {
-    loader *l = context;
-    q8_model *model = l->model;
-    if (q8_document_is_weight_set(&l->document)) {
-        model->graph.outputs.count = 0;
-    } else {
-        q8_outline *outlines;
-        Q8_TRY(q8_graph_check(&model->graph, l->engine->isa, l->work, &outlines, err));
-        Q8_TRY(q8_check_labels(&model->graph, outlines, l->document.labels, err));
-        Q8_TRY(list_ports(model, outlines, err));
-        Q8_TRY(q8_labels_copy(&model->arena, l->document.labels, &model->labels, err));
+    const q8_graph *graph = &model->graph;
+    if (graph->outputs.count) {
+        q8_tensor_spec *specs;
+        Q8_TRY(q8_graph_check(graph, isa, parts->was_stored, work, &specs, err));
+        if (!parts->was_stored)
+            Q8_TRY(q8_classifier_check(graph, specs, parts->labels.count, err));
+        Q8_TRY(list_ports(model, specs, err));
+        Q8_TRY(q8_labels_copy(&model->arena, parts->labels, &model->labels, err));
     }
     Q8_TRY(list_tensors(model, err));
     Q8_TRY(name_lone_matrix(model, err));
-    const q8_notes *notes = &l->document.notes;
-    Q8_TRY(list_warnings(model, notes, l->work->arena, err));
-    Q8_TRY(q8_model_write_texts(model, notes, l->document.drops_unused, l->work->arena, err));
-    return q8_model_set_checksum(l->work, model, err);
-}
-
-static q8_status prepare_graph(void *context, q8_error *err)
-{
-    loader *l = context;
-    if (l->document.labels.count == 2)
-        Q8_TRY(q8_graph_add_negative_class(&l->graph, err));
-    const q8_prepare_options options = {l->document.scaling,
-                                        q8_is_model_file(l->body) && l->query->count == 0};
-    return q8_graph_prepare(l->work, l->engine, &l->graph, options, &l->model->arena,
-                            &l->model->graph, err);
-}
-
-/* Scales that q8d chose itself are right, however large. */
-static q8_status review_scales(void *context, q8_error *err)
-{
-    loader *l = context;
-    return l->document.is_model_file ? Q8_OK
-                                     : q8_doubt_given_scales(&l->graph, &l->document.notes, err);
-}
-
-static q8_status read_document(void *context, q8_error *err)
-{
-    loader *l = context;
-    Q8_TRY(q8_document_read(l->work->arena, l->body, l->query, &l->document, err));
-    return q8_document_graph(l->work, &l->document, NULL, NULL, &l->graph, err);
-}
-
-static q8_status verify_file(void *context, q8_error *err)
-{
-    const loader *l = context;
-    return q8_model_file_verify(l->work, l->body, err);
-}
-
-q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
-                        const q8_body *body, const q8_value *query, q8_model **model, q8_error *err)
-{
-    q8_arena arena = {.budget = budget};
-    *model = q8_alloc_zeroed(&arena, 1, sizeof **model, err);
-    if (!*model)
-        return q8_failure(err);
-    (*model)->arena = arena;
-    atomic_init(&(*model)->references, 1);
-
-    loader *l = q8_alloc(work->arena, sizeof *l, err);
-    if (!l)
-        return q8_failure(err);
-    *l = (loader){.work = work, .engine = engine, .body = body, .query = query, .model = *model};
-    static q8_stage_fn *const stages[] = {verify_file, read_document, review_scales, prepare_graph,
-                                          finish_model};
-    for (size_t i = 0; i < Q8_LENGTH(stages); i++)
-        Q8_TRY(q8_work_then(work, stages[i], l, err));
-    return Q8_OK;
+    Q8_TRY(list_warnings(model, parts, err));
+    Q8_TRY(q8_model_write_texts(model, parts, work->arena, err));
+    return q8_model_set_checksum(work, model, err);
 }

@@ -1,20 +1,23 @@
-/* A model: prepared steps with their constants. Immutable once loaded, and reference-counted. */
+/* A model: compiled steps with their constants. Immutable once loaded, and reference-counted. */
 #ifndef Q8_MODEL_H
 #define Q8_MODEL_H
 
-#include "kernels/graph/plan.h"
-#include "kernels/graph/signature.h"
+#include "proto/classifier/classifier.h"
 #include "proto/formats/write.h"
 #include "proto/model/notes.h"
 
 enum { Q8_MAX_MODEL_NAME = 128, Q8_CHECKSUM_DIGITS = 32 };
 
-/** The parts of a model that its file holds as JSON text, in the order of the checksum. */
+/** The parts of a model that it keeps as JSON text. */
 enum {
     Q8_TEXT_STEPS,
     Q8_TEXT_INPUTS,
     Q8_TEXT_OUTPUTS,
     Q8_TEXT_LABELS,
+    Q8_HASHED_TEXTS,                    /* those above are in its checksum, in this order */
+    Q8_TEXT_WARNINGS = Q8_HASHED_TEXTS, /* these two are in its file too, unless they are empty */
+    Q8_TEXT_DROPPED,
+    Q8_TEXT_SUMMARY, /* the members of its description, but for the steps and labels */
     Q8_MODEL_TEXTS,
 };
 
@@ -22,25 +25,13 @@ enum {
 typedef struct {
     const char *name;
     size_t slot;
-    q8_outline outline;
+    q8_tensor_spec spec;
 } q8_port;
 
 typedef struct {
     q8_port *items;
     size_t count;
 } q8_ports;
-
-typedef struct {
-    const char **items;
-    size_t count;
-    size_t longest; /* in bytes */
-} q8_labels;
-
-/** Fails if there are too few, which a model of no fixed width shows only when it runs. */
-q8_status q8_label_at(const q8_labels *labels, size_t index, const char **label, q8_error *err);
-
-/** Copies names into `arena`, in one piece. */
-q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q8_error *err);
 
 typedef struct {
     /* Whoever serves the model sets these two before sharing it. */
@@ -54,21 +45,27 @@ typedef struct {
     q8_labels labels;
     q8_strings warnings; /* sentences about what is doubtful in it */
     const char *texts[Q8_MODEL_TEXTS];
-    const char *stored_warnings, *dropped; /* JSON for its file; NULL if there are none */
-    const char *summary; /* the description but for its steps and labels, as JSON members */
     char checksum[Q8_CHECKSUM_DIGITS + 1];
 
     q8_arena arena; /* holds all of the above */
     atomic_size_t references;
 } q8_model;
 
-/**
- * Builds a model from a document; `body` need be complete only when the work gets here. `*model`
- * is NULL or holds one reference, whether or not this call and its passes succeed.
- */
-q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
-                        const q8_body *body, const q8_value *query, q8_model **model,
-                        q8_error *err);
+/** An empty model with one reference, whose memory comes from `budget`; or NULL. */
+q8_model *q8_model_new(q8_budget *budget, q8_error *err);
+
+/** What a model has besides its graph. */
+typedef struct {
+    q8_strings labels;
+    const q8_notes *notes;  /* that its file is to keep */
+    const q8_notes *doubts; /* warnings that every load finds anew */
+    bool shows_dropped;     /* the description has "dropped" even if nothing was */
+    bool was_stored;        /* so no check may refuse it now */
+} q8_model_parts;
+
+/** Checks a model whose `graph` is compiled, and adds the passes that fill in the rest. */
+q8_status q8_model_finish(q8_work *work, q8_model *model, const q8_isa *isa,
+                          const q8_model_parts *parts, q8_error *err);
 
 /** Both are thread-safe, and take NULL. */
 q8_model *q8_model_retain(q8_model *model);
@@ -76,19 +73,12 @@ void q8_model_release(q8_model *model);
 
 q8_status q8_model_check_name(const char *name, q8_error *err);
 
-/** Fails unless there is a label for each score: each column of the output, or of what it ranks. */
-q8_status q8_check_labels(const q8_graph *graph, const q8_outline *outlines, q8_strings labels,
-                          q8_error *err);
+/** Fails if the model is a set of weights. */
+q8_status q8_model_check_runnable(const q8_model *model, q8_error *err);
 
-/**
- * Fills in the model's JSON texts, using `scratch` for the rest. `notes` are those that its file
- * is to keep. With `shows_dropped`, the description has "dropped" even if nothing was.
- */
-q8_status q8_model_write_texts(q8_model *model, const q8_notes *notes, bool shows_dropped,
-                               q8_arena *scratch, q8_error *err);
-
-/** Writes the axes from `first_axis` on as a JSON array, with -1 for any length. */
-void q8_write_outline_shape(q8_output *out, const q8_shape *shape, int first_axis);
+/** For q8_model_finish(): fills in the model's JSON texts, using `scratch` for the rest. */
+q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_arena *scratch,
+                               q8_error *err);
 
 /** Writes the JSON description, which refers to the model's memory. */
 void q8_model_describe(const q8_model *model, q8_output *out, bool with_labels);

@@ -13,7 +13,8 @@
 static const char format_key[] = "q8d_format";
 static const char format_version[] = "1";
 static const char checksum_key[] = "q8d_checksum";
-static const char *const text_keys[Q8_MODEL_TEXTS] = {"steps", "inputs", "outputs", "labels"};
+static const char *const text_keys[] = {"steps",  "inputs",        "outputs",
+                                        "labels", Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
 
 enum { TILE_BYTES = 128 << 10, HASHED_BYTES_PER_NS = 4 };
 
@@ -118,7 +119,7 @@ static q8_status add_checksum(q8_work *work, const char *const *texts, q8_tensor
         return q8_failure(err);
     *sum = (checksum){.digits = digits, .expected = expected};
     XXH3_128bits_reset(&sum->state);
-    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
+    for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
         hash_text(sum, texts[i]);
     q8_tensor_list in_file;
     Q8_TRY(q8_detach_qparams(work->arena, tensors, &in_file, err));
@@ -134,15 +135,13 @@ q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err)
 
 q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err)
 {
-    q8_metadata metadata[4 + Q8_MODEL_TEXTS] = {{format_key, format_version},
-                                                {checksum_key, model->checksum}};
+    q8_metadata metadata[2 + Q8_LENGTH(text_keys)] = {{format_key, format_version},
+                                                      {checksum_key, model->checksum}};
     size_t count = 2;
-    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
-        metadata[count++] = (q8_metadata){text_keys[i], model->texts[i]};
-    if (model->stored_warnings)
-        metadata[count++] = (q8_metadata){Q8_WARNINGS_KEY, model->stored_warnings};
-    if (model->dropped)
-        metadata[count++] = (q8_metadata){Q8_DROPPED_KEY, model->dropped};
+    for (size_t i = 0; i < Q8_LENGTH(text_keys); i++) {
+        if (*model->texts[i])
+            metadata[count++] = (q8_metadata){text_keys[i], model->texts[i]};
+    }
     return q8_write_safetensors(work, out, model->tensors, metadata, count, err);
 }
 
@@ -174,8 +173,8 @@ q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err
                        "the model file has %s '%.20s', and this q8d reads %s; it needs a newer q8d",
                        format_key, version, format_version);
 
-    const char *texts[Q8_MODEL_TEXTS];
-    for (size_t i = 0; i < Q8_MODEL_TEXTS; i++)
+    const char *texts[Q8_HASHED_TEXTS];
+    for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
         Q8_TRY(read_metadata(body, text_keys[i], &texts[i], err));
     char *digits = q8_alloc(work->arena, Q8_CHECKSUM_DIGITS + 1, err);
     q8_tensor_list tensors = {

@@ -47,6 +47,10 @@ static q8_status read_entry(q8_arena *arena, const q8_value *metadata, const cha
                             q8_value *out, q8_error *err)
 {
     const q8_value *text = q8_value_member(metadata, key);
+    if (text && text->kind != Q8_VALUE_STRING) { /* an importer's, which no file can hold */
+        *out = *text;
+        return Q8_OK;
+    }
     const q8_status status = text ? q8_read_json_text(arena, text->string, out, err) : Q8_EMISSING;
     if (status != Q8_OK)
         *out = (q8_value){0};
@@ -78,21 +82,4 @@ q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *not
     if (count && q8_value_integer(count, 0, INT32_MAX, &total, &ignored) == Q8_OK)
         notes->dropped_count = q8_max(notes->dropped_count, (size_t)total);
     return Q8_OK;
-}
-
-void q8_write_strings(q8_output *out, const char *const *items, size_t count)
-{
-    q8_output_text(out, "[");
-    for (size_t i = 0; i < count; i++) {
-        q8_output_text(out, i ? ", " : "");
-        q8_output_json_string(out, items[i]);
-    }
-    q8_output_text(out, "]");
-}
-
-void q8_notes_write_dropped(const q8_notes *notes, q8_output *out)
-{
-    q8_output_printf(out, "{\"count\": %zu, \"names\": ", notes->dropped_count);
-    q8_write_strings(out, notes->dropped_names, notes->dropped_name_count);
-    q8_output_text(out, "}");
 }

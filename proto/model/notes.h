@@ -2,7 +2,6 @@
 #ifndef Q8_NOTES_H
 #define Q8_NOTES_H
 
-#include "proto/base/output.h"
 #include "proto/formats/read.h"
 
 /* The keys of safetensors metadata that hold the two as JSON. */
@@ -27,11 +26,5 @@ q8_status q8_notes_drop(q8_arena *arena, q8_notes *notes, const char *name, q8_e
 
 /** Adds the notes in a file's metadata. They are advice, so unreadable ones are passed over. */
 q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *notes, q8_error *err);
-
-/** Writes {"count": ..., "names": [...]}. */
-void q8_notes_write_dropped(const q8_notes *notes, q8_output *out);
-
-/** Writes a JSON list. */
-void q8_write_strings(q8_output *out, const char *const *items, size_t count);
 
 #endif

@@ -23,6 +23,14 @@ q8_status q8_read_tensor(q8_work *work, const q8_value *value, q8_tensor_reading
     return Q8_OK;
 }
 
+q8_status q8_read_input(q8_work *work, const q8_slot *input, const q8_value *value,
+                        const q8_tensor **out, q8_error *err)
+{
+    const q8_tensor_reading reading = {.bare_dtype = input->takes_integers ? Q8_INT32 : Q8_FLOAT32,
+                                       .takes_booleans = !input->takes_integers};
+    return q8_read_tensor(work, value, reading, input->name, out, err);
+}
+
 /* ---- Names ---- */
 
 static q8_status add_input(q8_step_reader *reader, const char *name, size_t *slot, q8_error *err)
@@ -394,7 +402,6 @@ bool q8_steps_use_tensor(const q8_step_reader *reader, size_t index)
 
 bool q8_step_takes_codes_as_values(const q8_step *step, const q8_tensor *weight)
 {
-    const q8_operand *scale = q8_step_operand(step, "scale");
     return weight->dtype != Q8_FLOAT32 && !weight->qparams.scale_count &&
-           !(scale && scale->is_given) && !q8_step_gives_int32(step);
+           !q8_step_gives(step, "scale") && q8_step_word(step, "out_type") != Q8_INT32;
 }

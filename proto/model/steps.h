@@ -3,7 +3,8 @@
 #define Q8_STEPS_H
 
 #include "kernels/graph/graph.h"
-#include "proto/formats/fields.h"
+#include "kernels/ops/table.h"
+#include "proto/formats/read.h"
 
 /** Finds "MODEL/TENSOR", and keeps it alive for as long as the graph. */
 typedef q8_status q8_tensor_finder(void *context, const char *name, const q8_tensor **out,
@@ -50,6 +51,10 @@ bool q8_step_takes_codes_as_values(const q8_step *step, const q8_tensor *weight)
 
 /** Finds an operator, or fails with the status `failure`. */
 q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op, q8_error *err);
+
+/** Converts the value that a request gives for an input. */
+q8_status q8_read_input(q8_work *work, const q8_slot *input, const q8_value *value,
+                        const q8_tensor **out, q8_error *err);
 
 /** Converts a value into a new tensor. `place` goes before the message of any failure. */
 q8_status q8_read_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,

@@ -38,6 +38,14 @@ static inline void q8_list_remove(q8_list *list, q8_link *link)
     list->count--;
 }
 
+/** Removes the first link, of which there is one. */
+static inline q8_link *q8_list_pop(q8_list *list)
+{
+    q8_link *link = list->first;
+    q8_list_remove(list, link);
+    return link;
+}
+
 static inline void q8_list_move_to_end(q8_list *list, q8_link *link)
 {
     q8_list_remove(list, link);

@@ -7,13 +7,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kernels/graph/compile.h"
-#include "proto/import/checkpoint.h"
+#include "kernels/isa/isa.h"
 #include "proto/import/document.h"
+#include "proto/import/load.h"
 #include "proto/model/model_file.h"
 #include "server/cli/flags.h"
 #include "server/convert/converter.h"
 #include "server/disk/files.h"
+#include "server/disk/folder.h"
 
 /* The flags that stand for the query of a PUT. */
 enum { LAYERS, STEPS, INPUTS, OUTPUTS, LABELS, LAYOUT, SCALING, QUERY_TEXTS };
@@ -158,7 +159,7 @@ static q8_status read_original(q8_convert_job *job, const q8_body *body, const q
     Q8_TRY(q8_document_graph(&job->work, &document, NULL, NULL, &job->original, err));
     job->notes = document.notes;
     Q8_TRY(q8_progress_finish(&job->work, "Measuring", err));
-    return document.labels.count == 2 ? q8_graph_add_negative_class(&job->original, err) : Q8_OK;
+    return q8_classifier_widen(&job->original, document.labels.count, err);
 }
 
 static q8_status load_model(q8_convert_job *job, const convert_settings *settings,
@@ -196,27 +197,6 @@ static q8_status convert(q8_convert_job *job, const convert_settings *settings, 
     return write_model(job, settings->output, report, err);
 }
 
-/* Messages that are shared with the server give their advice as a query. */
-static void advise_with_flags(q8_error *err)
-{
-    static const struct {
-        const char *query, *flag;
-    } spellings[] = {
-        {"drop_unused=true", "--drop-unused"},
-        {"weight_layout=", "--weight-layout="},
-        {"layers=", "--layers"},
-        {"steps=", "--steps="},
-        {"labels=", "--labels="},
-    };
-    for (size_t i = 0; i < Q8_LENGTH(spellings); i++) {
-        const q8_error old = *err;
-        const char *found = strstr(old.message, spellings[i].query);
-        if (found)
-            q8_error_set(err, old.status, "%.*s%s%s", (int)(found - old.message), old.message,
-                         spellings[i].flag, found + strlen(spellings[i].query));
-    }
-}
-
 static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
 {
     const convert_settings *settings = context;
@@ -229,8 +209,6 @@ static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
     q8_progress_clear();
     if (text)
         fputs(text, stdout);
-    else
-        advise_with_flags(err);
     q8_model_release(job.model);
     q8_arena_release(&job.arena);
     return text ? Q8_OK : q8_failure(err);

@@ -10,6 +10,7 @@
 #include <uv.h>
 
 #include "server/cli/flags.h"
+#include "server/http/errors.h"
 
 typedef struct {
     size_t timeout_ms;

@@ -4,7 +4,7 @@
 #include <sys/utsname.h>
 
 #include "kernels/isa/isa.h"
-#include "proto/base/output.h"
+#include "proto/json/write.h"
 #include "server/base/machine.h"
 #include "server/cli/flags.h"
 
@@ -31,12 +31,6 @@ static void read_cpu_name(char *name, size_t size)
     fclose(file);
 }
 
-static void write_isas(q8_output *out, const char *quote)
-{
-    for (int i = 0; q8_isa_usable(i); i++)
-        q8_output_printf(out, "%s%s%s%s", i ? ", " : "", quote, q8_isa_usable(i)->name, quote);
-}
-
 static q8_status run_info(void *context, q8_strings operands, q8_error *err)
 {
     (void)operands;
@@ -46,20 +40,27 @@ static q8_status run_info(void *context, q8_strings operands, q8_error *err)
     q8_arena arena = {0};
     q8_output out = {.arena = &arena};
     if (settings->as_json) {
-        q8_output_text(&out, "{\"name\": \"q8d\", \"version\": \"" Q8_VERSION "\", \"cpu\": ");
-        q8_output_json_string(&out, cpu);
-        q8_output_printf(&out, ", \"threads\": %zu, \"memory_bytes\": %zu, \"isas\": [",
-                         q8_allowed_cpus(), q8_allowed_memory());
-        write_isas(&out, "\"");
-        q8_output_text(&out, "]}");
+        q8_json json = {.out = &out};
+        q8_json_object(&json, NULL);
+        q8_json_string(&json, "name", "q8d");
+        q8_json_string(&json, "version", Q8_VERSION);
+        q8_json_string(&json, "cpu", cpu);
+        q8_json_integer(&json, "threads", (int64_t)q8_allowed_cpus());
+        q8_json_integer(&json, "memory_bytes", (int64_t)q8_allowed_memory());
+        q8_json_array(&json, "isas");
+        for (int i = 0; q8_isa_usable(i); i++)
+            q8_json_string(&json, NULL, q8_isa_usable(i)->name);
+        q8_json_finish(&json, err);
     } else {
         q8_output_printf(&out, "q8d %s\ncpu:     %s\nthreads: %zu\nmemory:  %zu MiB\nisas:    ",
                          Q8_VERSION, cpu, q8_allowed_cpus(), q8_allowed_memory() >> 20);
-        write_isas(&out, "");
+        for (int i = 0; q8_isa_usable(i); i++)
+            q8_output_printf(&out, "%s%s", q8_isa_usable(i)->name,
+                             q8_isa_usable(i + 1) ? ", " : "\n");
     }
     const char *text = q8_output_join(&out, err);
     if (text)
-        puts(text);
+        fputs(text, stdout);
     q8_arena_release(&arena);
     return text ? Q8_OK : q8_failure(err);
 }

@@ -5,10 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernels/isa/isa.h"
 #include "server/base/heap.h"
 #include "server/base/log.h"
 #include "server/base/machine.h"
-#include "server/http/http.h"
+#include "server/routes/handlers.h"
 
 enum {
     REMOTE_SHUTDOWN_DELAY_MS = 5000,
@@ -161,6 +162,7 @@ static void close_handle(uv_handle_t *handle, void *unused)
 static void stop(server *s)
 {
     q8_http_stop(&s->http);
+    q8_sched_stop(&s->sched);
     uv_walk(&s->loop, close_handle, NULL);
     uv_run(&s->loop, UV_RUN_DEFAULT);
     uv_loop_close(&s->loop);
@@ -169,7 +171,6 @@ static void stop(server *s)
     for (size_t i = 0; i < Q8_LENGTH(handled_signals); i++)
         signal(handled_signals[i], SIG_IGN);
     q8_store_close(&s->store);
-    q8_sched_stop(&s->sched);
     q8_arena_release(&s->keys.arena);
     q8_budget_trim(&s->request_budget);
 }
@@ -239,8 +240,8 @@ static void connect_parts(server *s)
                                   .limit_name = "--max-model-memory",
                                   .exhausted = Q8_EFULL};
     s->runtime = (q8_runtime){
-        .engine = {.max_work = config->max_call_work,
-                   .max_memory = config->max_call_memory,
+        .engine = {.max_work = {config->max_call_work, "--max-call-work"},
+                   .max_memory = {config->max_call_memory, "--max-call-memory"},
                    .nonfinite_rows = &s->nonfinite_rows},
         .find_model = q8_catalog_retain,
         .context = &s->store.catalog,
@@ -262,6 +263,7 @@ static void connect_parts(server *s)
                         .request_budget = &s->request_budget,
                         .model_budget = &s->model_budget,
                         .keys = &s->keys,
+                        .find_route = q8_routes_match,
                         .socket = -1};
 }
 

@@ -23,10 +23,7 @@ static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const 
         const q8_value *value = q8_value_member(&named, slot->name);
         if (!value)
             return q8_fail(err, Q8_EMISSING, "there is no tensor for the input '%s'", slot->name);
-        const q8_tensor_reading reading = {.bare_dtype =
-                                               slot->takes_integers ? Q8_INT32 : Q8_FLOAT32,
-                                           .takes_booleans = !slot->takes_integers};
-        Q8_TRY(q8_read_tensor(&job->work, value, reading, slot->name, &(*inputs)[i], err));
+        Q8_TRY(q8_read_input(&job->work, slot, value, &(*inputs)[i], err));
     }
     return q8_work_finish(&job->work, err);
 }
@@ -35,16 +32,15 @@ static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const 
 static q8_status end_with_scores(q8_graph *graph, q8_error *err)
 {
     const size_t scores = q8_graph_scores(graph);
-    const q8_step *last = q8_graph_last_step(graph);
-    if (last && last->op == &q8_op_top_k)
+    if (q8_graph_final_ranking(graph))
         graph->step_count--;
 
     /* The sum of one tensor is its real value. */
     q8_step sum = {.op = &q8_op_sum, .place = "the output"};
     Q8_TRY(q8_graph_bind(graph, &sum.operands[0], scores, err));
     Q8_TRY(q8_graph_add_step(graph, &sum, NULL, err));
-    graph->outputs = (q8_slot_list){q8_copy(graph->arena, sum.results, sizeof(size_t), err), 1};
-    return graph->outputs.slots ? Q8_OK : q8_failure(err);
+    graph->outputs = (q8_slot_list){0};
+    return q8_graph_list_slot(graph, &graph->outputs, sum.results[0], err);
 }
 
 static q8_status evaluate(q8_convert_job *job, const q8_graph *source, const q8_body *samples,
@@ -56,7 +52,7 @@ static q8_status evaluate(q8_convert_job *job, const q8_graph *source, const q8_
     Q8_TRY(q8_graph_copy(source, &job->arena, &graph, err));
     Q8_TRY(end_with_scores(&graph, err));
     Q8_TRY(bind_samples(job, &graph, samples, &inputs, err));
-    Q8_TRY(q8_plan_make(&job->arena, &job->engine, &graph, inputs, &plan, err));
+    Q8_TRY(q8_plan_make(&job->arena, &job->engine, &graph, inputs, 1, &plan, err));
     Q8_TRY(q8_plan_start(&plan, &job->work, (q8_output_arenas){&job->arena, &job->arena}, err));
     *scores = plan.values[graph.outputs.slots[0]];
     return q8_progress_finish(&job->work, activity, err);

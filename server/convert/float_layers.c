@@ -50,11 +50,6 @@ static q8_status compute_rows(void *context, size_t begin, size_t end, void *scr
     return Q8_OK;
 }
 
-static const q8_arg *argument(const q8_op_call *call, const char *name)
-{
-    return &call->args[q8_op_arg_index(call->op, name)];
-}
-
 static q8_status plan_real_operands(q8_op_call *call, float_layer *layer, q8_error *err)
 {
     if (layer->bias && q8_tensor_is_plain_integer(layer->bias) &&
@@ -70,12 +65,12 @@ static q8_status plan_float_layer(q8_op_call *call, q8_error *err)
 {
     float_layer layer = {
         .isa = call->isa,
-        .input = argument(call, "input")->tensor,
-        .weight = argument(call, "weight")->tensor,
-        .bias = argument(call, "bias")->tensor,
-        .scale = argument(call, "scale")->tensor,
-        .indices = argument(call, "indices")->tensor,
-        .activation = q8_result_from(argument(call, "out_type")).activation,
+        .input = q8_op_arg(call, "input")->tensor,
+        .weight = q8_op_arg(call, "weight")->tensor,
+        .bias = q8_op_arg(call, "bias")->tensor,
+        .scale = q8_op_arg(call, "scale")->tensor,
+        .indices = q8_op_arg(call, "indices")->tensor,
+        .activation = q8_result_from(q8_op_arg(call, "out_type")).activation,
     };
     Q8_TRY(plan_real_operands(call, &layer, err));
     const q8_shape *weight = &layer.weight->shape;
@@ -84,7 +79,7 @@ static q8_status plan_float_layer(q8_op_call *call, q8_error *err)
                             : q8_shape_product(weight, 0, weight->rank - 1);
 
     q8_shape shape = layer.input->shape;
-    if (argument(call, "flatten")->word && shape.rank > 1)
+    if (q8_op_arg(call, "flatten")->word && shape.rank > 1)
         shape.rank = 2;
     shape.dims[shape.rank - 1] = layer.n;
     Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &shape, err));
@@ -109,25 +104,21 @@ static const q8_op_def *float_twin(q8_arena *arena, const q8_op_def *op, q8_erro
         args[i] = op->args[i];
     args[q8_op_arg_index(op, "weight")].kind = Q8_ARG_TENSOR;
     twin->args = args;
+    twin->with_ranking = NULL;
     twin->plan = plan_float_layer;
     return twin;
-}
-
-static bool is_convolution(const q8_step *step)
-{
-    const int weight = q8_op_arg_index(step->op, "weight");
-    return weight >= 0 && step->op->args[weight].kind == Q8_ARG_FILTER;
 }
 
 q8_status q8_graph_use_floats(q8_graph *graph, q8_error *err)
 {
     for (size_t i = 0; i < graph->step_count; i++) {
         q8_step *step = &graph->steps[i];
-        if (is_convolution(step) || (q8_step_is_layer(step) && q8_step_gives_int32(step)))
+        if (q8_step_has_kind(step, Q8_ARG_FILTER) ||
+            (q8_step_is(step, Q8_ROLE_LAYER) && q8_step_word(step, "out_type") == Q8_INT32))
             return q8_fail(err, Q8_EINVAL,
                            "%s: there is no float32 counterpart of conv, or of int32 sums",
                            step->place);
-        if (q8_step_is_layer(step))
+        if (q8_step_is(step, Q8_ROLE_LAYER))
             step->op = float_twin(graph->arena, step->op, err);
         if (!step->op)
             return q8_failure(err);

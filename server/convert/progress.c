@@ -41,36 +41,22 @@ void q8_progress_clear(void)
     draw((char[]){""});
 }
 
-static void show_pass(const char *activity, const q8_pass *pass, size_t tiles_done)
-{
-    char subject[192];
-    snprintf(subject, sizeof subject, "%3.0f%% %s",
-             100.0 * (double)tiles_done / (double)pass->tiles, pass->place ? pass->place : "");
-    q8_progress_show(activity, subject);
-}
-
-static q8_status run_pass(q8_work *work, const char *activity, void *scratch, q8_error *err)
+/* A claim takes about Q8_TILE_NS, so most are not shown. */
+static void show_pass(const void *activity, const q8_work *work)
 {
     const q8_pass *pass = work->current;
-    const size_t slices = pass->cost_ns / REDRAW_NS + 1;
-    const size_t slice_tiles = q8_ceil_div(pass->tiles, slices);
-    for (size_t done = 0; done < pass->tiles; done += slice_tiles) {
-        if (pass->cost_ns > Q8_TILE_NS)
-            show_pass(activity, pass, done);
-        Q8_TRY(q8_work_run(work, done, q8_min(done + slice_tiles, pass->tiles), scratch, err));
-    }
-    return Q8_OK;
+    const size_t done = pass->tiles - q8_work_tiles_left(work);
+    const size_t claim = q8_ceil_div(pass->tiles, 1 + pass->cost_ns / Q8_TILE_NS);
+    if (pass->cost_ns <= Q8_TILE_NS || done / claim % (REDRAW_NS / Q8_TILE_NS) != 0)
+        return;
+    char subject[192];
+    snprintf(subject, sizeof subject, "%3.0f%% %s", 100.0 * (double)done / (double)pass->tiles,
+             pass->place ? pass->place : "");
+    q8_progress_show(activity, subject);
 }
 
 q8_status q8_progress_finish(q8_work *work, const char *activity, q8_error *err)
 {
     q8_progress_show(activity, "");
-    for (; work->current; q8_work_advance(work)) {
-        q8_arena arena = {0};
-        void *scratch = q8_alloc(&arena, work->current->scratch_bytes, err);
-        const q8_status status = scratch ? run_pass(work, activity, scratch, err) : q8_failure(err);
-        q8_arena_release(&arena);
-        Q8_TRY(status);
-    }
-    return Q8_OK;
+    return q8_work_finish_watched(work, show_pass, activity, err);
 }

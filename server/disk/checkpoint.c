@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "kernels/base/names.h"
-#include "proto/formats/fields.h"
-#include "proto/import/checkpoint.h"
+#include "proto/formats/read.h"
 #include "server/disk/files.h"
+#include "server/disk/folder.h"
 
 /* A NULL path is taken for the failed allocation that `err` describes. */
 static q8_status read_file(q8_checkpoint *c, const char *path, q8_bytes *bytes, q8_error *err)

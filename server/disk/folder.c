@@ -83,12 +83,6 @@ bool q8_name_matches(const char *name, const char *pattern)
     return fnmatch(pattern, name, 0) == 0;
 }
 
-const char *q8_base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 const char *q8_parent_path(q8_arena *arena, const char *path, q8_error *err)
 {
     const size_t length = (size_t)(q8_base_name(path) - path);

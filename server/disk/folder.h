@@ -2,15 +2,7 @@
 #ifndef Q8_FOLDER_H
 #define Q8_FOLDER_H
 
-#include "proto/base/value.h"
-
-/* Names that Hugging Face's libraries give, as patterns for fnmatch(). */
-#define Q8_WEIGHTS_FILE "model.safetensors"
-#define Q8_INDEX_FILE "*.safetensors.index.json"
-#define Q8_SHARD_FILE "*[0-9]-of-[0-9]*.safetensors"
-#define Q8_PICKLE_FILE "pytorch_model*.bin"
-#define Q8_CONFIG_FILE "config.json"
-#define Q8_MODULES_FILE "modules.json"
+#include "proto/import/checkpoint.h"
 
 typedef struct {
     const char *path;
@@ -33,10 +25,15 @@ bool q8_is_same_file(const char *first, const char *second);
 
 bool q8_name_matches(const char *name, const char *pattern);
 
-/** What follows the last slash. */
-const char *q8_base_name(const char *path);
-
 /** The folder that a file lies in, or NULL. */
 const char *q8_parent_path(q8_arena *arena, const char *path, q8_error *err);
+
+/* ---- In checkpoint.c ---- */
+
+/** Whether there is something for q8_checkpoint_read() to read, or to refuse with advice. */
+bool q8_folder_has_checkpoint(const q8_folder *folder);
+
+/** Adds a file, the shards that an index names, or the checkpoint in a folder. It blocks. */
+q8_status q8_checkpoint_read(q8_checkpoint *checkpoint, const char *path, q8_error *err);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef Q8_SOURCE_H
 #define Q8_SOURCE_H
 
-#include "proto/import/checkpoint.h"
+#include "server/disk/folder.h"
 
 typedef struct {
     const char *name, *path;

@@ -53,7 +53,7 @@ static void sweep_connection(q8_connection *connection, uint64_t now)
 {
     q8_request *request = &connection->request;
     if (request->state == Q8_HELD && (now >= request->held_until_ms || connection->is_closing))
-        q8_request_end_hold(request);
+        q8_request_handle(request, NULL);
     const bool is_waiting = request->state == Q8_RECEIVING || request->state == Q8_WORKING;
     const bool has_idle_handshake = connection->handshake.state == Q8_HANDSHAKE_SUSPENDED &&
                                     now >= connection->handshake.idle_deadline_ms;

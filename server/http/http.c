@@ -69,19 +69,6 @@ q8_status q8_http_bind(q8_http *http, q8_error *err)
 
 /* ---- Driving libmicrohttpd ---- */
 
-/* An idle handle keeps the loop from waiting; the check handle then does the run. */
-static void stay_awake(uv_idle_t *idle)
-{
-    (void)idle;
-}
-
-void q8_http_wake(q8_http *http)
-{
-    if (!http->needs_run)
-        uv_idle_start(&http->idle, stay_awake);
-    http->needs_run = true;
-}
-
 static void on_events(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;

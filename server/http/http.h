@@ -4,8 +4,11 @@
 
 #include <microhttpd.h>
 
+#include "server/http/errors.h"
 #include "server/http/keys.h"
 #include "server/store/store.h"
+
+typedef struct q8_request q8_request;
 
 /** Set the first part and zero the rest. */
 typedef struct {
@@ -16,6 +19,8 @@ typedef struct {
     q8_store *store;
     q8_budget *request_budget, *model_budget;
     const q8_keys *keys;
+    /** Sets `route` and `parameters`. It checks access first, so that strangers learn nothing. */
+    q8_status (*find_route)(q8_request *request, q8_error *err);
     bool is_draining; /* readiness fails, and each reply closes its connection */
 
     int socket; /* the listening one; -1 once it is closed */
@@ -59,7 +64,18 @@ void q8_http_abort_requests(q8_http *http);
 /** Call it once no request is under way, whether or not the service started. */
 void q8_http_stop(q8_http *http);
 
+/* An idle handle keeps the loop from waiting; the check handle then does the run. */
+static inline void q8_stay_awake(uv_idle_t *idle)
+{
+    (void)idle;
+}
+
 /** Has libmicrohttpd run before the loop next waits. */
-void q8_http_wake(q8_http *http);
+static inline void q8_http_wake(q8_http *http)
+{
+    if (!http->needs_run)
+        uv_idle_start(&http->idle, q8_stay_awake);
+    http->needs_run = true;
+}
 
 #endif

@@ -9,6 +9,7 @@ server_sources += files(
   'keys.c',
   'linger.c',
   'listing.c',
+  'receive.c',
   'record.c',
   'request.c',
   'response.c',

@@ -117,7 +117,7 @@ static void log_request(const q8_request *request, const q8_entry *entry, unsign
         q8_text_field("method", request->logged_method),
         q8_text_field("path", request->path),
         q8_number_field("status", status, true),
-        q8_text_field("code", has_failed ? q8_status_name(request->error.status) : NULL),
+        q8_text_field("code", has_failed ? q8_error_code(request->error.status) : NULL),
         q8_text_field("model", entry ? entry->name : NULL),
         q8_number_field("request_bytes", (double)(request->body_size + request->discarded_size),
                         true),

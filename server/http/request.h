@@ -14,11 +14,10 @@ typedef enum {
     Q8_SENDING,
 } q8_request_state;
 
-typedef struct q8_request q8_request;
 typedef struct q8_listing q8_listing;
 
 /**
- * One step of a route, on the loop thread. It fails, or fills in the reply, or hands the request
+ * A part of a route, on the loop thread. It fails, or fills in the reply, or hands the request
  * on with q8_request_compute() or q8_request_change().
  */
 typedef q8_status q8_handler(q8_request *request, q8_error *err);
@@ -93,19 +92,19 @@ const char *q8_request_header(const q8_request *request, const char *name);
 /** Has the pool do the job's work, then calls `next` unless that is NULL. */
 q8_status q8_request_compute(q8_request *request, q8_handler *next, q8_error *err);
 
-/** Lets a request that is Q8_HELD have its refusal. */
-void q8_request_end_hold(q8_request *request);
+/** Calls the handler, unless it is NULL or the request has failed, and resumes it once answered. */
+void q8_request_handle(q8_request *request, q8_handler *handler);
 
 /** Has the store make `request->change`, then calls `next` unless that is NULL. */
 q8_status q8_request_change(q8_request *request, q8_handler *next);
+
+/** Charges an unsent reply's arena to request memory, even past its limit, unless it is small. */
+void q8_request_count_memory(const q8_request *request, q8_arena *arena);
 
 /** Frees all that the request holds, if there is one. */
 void q8_request_end(q8_request *request);
 
 /* ---- Its parts, each in a file of that name ---- */
-
-/** Sets `route` and `parameters`. Access is checked first, so that strangers learn nothing. */
-q8_status q8_routes_match(q8_request *request, q8_error *err);
 
 q8_status q8_access_check(q8_request *request, q8_access access, q8_error *err);
 
@@ -128,8 +127,5 @@ void q8_record_end(const q8_request *request);
 
 /** Queues the reply, or the error. */
 enum MHD_Result q8_response_send(q8_request *request);
-
-/** Charges an unsent reply's arena to request memory, even past its limit, unless it is small. */
-void q8_response_count_memory(const q8_request *request, q8_arena *arena);
 
 #endif

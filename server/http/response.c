@@ -18,9 +18,6 @@ enum { MAX_PIECES = 4 };
 /* A body of more pieces is copied out this much at a time. */
 enum { COPIED_BYTES = 64 << 10 };
 
-/* A request without a body may hold this much outside the budget. */
-enum { UNCOUNTED_BYTES = 64 << 10 };
-
 /* Every status that is not listed is the client's mistake, a 400. */
 static const struct {
     q8_status status;
@@ -164,9 +161,11 @@ static struct MHD_Response *error_body(q8_error *error)
     static const char no_memory[] = "{\"error\": \"out of memory\", \"code\": \"out_of_memory\"}\n";
     q8_arena arena = {0};
     q8_output out = {.arena = &arena};
-    q8_output_text(&out, "{\"error\": ");
-    q8_output_json_string(&out, error->message);
-    q8_output_printf(&out, ", \"code\": \"%s\"}\n", q8_status_name(error->status));
+    q8_json json = {.out = &out};
+    q8_json_object(&json, NULL);
+    q8_json_string(&json, "error", error->message);
+    q8_json_string(&json, "code", q8_error_code(error->status));
+    q8_json_finish(&json, &(q8_error){0});
     const char *text = q8_output_join(&out, &(q8_error){0});
     if (!text)
         error->status = Q8_ENOMEM;
@@ -196,12 +195,6 @@ static struct MHD_Response *error_response(q8_request *request)
     return response;
 }
 
-void q8_response_count_memory(const q8_request *request, q8_arena *arena)
-{
-    if (!arena->budget && arena->used > UNCOUNTED_BYTES)
-        q8_arena_overdraw_budget(arena, request->http->request_budget);
-}
-
 enum MHD_Result q8_response_send(q8_request *request)
 {
     request->state = Q8_SENDING;
@@ -213,7 +206,7 @@ enum MHD_Result q8_response_send(q8_request *request)
         response = error_response(request);
     if (!response)
         return MHD_NO;
-    q8_response_count_memory(request, &request->arena);
+    q8_request_count_memory(request, &request->arena);
     if (request->id)
         MHD_add_response_header(response, Q8_REQUEST_ID, request->id);
     if (request->http->is_draining)

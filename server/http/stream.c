@@ -57,7 +57,7 @@ static q8_status refill(stream *s)
         return Q8_OK;
     release_piece(s);
     Q8_TRY(q8_listing_write(s->request->listing, &s->piece, &s->request->error));
-    q8_response_count_memory(s->request, &s->piece_arena);
+    q8_request_count_memory(s->request, &s->piece_arena);
     s->reader.chunk = s->piece.body.first;
     return Q8_OK;
 }

@@ -1,4 +1,5 @@
 /* Routes that compute. */
+#include "proto/api/native.h"
 #include "proto/model/steps.h"
 #include "server/http/headers.h"
 #include "server/routes/handlers.h"

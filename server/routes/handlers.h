@@ -4,8 +4,22 @@
 
 #include "server/http/request.h"
 
+/* routes.c: the `find_route` of the service */
+q8_handler q8_routes_match;
+
 /* status.c */
 q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_ops, q8_get_openapi;
+
+/** Makes the reply JSON, and returns its body. */
+q8_output *q8_json_reply(q8_request *request);
+
+/** The same, and opens an object there. q8_json_finish() ends it. */
+q8_json q8_object_reply(q8_request *request);
+
+/** So that a typo is not ignored: reads a query that may have only the argument `key`, if that is
+ * not NULL. Its value is one of `words`. */
+q8_status q8_read_only_argument(q8_request *request, const char *key, const q8_word *words,
+                                int *word, q8_error *err);
 
 /* models.c; the first parameter is a model's name */
 q8_handler q8_list_models, q8_get_model, q8_precheck_put, q8_put_model, q8_delete_model;
@@ -41,11 +55,5 @@ q8_status q8_refuse_foreign_route(const q8_request *request, q8_error *err);
 
 /** Fails a call of raw bytes, now or by a stage of its work, if its Content-Type shows text. */
 q8_status q8_refuse_text_body(q8_request *request, q8_error *err);
-
-/** Makes the reply JSON, and returns its body. */
-q8_output *q8_json_reply(q8_request *request);
-
-/** For routes that take no arguments, so that a typo is not ignored. */
-q8_status q8_refuse_query(q8_request *request, q8_error *err);
 
 #endif

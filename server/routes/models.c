@@ -2,25 +2,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/formats/fields.h"
+#include "proto/formats/read.h"
+#include "proto/import/load.h"
 #include "proto/model/model_file.h"
 #include "server/http/conditions.h"
 #include "server/http/listing.h"
 #include "server/routes/handlers.h"
-
-static q8_status refuse_arguments(const q8_value *query, q8_error *err)
-{
-    if (query->count)
-        return q8_fail(err, Q8_EUNKNOWN, "unknown argument '%.100s'", query->items[0].key);
-    return Q8_OK;
-}
-
-q8_status q8_refuse_query(q8_request *request, q8_error *err)
-{
-    q8_value query;
-    Q8_TRY(q8_read_query(&request->arena, request->query, &query, err));
-    return refuse_arguments(&query, err);
-}
 
 static q8_status check_version(const q8_model *model, const char *wanted, q8_error *err)
 {
@@ -77,12 +64,8 @@ q8_status q8_list_models(q8_request *request, q8_error *err)
         {{"{\"models\": [", NULL, list_model, &choices[0]}, {.text = "]}\n"}},
         {{"{\"models\": [", NULL, list_model, &choices[1]}, {.text = "]}\n"}},
     };
-    q8_value query;
     int with_labels = true;
-    Q8_TRY(q8_read_query(&request->arena, request->query, &query, err));
-    Q8_TRY(q8_fields_word(&query, "labels", q8_flag_words, &with_labels, err));
-    q8_fields_take(&query, "labels", &(q8_value){0});
-    Q8_TRY(refuse_arguments(&query, err));
+    Q8_TRY(q8_read_only_argument(request, "labels", q8_flag_words, &with_labels, err));
     q8_json_reply(request);
     return q8_listing_start(request, sections[with_labels], Q8_LENGTH(sections[0]), err);
 }
@@ -98,12 +81,8 @@ q8_status q8_get_model(q8_request *request, q8_error *err)
 {
     static const q8_word formats[] = {{"json", false}, {"safetensors", true}, {0}};
     Q8_TRY(q8_find_model(request, err));
-    q8_value query;
     int wants_file = false;
-    Q8_TRY(q8_read_query(&request->arena, request->query, &query, err));
-    Q8_TRY(q8_fields_word(&query, "format", formats, &wants_file, err));
-    q8_fields_take(&query, "format", &(q8_value){0});
-    Q8_TRY(refuse_arguments(&query, err));
+    Q8_TRY(q8_read_only_argument(request, "format", formats, &wants_file, err));
     request->reply_tag = wants_file ? Q8_TAG_OF_FILE : Q8_TAG_OF_MODEL;
     const bool is_unmodified = q8_answer_if_unmodified(request);
     if (!wants_file)
@@ -203,7 +182,7 @@ q8_status q8_put_model(q8_request *request, q8_error *err)
 
 q8_status q8_delete_model(q8_request *request, q8_error *err)
 {
-    Q8_TRY(q8_refuse_query(request, err));
+    Q8_TRY(q8_read_only_argument(request, NULL, NULL, NULL, err));
     start_change(request, Q8_CHANGE_DELETE);
     request->status = MHD_HTTP_NO_CONTENT;
     return q8_request_change(request, NULL);

@@ -99,6 +99,14 @@ static q8_status refuse(q8_request *request, q8_error *err)
     return q8_fail(err, Q8_ENOTFOUND, "there is no route %.200s; GET / has links", request->path);
 }
 
+/* Only large replies to requests without a body overdraw it; unchecked, they would pile up. */
+static q8_status check_not_overdrawn(const q8_budget *budget, q8_error *err)
+{
+    if (atomic_load(&budget->used) <= budget->limit)
+        return Q8_OK;
+    return q8_fail(err, Q8_EBUSY, "unsent replies fill %s; try again shortly", budget->limit_name);
+}
+
 q8_status q8_routes_match(q8_request *request, q8_error *err)
 {
     const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
@@ -108,6 +116,9 @@ q8_status q8_routes_match(q8_request *request, q8_error *err)
             path_matches(routes[i].pattern, request->path, parameters)) {
             request->route = &routes[i];
             Q8_TRY(q8_access_check(request, routes[i].access, err));
+            /* A scrape never overdraws, and is needed most when memory is short. */
+            if (request->route->access == Q8_ACCESS_USE && request->route->handle != q8_get_metrics)
+                Q8_TRY(check_not_overdrawn(request->http->request_budget, err));
             return decode_parameters(request, parameters, err);
         }
     }

@@ -1,6 +1,5 @@
 /* The statistics extension of the Open Inference Protocol, from the counters of /metrics. */
-#include <inttypes.h>
-
+#include "proto/api/v2.h"
 #include "server/http/listing.h"
 #include "server/routes/handlers.h"
 
@@ -18,7 +17,7 @@ static uint64_t time_of_last_call(const q8_usage *usage)
 }
 
 /* perf_analyzer reads all of these unchecked, and needs the three compute counts to be equal. */
-static void write_durations(q8_output *out, const q8_usage *usage)
+static void write_durations(q8_json *json, const q8_usage *usage)
 {
     const q8_tally compute = usage->compute_ns.total;
     const struct {
@@ -34,24 +33,30 @@ static void write_durations(q8_output *out, const q8_usage *usage)
         {"cache_hit", {0, 0}},
         {"cache_miss", {0, 0}},
     };
-    for (size_t i = 0; i < Q8_LENGTH(durations); i++)
-        q8_output_printf(out, "%s\"%s\": {\"count\": %" PRIu64 ", \"ns\": %" PRIu64 "}",
-                         i ? ", " : "", durations[i].name, durations[i].tally.count,
-                         durations[i].tally.sum);
+    q8_json_object(json, "inference_stats");
+    for (size_t i = 0; i < Q8_LENGTH(durations); i++) {
+        q8_json_object(json, durations[i].name);
+        q8_json_integer(json, "count", (int64_t)durations[i].tally.count);
+        q8_json_integer(json, "ns", (int64_t)durations[i].tally.sum);
+        q8_json_close(json);
+    }
+    q8_json_close(json);
 }
 
 static void write_entry(q8_output *out, const q8_entry *entry)
 {
     static const q8_usage unused;
     const q8_usage *usage = entry->usage ? entry->usage : &unused;
-    q8_output_printf(out,
-                     "{\"name\": \"%s\", \"version\": \"%zu\", \"last_inference\": %" PRIu64
-                     ", \"inference_count\": %" PRIu64 ", \"execution_count\": %" PRIu64
-                     ", \"inference_stats\": {",
-                     entry->name, entry->version, time_of_last_call(usage), usage->rows,
-                     usage->batch_rows.total.count);
-    write_durations(out, usage);
-    q8_output_text(out, "}, \"batch_stats\": []}");
+    q8_json json = {.out = out};
+    q8_json_object(&json, NULL);
+    q8_json_string(&json, "name", entry->name);
+    q8_v2_write_version(&json, "version", entry->version);
+    q8_json_integer(&json, "last_inference", (int64_t)time_of_last_call(usage));
+    q8_json_integer(&json, "inference_count", (int64_t)usage->rows);
+    q8_json_integer(&json, "execution_count", (int64_t)usage->batch_rows.total.count);
+    write_durations(&json, usage);
+    q8_json_strings(&json, "batch_stats", NULL, 0);
+    q8_json_close(&json);
 }
 
 static void list_entry(q8_listing *listing, const q8_entry *entry)

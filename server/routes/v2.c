@@ -4,19 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/formats/fields.h"
+#include "proto/formats/read.h"
 #include "server/http/conditions.h"
 #include "server/http/listing.h"
 #include "server/routes/handlers.h"
 
 q8_status q8_get_v2(q8_request *request, q8_error *err)
 {
-    (void)err;
-    q8_output_text(q8_json_reply(request),
-                   "{\"name\": \"q8d\", \"version\": \"" Q8_VERSION "\", \"extensions\": "
-                   "[\"binary_tensor_data\", \"classification\", \"model_configuration\", "
-                   "\"model_repository\", \"parameters\", \"statistics\"]}\n");
-    return Q8_OK;
+    static const char *const extensions[] = {"binary_tensor_data",  "classification",
+                                             "model_configuration", "model_repository",
+                                             "parameters",          "statistics"};
+    q8_json json = q8_object_reply(request);
+    q8_json_string(&json, "name", "q8d");
+    q8_json_string(&json, "version", Q8_VERSION);
+    q8_json_strings(&json, "extensions", extensions, Q8_LENGTH(extensions));
+    return q8_json_finish(&json, err);
 }
 
 /* ---- One model ---- */
@@ -25,16 +27,18 @@ q8_status q8_get_v2(q8_request *request, q8_error *err)
 q8_status q8_get_v2_metadata(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_find_model(request, err));
-    q8_v2_write_metadata(request->model, q8_json_reply(request));
-    return Q8_OK;
+    q8_json json = q8_object_reply(request);
+    q8_v2_write_metadata(request->model, &json);
+    return q8_json_finish(&json, err);
 }
 
 q8_status q8_get_v2_config(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_find_model(request, err));
     q8_answer_if_unmodified(request);
-    q8_v2_write_config(request->model, q8_json_reply(request));
-    return Q8_OK;
+    q8_json json = q8_object_reply(request);
+    q8_v2_write_config(request->model, &json);
+    return q8_json_finish(&json, err);
 }
 
 q8_status q8_get_v2_model_ready(q8_request *request, q8_error *err)
@@ -42,9 +46,10 @@ q8_status q8_get_v2_model_ready(q8_request *request, q8_error *err)
     Q8_TRY(q8_find_runnable_model(request, err));
     if (request->http->is_draining)
         return q8_fail(err, Q8_ENOTREADY, "the server is shutting down");
-    q8_output_printf(q8_json_reply(request), "{\"name\": \"%s\", \"ready\": true}\n",
-                     request->model->name);
-    return Q8_OK;
+    q8_json json = q8_object_reply(request);
+    q8_json_string(&json, "name", request->model->name);
+    q8_json_bool(&json, "ready", true);
+    return q8_json_finish(&json, err);
 }
 
 static q8_status read_json_size(const q8_request *request, size_t *size, q8_error *err)
@@ -108,10 +113,13 @@ static const char *why_unavailable(const q8_entry *entry)
 static void list_any(q8_listing *listing, const q8_entry *entry)
 {
     const char *reason = why_unavailable(entry);
-    q8_output_printf(
-        q8_listing_item(listing),
-        "{\"name\": \"%s\", \"version\": \"%zu\", \"state\": \"%s\", \"reason\": \"%s\"}",
-        entry->name, entry->version, reason ? "UNAVAILABLE" : "READY", reason ? reason : "");
+    q8_json json = {.out = q8_listing_item(listing)};
+    q8_json_object(&json, NULL);
+    q8_json_string(&json, "name", entry->name);
+    q8_v2_write_version(&json, "version", entry->version);
+    q8_json_string(&json, "state", reason ? "UNAVAILABLE" : "READY");
+    q8_json_string(&json, "reason", reason ? reason : "");
+    q8_json_close(&json);
 }
 
 static void list_if_ready(q8_listing *listing, const q8_entry *entry)

@@ -5,6 +5,9 @@
 enum {
     /* A lone call with less work than this is over within its batch's first slice. */
     BRIEF_WORK = 4 << 20,
+    /* The calls of a batch wait for each other, and so may the next, so its runs last at most about
+     * this long. A call that does not fit goes on alone, and holds nobody back. */
+    LONGEST_BATCH_NS = 50 * Q8_SLICE_NS,
     MEMBER_NS = 5000,
     BODY_BYTES_PER_NS = 1,
 };
@@ -23,7 +26,6 @@ q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows)
 
 void q8_batch_free(q8_batch *batch)
 {
-    q8_slice_end(&batch->slice);
     q8_arena_release(&batch->run_arena);
     q8_arena_release(&batch->arena);
 }
@@ -43,10 +45,10 @@ static q8_status plan_members(void *context, size_t begin, size_t end, void *scr
 {
     (void)scratch, (void)err;
     q8_batch *batch = context;
-    batch->slice.deadline_ns = UINT64_MAX;
     for (size_t i = begin; i < end; i++) {
         q8_job *member = batch->members[i];
-        q8_job_run_alone(member, &batch->slice, member->call->run_stage, true);
+        q8_worker_lead(batch->job.leader, member,
+                       (q8_slice){UINT64_MAX, member->call->run_stage, true});
     }
     return Q8_OK;
 }
@@ -60,9 +62,9 @@ static q8_status finish_members(void *context, q8_error *err)
     q8_arena_release(&batch->run_arena);
 
     const uint64_t start_ns = uv_hrtime();
-    batch->slice.deadline_ns = start_ns + Q8_SLICE_NS;
+    const q8_slice slice = {start_ns + Q8_SLICE_NS, .is_brief = true};
     for (;;) {
-        q8_job_run_alone(batch->members[batch->finished_count++], &batch->slice, NULL, true);
+        q8_worker_lead(batch->job.leader, batch->members[batch->finished_count++], slice);
         if (batch->finished_count == batch->count)
             return Q8_OK;
         if (uv_hrtime() - start_ns >= Q8_TILE_NS)
@@ -85,10 +87,11 @@ static q8_status merge_group(q8_batch *batch, size_t first, size_t *rows, q8_cal
     size_t total = 0;
     for (size_t i = first; i < batch->count; i++) {
         q8_call *call = batch->members[i]->call;
-        if (rows[i] && rows[i] <= batch->max_rows - total &&
+        if (rows[i] && rows[i] <= batch->max_rows - total && call->plan.work <= batch->work_left &&
             (i == first || q8_calls_match(leader->call, call))) {
             group[(*count)++] = call;
             total += rows[i];
+            batch->work_left -= call->plan.work;
             rows[i] = 0;
         }
     }
@@ -111,7 +114,8 @@ static q8_status merge_members(void *context, q8_error *err)
         rows[i] = mergeable_rows(batch->members[i]);
     for (size_t first = 0; first < batch->count; first++) {
         size_t count = 0;
-        if (rows[first] && rows[first] <= batch->max_rows)
+        if (rows[first] && rows[first] <= batch->max_rows &&
+            batch->members[first]->call->plan.work <= batch->work_left)
             Q8_TRY(merge_group(batch, first, rows, groups, &count, err));
         groups += count;
     }
@@ -125,6 +129,8 @@ q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
         .run = plan_members, .context = batch, .tiles = batch->count, .is_serial = true};
     for (size_t i = 0; i < batch->count; i++)
         pass.cost_ns += MEMBER_NS + batch->members[i]->call->message.body.size / BODY_BYTES_PER_NS;
+    const q8_isa *isa = batch->members[0]->call->runtime->engine.isa;
+    batch->work_left = q8_gemm_tuning_of(isa)->multiply_adds_per_ns * LONGEST_BATCH_NS;
     batch->job.merged_model = batch->members[0]->call->model;
     Q8_TRY(q8_work_add(work, &pass, err));
     Q8_TRY(q8_work_then(work, merge_members, batch, err));

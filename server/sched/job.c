@@ -1,110 +1,158 @@
 #include "server/sched/job.h"
 
+#include <sched.h>
 #include <uv.h>
 
-/* Waking another worker gains nothing on less. */
-enum { WIDE_FROM_NS = 500000 };
+enum {
+    SPLIT_NS = 4000,    /* a shorter pass gains nothing from helpers that are at hand */
+    RECRUIT_NS = 75000, /* a worker is woken for each such share of the passes ahead */
+    PASSES_AHEAD = 64,
+    PATIENCE_NS = 2 * Q8_TILE_NS, /* a helper leaves after this long without a tile */
+    OVERTIME_NS = 50 * Q8_SLICE_NS,
+    SPINS_PER_YIELD = 256,
+};
 
-static size_t tiles_left(const q8_job *job)
+/* The thread that is waited for may need this very CPU. */
+static void spin(unsigned *spins)
 {
-    const size_t tiles = job->work.current->tiles;
-    return tiles - q8_min(atomic_load(&job->next_tile), tiles);
+    if (++*spins % SPINS_PER_YIELD == 0)
+        sched_yield();
 }
 
-static double cost_left_ns(const q8_job *job)
+static double cost_left_ns(const q8_work *work)
 {
-    const q8_pass *pass = job->work.current;
-    return (double)pass->cost_ns * (double)tiles_left(job) / (double)pass->tiles;
+    const q8_pass *pass = work->current;
+    return (double)pass->cost_ns * (double)q8_work_tiles_left(work) / (double)pass->tiles;
 }
 
-bool q8_job_has_tiles_to_share(const q8_job *job)
-{
-    return !q8_job_is_over(job) && tiles_left(job) > 0 && !atomic_load(&job->is_short_of_scratch);
-}
-
-bool q8_job_is_wide(const q8_job *job)
-{
-    return q8_job_has_tiles_to_share(job) && !job->work.current->is_serial && tiles_left(job) > 1 &&
-           cost_left_ns(job) >= WIDE_FROM_NS;
-}
-
-void q8_slice_end(q8_slice *slice)
-{
-    q8_arena_release(&slice->arena);
-    slice->scratch = NULL;
-    slice->scratch_bytes = 0;
-}
-
-/* Scratch goes once a pass needs none, so that it never crowds out the job's own allocations. */
-static q8_status reserve_scratch(q8_slice *slice, const q8_work *work, q8_error *err)
-{
-    const size_t bytes = work->current->scratch_bytes;
-    q8_budget *budget = work->arena->budget;
-    if (bytes == 0 || bytes > slice->scratch_bytes || budget != slice->arena.budget)
-        q8_slice_end(slice);
-    if (bytes <= slice->scratch_bytes)
-        return Q8_OK;
-
-    slice->arena.budget = budget;
-    slice->scratch = q8_alloc_alone(&slice->arena, bytes, err);
-    if (slice->scratch) {
-        slice->scratch_bytes = bytes;
-        return Q8_OK;
-    }
-    /* Retrying helps only if others hold the memory. */
-    Q8_TRY(q8_arena_check_limit(work->arena, q8_block_bytes(bytes), err));
-    return q8_failure(err);
-}
-
-/* Claims about Q8_TILE_NS worth of tiles and runs them. */
-static q8_status run_claim(q8_job *job, q8_slice *slice, q8_error *err)
-{
-    const q8_pass *pass = job->work.current;
-    if (atomic_load(&job->is_cancelled))
-        return q8_fail(err, Q8_ECANCELLED,
-                       "the work was dropped: its client had gone, or its time was up");
-    Q8_TRY(reserve_scratch(slice, &job->work, err));
-    const size_t claim = q8_ceil_div(pass->tiles, 1 + pass->cost_ns / Q8_TILE_NS);
-    const size_t begin = atomic_fetch_add(&job->next_tile, claim);
-    if (begin >= pass->tiles)
-        return Q8_OK;
-    return q8_work_run(&job->work, begin, q8_min(begin + claim, pass->tiles), slice->scratch, err);
-}
-
-/* Returns whether there is time for more. */
-static bool step(q8_job *job, q8_slice *slice)
+static void run_claim(q8_job *job, q8_worker *worker, size_t threads)
 {
     q8_error err;
-    if (run_claim(job, slice, &err) != Q8_OK && !atomic_exchange(&job->has_failed, true))
+    const q8_status status =
+        atomic_load(&job->is_cancelled)
+            ? q8_fail(&err, Q8_ECANCELLED,
+                      "the work was dropped: its client had gone, or its time was up")
+            : q8_work_run_claim(&job->work, &worker->scratch, threads, &err);
+    if (status != Q8_OK && !atomic_exchange(&job->has_failed, true))
         job->error = err;
-    const unsigned overtime_ns = slice->overtime_ns ? atomic_load(slice->overtime_ns) : 0;
-    return uv_hrtime() < slice->deadline_ns + overtime_ns;
 }
 
-void q8_job_run_shared(q8_job *job, q8_slice *slice)
+/* ---- Helping ---- */
+
+/* A helper that cannot get scratch leaves the pass to the others, and keeps none afterwards. */
+static void join_pass(q8_worker *worker, q8_worker *leader)
 {
-    q8_error ignored;
-    if (q8_job_has_tiles_to_share(job) && reserve_scratch(slice, &job->work, &ignored) != Q8_OK)
-        atomic_store(&job->is_short_of_scratch, true);
-    while (q8_job_has_tiles_to_share(job) && step(job, slice))
-        continue;
+    q8_job *job = leader->open_job;
+    while (q8_work_tiles_left(&job->work) && !atomic_load(&job->has_failed) &&
+           !atomic_load(worker->others_wait) &&
+           q8_scratch_reserve(&worker->scratch, &job->work, &(q8_error){0}) == Q8_OK)
+        run_claim(job, worker, 1 + atomic_load(&leader->helpers));
+    q8_scratch_release(&worker->scratch);
 }
 
-void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, bool only_brief)
+void q8_worker_help(q8_worker *worker, q8_worker *leader)
 {
+    size_t joined = 0;
+    unsigned spins = 0;
+    uint64_t until_ns = uv_hrtime() + PATIENCE_NS;
+    while (atomic_load(&leader->wants_help) && !atomic_load(worker->others_wait) &&
+           uv_hrtime() < until_ns) {
+        const size_t opening = atomic_load(&leader->opening);
+        if (opening % 2 == 0 || opening == joined) {
+            spin(&spins);
+            continue;
+        }
+        /* Either the leader sees this and waits, or this sees that the pass has closed. */
+        atomic_fetch_add(&leader->inside, 1);
+        if (atomic_load(&leader->opening) == opening)
+            join_pass(worker, leader);
+        atomic_fetch_sub(&leader->inside, 1);
+        joined = opening;
+        until_ns = uv_hrtime() + PATIENCE_NS;
+    }
+    atomic_fetch_sub(&leader->helpers, 1);
+}
+
+/* ---- Leading ---- */
+
+static bool is_worth_splitting(const q8_pass *pass)
+{
+    return !pass->is_serial && pass->tiles > 1 && pass->cost_ns >= SPLIT_NS;
+}
+
+static void recruit_for(q8_worker *worker, const q8_work *work)
+{
+    double ahead_ns = cost_left_ns(work);
+    const q8_pass *pass = work->current->next;
+    for (size_t i = 0; pass && i < PASSES_AHEAD; i++, pass = pass->next)
+        ahead_ns += is_worth_splitting(pass) ? (double)pass->cost_ns : 0;
+    const size_t threads = q8_min(q8_work_tiles_left(work), (size_t)(ahead_ns / RECRUIT_NS));
+    const size_t present = 1 + atomic_load(&worker->helpers);
+    if (threads > present) {
+        atomic_store(&worker->wants_help, true);
+        worker->recruit(worker, threads - present);
+    }
+}
+
+/* Returns how many threads share the current pass. The leader gets its scratch before the others.
+ */
+static size_t share_pass(q8_worker *worker, q8_job *job)
+{
+    if (!is_worth_splitting(job->work.current) ||
+        q8_scratch_reserve(&worker->scratch, &job->work, &(q8_error){0}) != Q8_OK)
+        return 1;
+    if (atomic_load(worker->idle_count))
+        recruit_for(worker, &job->work);
+    const size_t helpers = atomic_load(&worker->helpers);
+    if (helpers && atomic_load(&worker->opening) % 2 == 0) {
+        worker->open_job = job;
+        atomic_fetch_add(&worker->opening, 1);
+    }
+    return 1 + helpers;
+}
+
+static void close_pass(q8_worker *worker)
+{
+    if (atomic_load(&worker->opening) % 2 == 0)
+        return;
+    atomic_fetch_add(&worker->opening, 1);
+    for (unsigned spins = 0; atomic_load(&worker->inside);)
+        spin(&spins);
+}
+
+/* Ending a slice idles the helpers, so it runs on while no other job would gain by that. */
+static bool has_time(const q8_worker *worker, q8_slice slice)
+{
+    const bool may_run_on =
+        !slice.is_brief && atomic_load(&worker->helpers) && !atomic_load(worker->others_wait);
+    return uv_hrtime() < slice.deadline_ns + (may_run_on ? OVERTIME_NS : 0);
+}
+
+void q8_worker_lead(q8_worker *worker, q8_job *job, q8_slice slice)
+{
+    q8_work *work = &job->work;
+    job->leader = worker;
     if (!job->started_ns)
         job->started_ns = uv_hrtime();
-    for (bool has_time = true; !q8_job_is_over(job);) {
-        if (tiles_left(job) == 0) {
-            q8_work_advance(&job->work);
-            atomic_store(&job->next_tile, 0);
-        } else if (!has_time || job->work.current == stop ||
-                   (slice->has_colleagues && q8_job_is_wide(job)) ||
-                   (only_brief && cost_left_ns(job) > Q8_SLICE_NS)) {
-            return;
+    for (bool may_go_on = true; !q8_job_is_over(job);) {
+        if (q8_work_tiles_left(work) == 0) {
+            close_pass(worker);
+            q8_work_advance(work);
+        } else if (!may_go_on || work->current == slice.stop ||
+                   (slice.is_brief && cost_left_ns(work) > Q8_SLICE_NS)) {
+            break;
         } else {
-            has_time = step(job, slice);
+            run_claim(job, worker, share_pass(worker, job));
+            may_go_on = has_time(worker, slice);
         }
     }
-    job->finished_ns = uv_hrtime();
+    close_pass(worker);
+    if (q8_job_is_over(job))
+        job->finished_ns = uv_hrtime();
+}
+
+void q8_worker_end_turn(q8_worker *worker)
+{
+    atomic_store(&worker->wants_help, false);
+    q8_scratch_release(&worker->scratch);
 }

@@ -1,4 +1,4 @@
-/* A job is work on its way through the pool; a slice is what one worker does of it at a time. */
+/* A job is a list of passes on its way through the pool. One worker at a time leads it. */
 #ifndef Q8_JOB_H
 #define Q8_JOB_H
 
@@ -6,6 +6,8 @@
 #include "server/base/list.h"
 
 enum { Q8_SLICE_NS = 1000000 };
+
+typedef struct q8_worker q8_worker;
 
 /** Set the first part and zero the rest. */
 typedef struct q8_job {
@@ -20,21 +22,34 @@ typedef struct q8_job {
 
     q8_link link;
     const q8_model *merged_model; /* of a batch */
-    atomic_size_t next_tile;
+    q8_worker *leader;            /* while it runs */
     atomic_bool has_failed;
-    atomic_bool is_short_of_scratch; /* for several workers, so it goes on with one */
-    size_t workers;
-    bool is_shared; /* its workers split the current pass; otherwise there is at most one */
 } q8_job;
 
-/** A worker's means. */
+/**
+ * A thread of the pool, as jobs see it. The leader of a job runs its stages and advances its
+ * passes. It opens each pass that is worth splitting to its helpers, which spin between passes, so
+ * that even a few microseconds can be shared. The scheduler sets the first part and zeroes the
+ * rest.
+ */
+struct q8_worker {
+    const atomic_bool *others_wait;                   /* a job has no worker */
+    const atomic_size_t *idle_count;                  /* of workers that could help */
+    void (*recruit)(q8_worker *leader, size_t count); /* adds up to that many to `helpers` */
+
+    q8_scratch scratch;
+    atomic_bool wants_help;
+    atomic_size_t helpers; /* that follow it, or are on their way */
+    atomic_size_t inside;  /* how many of those are in the open pass */
+    atomic_size_t opening; /* counts up, and is odd while a pass is open */
+    q8_job *open_job;
+};
+
+/** How far to run a job. */
 typedef struct {
-    q8_arena arena; /* draws on the budget of the job that it serves */
-    void *scratch;
-    size_t scratch_bytes;
     uint64_t deadline_ns;
-    const atomic_uint *overtime_ns; /* or NULL: how far past the deadline it may go just now */
-    bool has_colleagues;
+    const q8_pass *stop; /* or NULL: a pass that is not to be begun */
+    bool is_brief;       /* nor is a pass that would outlast a slice */
 } q8_slice;
 
 static inline bool q8_job_is_over(const q8_job *job)
@@ -42,22 +57,13 @@ static inline bool q8_job_is_over(const q8_job *job)
     return !job->work.current || atomic_load(&job->has_failed);
 }
 
-/** True if what is left of the current pass is worth splitting among workers. */
-bool q8_job_is_wide(const q8_job *job);
+/** Runs a job until it is over or the slice ends. No other thread touches it after the return. */
+void q8_worker_lead(q8_worker *worker, q8_job *job, q8_slice slice);
 
-/** True if the current pass has tiles that no worker has claimed, and one more may join. */
-bool q8_job_has_tiles_to_share(const q8_job *job);
+/** Follows a leader that has recruited it, for as long as that is of use. */
+void q8_worker_help(q8_worker *worker, q8_worker *leader);
 
-/**
- * Runs a job that no other thread touches, until it is over, time is up, or it comes to the pass
- * `stop` or to a wide one. If `only_brief`, it also stops before a pass of more than a slice.
- */
-void q8_job_run_alone(q8_job *job, q8_slice *slice, const q8_pass *stop, bool only_brief);
-
-/** Runs tiles of the current pass beside other workers, until none is left or time is up. */
-void q8_job_run_shared(q8_job *job, q8_slice *slice);
-
-/** Frees the scratch space. */
-void q8_slice_end(q8_slice *slice);
+/** Lets its helpers go, and frees its scratch space. */
+void q8_worker_end_turn(q8_worker *worker);
 
 #endif

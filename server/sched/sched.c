@@ -1,126 +1,79 @@
 #include "server/sched/sched.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "server/sched/batch.h"
 
-enum {
-    MAX_JOBS_PER_ITEM = 64,
-    BATCH_BODY_BYTES = 4 << 20,
-    RIVALS_OVERTIME_NS = 7 * Q8_SLICE_NS,
-    LONE_OVERTIME_NS = 50 * Q8_SLICE_NS,
-};
+enum { MAX_JOBS_PER_TURN = 64, BATCH_BODY_BYTES = 4 << 20 };
 
-/* One of the `threads` work items that may be under way. */
-struct q8_worker {
-    uv_work_t item;
+typedef struct {
+    q8_worker worker;
     q8_sched *sched;
+    uv_work_t item;
+    uv_sem_t wake;
     q8_link link;
-    q8_slice slice;
-    q8_job *long_job; /* or NULL, and then: */
-    q8_list new_jobs;
-};
+    q8_worker *leader; /* whom it was woken to help, or NULL */
+    q8_list jobs;      /* of its turn: one long job, or new ones */
+} pool_thread;
 
 static q8_job *job_of(q8_link *link)
 {
     return Q8_OWNER(link, q8_job, link);
 }
 
-/* ---- On the pool ---- */
-
-static void run_item(uv_work_t *item)
+static q8_batch *batch_of(q8_job *job)
 {
-    q8_worker *worker = Q8_OWNER(item, q8_worker, item);
-    q8_slice *slice = &worker->slice;
-    slice->deadline_ns = uv_hrtime() + Q8_SLICE_NS;
-    slice->overtime_ns = worker->long_job ? &worker->sched->overtime_ns : NULL;
-    if (worker->long_job && worker->long_job->is_shared)
-        q8_job_run_shared(worker->long_job, slice);
-    else if (worker->long_job)
-        q8_job_run_alone(worker->long_job, slice, NULL, false);
-    for (q8_link *link = worker->new_jobs.first; link; link = link->next) {
-        q8_job_run_alone(job_of(link), slice, NULL, worker->new_jobs.count > 1);
-        if (uv_hrtime() >= slice->deadline_ns)
-            break;
-    }
-    q8_slice_end(slice);
+    return job->merged_model ? Q8_OWNER(job, q8_batch, job) : NULL;
 }
 
-/* ---- After an item ---- */
-
-static void finish_job(q8_sched *sched, q8_job *job)
+static q8_link *move_first(q8_list *from, q8_list *to)
 {
-    if (!job->finished_ns)
-        job->finished_ns = uv_hrtime();
-    sched->job_count--;
-    job->done(job);
+    q8_link *link = q8_list_pop(from);
+    q8_list_append(to, link);
+    return link;
 }
 
-static void dissolve_batch(q8_sched *sched, q8_batch *batch)
+/* ---- Waking workers ---- */
+
+/* Wakes one for each job that waits, then up to `helpers` for `leader`. It releases the mutex
+ * first, which they would only wait for. */
+static void unlock_and_wake(q8_sched *sched, q8_worker *leader, size_t helpers)
 {
-    for (size_t i = 0; i < batch->count; i++) {
-        if (q8_job_is_over(batch->members[i]))
-            finish_job(sched, batch->members[i]);
-        else
-            q8_list_append(&sched->long_jobs, &batch->members[i]->link);
+    const size_t waiting = sched->new_jobs.count + sched->long_jobs.count;
+    q8_list woken = {0};
+    for (; sched->idle_workers.first && (sched->woken_count < waiting || sched->is_stopping);
+         sched->woken_count++)
+        move_first(&sched->idle_workers, &woken);
+    for (; sched->idle_workers.first && helpers; helpers--) {
+        Q8_OWNER(move_first(&sched->idle_workers, &woken), pool_thread, link)->leader = leader;
+        atomic_fetch_add(&leader->helpers, 1);
     }
-    q8_batch_free(batch);
+    atomic_store(&sched->others_wait, waiting > sched->woken_count);
+    atomic_store(&sched->idle_count, sched->idle_workers.count);
+    uv_mutex_unlock(&sched->mutex);
+    while (woken.first)
+        uv_sem_post(&Q8_OWNER(q8_list_pop(&woken), pool_thread, link)->wake);
 }
 
-static void retire(q8_sched *sched, q8_job *job)
+static void recruit(q8_worker *leader, size_t count)
 {
-    if (job->merged_model)
-        dissolve_batch(sched, Q8_OWNER(job, q8_batch, job));
-    else
-        finish_job(sched, job);
+    q8_sched *sched = Q8_OWNER(leader, pool_thread, worker)->sched;
+    uv_mutex_lock(&sched->mutex);
+    unlock_and_wake(sched, leader, count);
 }
 
-static void dispatch(q8_sched *sched);
+/* ---- Choosing a turn's jobs, under the mutex ---- */
 
-static void after_item(uv_work_t *item, int status)
+static bool take_long_job(q8_sched *sched, pool_thread *thread)
 {
-    (void)status;
-    q8_worker *worker = Q8_OWNER(item, q8_worker, item);
-    q8_sched *sched = worker->sched;
-    q8_job *job = worker->long_job;
-    worker->long_job = NULL;
-    if (job && --job->workers == 0 && q8_job_is_over(job)) {
-        q8_list_remove(&sched->long_jobs, &job->link);
-        retire(sched, job);
-    }
-    for (q8_link *newer = sched->new_jobs.first; worker->new_jobs.first;) {
-        job = job_of(worker->new_jobs.first);
-        q8_list_remove(&worker->new_jobs, &job->link);
-        if (q8_job_is_over(job))
-            retire(sched, job);
-        else if (job->started_ns)
-            q8_list_append(&sched->long_jobs, &job->link);
-        else
-            q8_list_insert(&sched->new_jobs, &job->link, newer);
-    }
-    q8_list_insert(&sched->idle_workers, &worker->link, sched->idle_workers.first);
-    dispatch(sched);
-}
-
-/* ---- Filling an item ---- */
-
-static bool take_long_job(q8_sched *sched, q8_worker *worker)
-{
-    for (q8_link *link = sched->long_jobs.first; link; link = link->next) {
-        q8_job *job = job_of(link);
-        if (job->workers == 0)
-            job->is_shared = sched->threads > 1 && q8_job_is_wide(job);
-        else if (!job->is_shared || !q8_job_has_tiles_to_share(job))
-            continue;
-        if (job->merged_model)
-            q8_batch_cancel_if_abandoned(Q8_OWNER(job, q8_batch, job));
-        job->workers++;
-        worker->long_job = job;
-        q8_list_move_to_end(&sched->long_jobs, link);
-        return true;
-    }
-    return false;
+    if (!sched->long_jobs.first)
+        return false;
+    q8_batch *batch = batch_of(job_of(move_first(&sched->long_jobs, &thread->jobs)));
+    if (batch)
+        q8_batch_cancel_if_abandoned(batch);
+    return true;
 }
 
 static const q8_model *mergeable_model(const q8_sched *sched, const q8_job *job)
@@ -131,7 +84,7 @@ static const q8_model *mergeable_model(const q8_sched *sched, const q8_job *job)
     return can_merge ? job->call->model : NULL;
 }
 
-/* While a model's batch is streaming its weights, its next calls gather for one more batch. */
+/* While even a model's batch has to wait for a worker, its next calls gather for one more batch. */
 static bool is_gathering(const q8_sched *sched, const q8_job *job)
 {
     const q8_model *model = mergeable_model(sched, job);
@@ -169,12 +122,12 @@ static q8_batch *gather_batch(q8_sched *sched, q8_link *first, size_t limit)
     return batch;
 }
 
-/* Takes this worker's share of the new jobs, so that every idle one gets some. */
-static bool take_new_jobs(q8_sched *sched, q8_worker *worker)
+/* Takes this worker's share of the new jobs, so that every woken one gets some. */
+static bool take_new_jobs(q8_sched *sched, pool_thread *thread)
 {
-    size_t share = q8_ceil_div(sched->new_jobs.count, sched->idle_workers.count);
+    size_t share = q8_ceil_div(sched->new_jobs.count, 1 + sched->woken_count);
     q8_link *link = sched->new_jobs.first;
-    while (link && share && worker->new_jobs.count < MAX_JOBS_PER_ITEM) {
+    while (link && share && thread->jobs.count < MAX_JOBS_PER_TURN) {
         if (is_gathering(sched, job_of(link))) {
             link = link->next;
             continue;
@@ -185,45 +138,112 @@ static bool take_new_jobs(q8_sched *sched, q8_worker *worker)
         share -= batch ? batch->count : 1;
         link = taken->next;
         q8_list_remove(&sched->new_jobs, taken);
-        q8_list_append(&worker->new_jobs, taken);
+        q8_list_append(&thread->jobs, taken);
     }
-    return worker->new_jobs.count > 0;
+    return thread->jobs.count > 0;
 }
 
-/*
- * Workers that sleep after every slice are often woken on the CPU of a colleague, while another
- * stands idle. So slices grow longer for as long as no new job could use a worker.
- */
-static unsigned allowed_overtime_ns(const q8_sched *sched)
+static bool take_jobs(q8_sched *sched, pool_thread *thread)
 {
-    if (sched->threads == 1)
-        return 0;
-    for (q8_link *link = sched->new_jobs.first; link; link = link->next) {
-        if (!is_gathering(sched, job_of(link)))
-            return 0;
-    }
-    return sched->long_jobs.count > 1 ? RIVALS_OVERTIME_NS : LONE_OVERTIME_NS;
+    const bool takes_long = sched->is_turn_of_long && take_long_job(sched, thread);
+    sched->is_turn_of_long = !takes_long && take_new_jobs(sched, thread);
+    return takes_long || sched->is_turn_of_long || take_long_job(sched, thread);
 }
 
-static void dispatch(q8_sched *sched)
+/* ---- A worker's life ---- */
+
+static void run_turn(pool_thread *thread)
 {
-    while (sched->idle_workers.first) {
-        q8_worker *worker = Q8_OWNER(sched->idle_workers.first, q8_worker, link);
-        if (!(sched->is_turn_of_long && take_long_job(sched, worker)) &&
-            !take_new_jobs(sched, worker) && !take_long_job(sched, worker))
+    const q8_slice slice = {uv_hrtime() + Q8_SLICE_NS, .is_brief = thread->jobs.count > 1};
+    for (q8_link *link = thread->jobs.first; link; link = link->next) {
+        q8_worker_lead(&thread->worker, job_of(link), slice);
+        if (uv_hrtime() >= slice.deadline_ns) {
+            sched_yield(); /* the loop thread may have no CPU but this one */
             break;
-        sched->is_turn_of_long = !worker->long_job;
-        q8_list_remove(&sched->idle_workers, &worker->link);
-        uv_queue_work(sched->loop, &worker->item, run_item, after_item);
+        }
     }
-    atomic_store(&sched->overtime_ns, allowed_overtime_ns(sched));
+    q8_worker_end_turn(&thread->worker);
+}
+
+static void put_back(q8_sched *sched, q8_job *job)
+{
+    q8_list_append(q8_job_is_over(job) ? &sched->done_jobs : &sched->long_jobs, &job->link);
+}
+
+/* The members of a batch that is over go on by themselves, if they are not over too. */
+static void end_turn(q8_sched *sched, pool_thread *thread)
+{
+    for (q8_link *newer = sched->new_jobs.first; thread->jobs.first;) {
+        q8_job *job = job_of(q8_list_pop(&thread->jobs));
+        q8_batch *batch = batch_of(job);
+        if (!job->started_ns) {
+            q8_list_insert(&sched->new_jobs, &job->link, newer);
+        } else if (batch && q8_job_is_over(job)) {
+            for (size_t i = 0; i < batch->count; i++)
+                put_back(sched, batch->members[i]);
+            q8_batch_free(batch);
+        } else {
+            put_back(sched, job);
+        }
+    }
+}
+
+static void work_until_stopped(uv_work_t *item)
+{
+    pool_thread *thread = Q8_OWNER(item, pool_thread, item);
+    q8_sched *sched = thread->sched;
+    for (bool was_woken = false, has_ended = false; !has_ended;) {
+        uv_mutex_lock(&sched->mutex);
+        sched->woken_count -= was_woken;
+        const size_t done_before = sched->done_jobs.count;
+        end_turn(sched, thread);
+        const bool has_finished_any = sched->done_jobs.count > done_before;
+        const bool has_jobs = take_jobs(sched, thread);
+        has_ended = !has_jobs && sched->is_stopping;
+        if (!has_jobs && !has_ended) /* the one with the warmest cache is woken first */
+            q8_list_insert(&sched->idle_workers, &thread->link, sched->idle_workers.first);
+        unlock_and_wake(sched, NULL, 0);
+        if (has_finished_any)
+            uv_async_send(&sched->finisher);
+
+        was_woken = false;
+        if (has_jobs) {
+            run_turn(thread);
+        } else if (!has_ended) {
+            uv_sem_wait(&thread->wake);
+            was_woken = !thread->leader;
+            if (thread->leader)
+                q8_worker_help(&thread->worker, thread->leader);
+            thread->leader = NULL;
+        }
+    }
+}
+
+/* ---- On the loop thread ---- */
+
+static void finish_jobs(uv_async_t *finisher)
+{
+    q8_sched *sched = Q8_OWNER(finisher, q8_sched, finisher);
+    uv_mutex_lock(&sched->mutex);
+    q8_list done = sched->done_jobs;
+    sched->done_jobs = (q8_list){0};
+    uv_mutex_unlock(&sched->mutex);
+    while (done.first) {
+        q8_job *job = job_of(q8_list_pop(&done));
+        sched->job_count--;
+        job->done(job);
+    }
 }
 
 /* Dispatching only now lets the requests that arrived together leave together. */
 static void before_waiting(uv_prepare_t *dispatcher)
 {
+    q8_sched *sched = Q8_OWNER(dispatcher, q8_sched, dispatcher);
     uv_prepare_stop(dispatcher);
-    dispatch(Q8_OWNER(dispatcher, q8_sched, dispatcher));
+    uv_mutex_lock(&sched->mutex);
+    while (sched->submitted.first)
+        move_first(&sched->submitted, &sched->new_jobs);
+    unlock_and_wake(sched, NULL, 0);
 }
 
 q8_status q8_sched_check_room(const q8_sched *sched, q8_error *err)
@@ -238,7 +258,7 @@ void q8_sched_submit(q8_sched *sched, q8_job *job)
 {
     job->submitted_ns = uv_hrtime();
     sched->job_count++;
-    q8_list_append(&sched->new_jobs, &job->link);
+    q8_list_append(&sched->submitted, &job->link);
     uv_prepare_start(&sched->dispatcher, before_waiting);
 }
 
@@ -278,25 +298,46 @@ void q8_sched_submit_disk(q8_sched *sched, q8_disk_task *task)
 
 /* ---- Start and stop ---- */
 
+static void after_worker(uv_work_t *item, int status)
+{
+    (void)status;
+    pool_thread *thread = Q8_OWNER(item, pool_thread, item);
+    q8_sched *sched = thread->sched;
+    uv_sem_destroy(&thread->wake);
+    if (--sched->live_workers == 0) {
+        uv_mutex_destroy(&sched->mutex);
+        q8_arena_release(&sched->arena);
+    }
+}
+
 q8_status q8_sched_start(q8_sched *sched, q8_error *err)
 {
     char pool_size[24];
     snprintf(pool_size, sizeof pool_size, "%zu", sched->threads + 1);
     setenv("UV_THREADPOOL_SIZE", pool_size, 1);
-    uv_prepare_init(sched->loop, &sched->dispatcher);
-    sched->workers = q8_alloc_zeroed(&sched->arena, sched->threads, sizeof(q8_worker), err);
-    if (!sched->workers)
+    pool_thread *threads = q8_alloc_zeroed(&sched->arena, sched->threads, sizeof *threads, err);
+    if (!threads)
         return q8_failure(err);
-    for (size_t i = 0; i < sched->threads; i++) {
-        q8_worker *worker = &sched->workers[i];
-        worker->sched = sched;
-        worker->slice.has_colleagues = sched->threads > 1;
-        q8_list_append(&sched->idle_workers, &worker->link);
+    uv_prepare_init(sched->loop, &sched->dispatcher);
+    uv_async_init(sched->loop, &sched->finisher, finish_jobs);
+    uv_mutex_init(&sched->mutex);
+    for (; sched->live_workers < sched->threads; sched->live_workers++) {
+        pool_thread *thread = &threads[sched->live_workers];
+        thread->sched = sched;
+        thread->worker.others_wait = &sched->others_wait;
+        thread->worker.idle_count = &sched->idle_count;
+        thread->worker.recruit = recruit;
+        uv_sem_init(&thread->wake, 0);
+        uv_queue_work(sched->loop, &thread->item, work_until_stopped, after_worker);
     }
     return Q8_OK;
 }
 
 void q8_sched_stop(q8_sched *sched)
 {
-    q8_arena_release(&sched->arena);
+    if (sched->live_workers == 0)
+        return;
+    uv_mutex_lock(&sched->mutex);
+    sched->is_stopping = true;
+    unlock_and_wake(sched, NULL, 0);
 }

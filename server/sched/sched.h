@@ -1,8 +1,9 @@
 /*
- * The only code that queues work on libuv's pool. Everything here is for the loop thread.
+ * The only code that queues work on libuv's pool. Its functions are for the loop thread.
  *
- * New jobs share work items, and those of one model are merged. A job that outlasts its first
- * slice joins the long ones, which take turns with each other and with the new.
+ * Each worker is a work item that lasts until the stop, and takes jobs from the queues by itself.
+ * New jobs share a turn, and those of one model are merged. A job that outlasts its first slice
+ * joins the long ones, which take turns with each other and with the new.
  */
 #ifndef Q8_SCHED_H
 #define Q8_SCHED_H
@@ -17,22 +18,27 @@ typedef struct q8_disk_task {
     q8_link link;
 } q8_disk_task;
 
-typedef struct q8_worker q8_worker;
-
 /** Set the first part, zero the rest, and call q8_sched_start(). */
 typedef struct {
     uv_loop_t *loop;
     q8_budget *budget; /* for batches */
     size_t threads, max_queue, max_batch_rows;
 
-    size_t job_count; /* submitted and not done */
-    q8_list new_jobs, long_jobs;
-    bool is_turn_of_long;
-    atomic_uint overtime_ns; /* for the slices of long jobs */
-    q8_arena arena;
-    q8_worker *workers;
-    q8_list idle_workers;
+    size_t job_count;  /* submitted and not done */
+    q8_list submitted; /* since the loop last waited */
     uv_prepare_t dispatcher;
+    uv_async_t finisher;
+    q8_arena arena; /* holds the workers */
+    size_t live_workers;
+
+    uv_mutex_t mutex;            /* guards this paragraph; the atomics may be read without it */
+    q8_list new_jobs, long_jobs; /* those that no worker has */
+    q8_list done_jobs, idle_workers;
+    size_t woken_count; /* of workers that are about to look for a job */
+    bool is_turn_of_long, is_stopping;
+    atomic_bool others_wait;
+    atomic_size_t idle_count;
+
     q8_list disk_tasks;
     uv_work_t disk_item;
 } q8_sched;
@@ -40,7 +46,7 @@ typedef struct {
 /** Sizes the pool, so it must come before any other use of that. */
 q8_status q8_sched_start(q8_sched *sched, q8_error *err);
 
-/** Call it once nothing is under way. */
+/** Call it once no job is under way. The workers have ended when the loop has run out. */
 void q8_sched_stop(q8_sched *sched);
 
 /** Fails with Q8_EBUSY if no further request should be submitted. */

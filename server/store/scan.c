@@ -1,6 +1,7 @@
 /* Loads models from disk: list the sources, then read, prepare and serve each in turn. */
 #include <string.h>
 
+#include "proto/import/load.h"
 #include "server/base/log.h"
 #include "server/disk/source.h"
 #include "server/store/store.h"

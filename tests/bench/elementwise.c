@@ -5,6 +5,7 @@
 
 #include "bench.h"
 #include "kernels/op_support/op.h"
+#include "kernels/ops/table.h"
 
 enum { MAX_INPUTS = 2 };
 

@@ -6,6 +6,7 @@
  */
 #include <string.h>
 
+#include "proto/api/native.h"
 #include "proto/call/call.h"
 #include "proto/model/model_file.h"
 #include "proto/model/steps.h"
@@ -76,8 +77,9 @@ static q8_status reload(q8_arena *arena, const q8_model *model, q8_model **copy,
         return q8_failure(err);
     }
     if (strcmp(model->checksum, (*copy)->checksum) != 0)
-        fuzz_fail("%s with %s came back as %s with %s", model->texts[Q8_TEXT_STEPS], model->summary,
-                  (*copy)->texts[Q8_TEXT_STEPS], (*copy)->summary);
+        fuzz_fail("%s with %s came back as %s with %s", model->texts[Q8_TEXT_STEPS],
+                  model->texts[Q8_TEXT_SUMMARY], (*copy)->texts[Q8_TEXT_STEPS],
+                  (*copy)->texts[Q8_TEXT_SUMMARY]);
     return Q8_OK;
 }
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "kernels/isa/isa.h"
+#include "proto/import/load.h"
 #include "targets.h"
 
 static const char document[] =
@@ -17,8 +19,9 @@ static q8_model *find_model(void *context, const char *name)
 
 const q8_runtime *fuzz_runtime(void)
 {
-    static q8_runtime runtime = {.engine = {.max_work = 1 << 20, .max_memory = 8 << 20},
-                                 .find_model = find_model};
+    static q8_runtime runtime = {
+        .engine = {.max_work = {1 << 20, "the limit"}, .max_memory = {8 << 20, "the limit"}},
+        .find_model = find_model};
     if (!runtime.engine.isa)
         runtime.engine.isa = q8_isa_usable(0);
     return &runtime;

@@ -3,6 +3,7 @@
 #define Q8_TESTS_GEMM_RIG_H
 
 #include "kernels/gemm/gemm.h"
+#include "kernels/isa/isa.h"
 #include "suite.h"
 
 /** The usable instruction sets, and then the emulated ones. */

@@ -38,14 +38,14 @@ static size_t below(size_t limit)
     return next_random(&random_state) % limit;
 }
 
-q8_tensor *outline(q8_dtype dtype, q8_shape shape)
+q8_tensor *spec(q8_dtype dtype, q8_shape shape)
 {
     return copy_of(&(q8_tensor){.dtype = dtype, .shape = shape}, sizeof(q8_tensor));
 }
 
 q8_tensor *noise(q8_dtype dtype, q8_shape shape)
 {
-    q8_tensor *tensor = outline(dtype, shape);
+    q8_tensor *tensor = spec(dtype, shape);
     const size_t count = q8_shape_count(&shape);
     tensor->data = junk(q8_tensor_bytes(tensor));
     for (size_t i = 0; i < count; i++) {
@@ -91,19 +91,17 @@ q8_tensor *quantized(q8_tensor *tensor, int axis)
 }
 
 /* Marks a tensor that bind_call() is to pack. */
-static char to_be_packed;
-
 q8_tensor *packed(q8_tensor *tensor)
 {
     q8_tensor *marked = copy_of(tensor, sizeof *tensor);
-    marked->packed = (q8_packed *)(void *)&to_be_packed;
+    marked->is_packed = true;
     return marked;
 }
 
 const q8_op_def *find_op(const char *name)
 {
     const q8_op_def *const internal[] = {&q8_op_pack_weight, &q8_op_pack_filter, &q8_op_copy,
-                                         &q8_op_linear_top_k};
+                                         q8_op_linear.with_ranking};
     for (size_t i = 0; i < Q8_LENGTH(internal); i++) {
         if (strcmp(internal[i]->name, name) == 0)
             return internal[i];
@@ -123,10 +121,10 @@ int best_isa(void)
 
 static const q8_tensor *pack_if_marked(const q8_tensor *tensor, int isa)
 {
-    if (!tensor || !tensor->packed)
+    if (!tensor || !tensor->is_packed)
         return tensor;
     q8_tensor plain = *tensor;
-    plain.packed = NULL;
+    plain.is_packed = false;
     const char *packer = plain.shape.rank > 2 ? "pack_filter" : "pack_weight";
     return run(&REQUEST(packer, ARG("weight", &plain)), (run_style){.isa = isa})->outputs[0];
 }
@@ -170,7 +168,7 @@ static void hold_back(held_back *held, const q8_tensor **tensor)
         return;
     q8_tensor *shown = copy_of(*tensor, sizeof *shown);
     shown->data = NULL;
-    shown->packed = shown->packed ? (q8_packed *)shown : NULL;
+    shown->packed = NULL;
     shown->qparams.scale = NULL;
     shown->qparams.zero_point = NULL;
     held->items[held->count].shown = shown;

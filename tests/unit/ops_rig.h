@@ -2,7 +2,9 @@
 #ifndef Q8_TESTS_OPS_RIG_H
 #define Q8_TESTS_OPS_RIG_H
 
+#include "kernels/isa/isa.h"
 #include "kernels/op_support/op.h"
+#include "kernels/ops/table.h"
 #include "suite.h"
 
 #define SHAPE(...) ((q8_shape){Q8_LENGTH(((size_t[]){__VA_ARGS__})), {__VA_ARGS__}})
@@ -15,7 +17,7 @@ void rig_release(void);
 Suite *rig_suite(const char *name, TCase **tests);
 
 /** A tensor with no data. */
-q8_tensor *outline(q8_dtype dtype, q8_shape shape);
+q8_tensor *spec(q8_dtype dtype, q8_shape shape);
 /** Floats in [-2, 2], 8-bit codes over their whole type, or int32 in [-1000, 1000]. */
 q8_tensor *noise(q8_dtype dtype, q8_shape shape);
 q8_tensor *positive(size_t count);

@@ -1,6 +1,7 @@
 /* Outputs, and writing tensors in each format. */
 #include "formats_rig.h"
 #include "kernels/gemm/gemm.h"
+#include "kernels/isa/isa.h"
 
 static q8_tensor random_tensor(q8_dtype dtype, q8_shape shape)
 {

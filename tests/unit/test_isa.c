@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/gemm/kernel.h"
+#include "kernels/isa/isa.h"
 #include "kernels/vector/vector.h"
 #include "suite.h"
 

@@ -212,7 +212,7 @@ START_TEST(large_layers_equal_their_single_rows)
     const float *all =
         run(&REQUEST("linear", ARG("input", input), weight), style)->outputs[0]->data;
     for (size_t row = 0; row < M; row += 33) {
-        q8_tensor *one = outline(Q8_FLOAT32, SHAPE(K));
+        q8_tensor *one = spec(Q8_FLOAT32, SHAPE(K));
         one->data = (float *)input->data + row * K;
         const q8_op_call *alone = run(&REQUEST("linear", ARG("input", one), weight), style);
         ck_assert_mem_eq(alone->outputs[0]->data, all + row * N, N * sizeof(float));

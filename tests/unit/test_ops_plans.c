@@ -3,7 +3,7 @@
 
 #include "ops_rig.h"
 
-#define FLOATS(...) outline(Q8_FLOAT32, SHAPE(__VA_ARGS__))
+#define FLOATS(...) spec(Q8_FLOAT32, SHAPE(__VA_ARGS__))
 #define PLAN(...) plan(&REQUEST(__VA_ARGS__))
 
 static const size_t HUGE_SIZE = (size_t)1 << 40;
@@ -37,7 +37,7 @@ static request least_request(const q8_op_def *op, q8_shape data)
             continue;
         *next = (named_arg){def->name, number(1), "int8"};
         if (def->flags & Q8_ARG_DATA)
-            next->tensor = outline(Q8_INT8, data);
+            next->tensor = spec(Q8_INT8, data);
         else if (strcmp(def->name, "weight") == 0)
             next->tensor = is_conv ? FLOATS(2, 1, 1) : FLOATS(2, data.dims[2]);
         next++;
@@ -86,7 +86,7 @@ START_TEST(small_requests_for_huge_results_show_in_the_work)
              ARG("padding", number(2e9)), ARG("dilation", number(1e9)));
     ck_assert_uint_eq(padded->work, SIZE_MAX);
     const q8_op_call *repeated = PLAN("take_weight", ARG("weight", FLOATS(1, 1 << 20)),
-                                      ARG("indices", outline(Q8_INT32, SHAPE(1 << 20))));
+                                      ARG("indices", spec(Q8_INT32, SHAPE(1 << 20))));
     ck_assert_uint_ge(repeated->work, HUGE_SIZE);
     ck_assert_uint_ge(
         PLAN("choose_qparams", tall, WORD("dtype", "int8"), ARG("axis", number(0)))->work,
@@ -146,56 +146,19 @@ START_TEST(rows_are_independent_only_if_nothing_ties_them)
     const named_arg weight = ARG("weight", FLOATS(2, 3));
     const named_arg int8 = WORD("dtype", "int8");
     const named_arg scales = ARG("scale", positive(3));
-    ck_assert(PLAN("linear", rows, weight)->rows_independent);
-    ck_assert(PLAN("softmax", rows)->rows_independent);
-    ck_assert(PLAN("quantize", rows, int8, scales, ARG("axis", number(1)))->rows_independent);
-    ck_assert(!PLAN("quantize", rows, int8, scales, ARG("axis", number(-2)))->rows_independent);
-    ck_assert(!PLAN("quantize", rows, int8)->rows_independent);
-    ck_assert(!PLAN("fully_connected", ARG("input", FLOATS(1, 3)), weight)->rows_independent);
-    ck_assert(!PLAN("linear", one_row, weight)->rows_independent);
-    ck_assert(!PLAN("softmax", one_row)->rows_independent);
-    ck_assert(!PLAN("relu", ARG("input", number(1)))->rows_independent);
-    ck_assert(!PLAN("maxabsolute", rows)->rows_independent);
-}
-END_TEST
-
-static void check_fit(const request *what, q8_shape before, uint32_t certain_before, q8_shape after,
-                      uint32_t certain_after)
-{
-    q8_stand_in data = {.tensor.shape = before, .certain = certain_before};
-    what->op->fit(bind_call(what, 0), &data);
-    ck_assert_str_eq(q8_shape_print(&data.tensor.shape).text, q8_shape_print(&after).text);
-    ck_assert_uint_eq(data.certain, certain_after);
-}
-
-START_TEST(layers_fit_their_input)
-{
-    const named_arg weight = ARG("weight", FLOATS(5, 12));
-    check_fit(&REQUEST("linear", weight), SHAPE(1, 1), 0, SHAPE(1, 12), 2);
-    check_fit(&REQUEST("linear", weight), SHAPE(1, 4), 2, SHAPE(1, 4), 2);
-    const request flattened = REQUEST("fully_connected", weight);
-    check_fit(&flattened, SHAPE(1, 3, 2, 2), 0, SHAPE(1, 12), 0);
-    check_fit(&flattened, SHAPE(1, 4), 2, SHAPE(1, 3, 4), 4);
-    check_fit(&flattened, SHAPE(1, 5), 2, SHAPE(1, 5), 2);
-    check_fit(&REQUEST("fully_connected", weight, WORD("flatten", "false")), SHAPE(1, 4), 2,
-              SHAPE(1, 4), 2);
-
-    const request conv = REQUEST("conv", ARG("weight", FLOATS(4, 3, 3, 2)),
-                                 ARG("groups", number(2)), ARG("dilation", number(2)));
-    check_fit(&conv, SHAPE(1, 1), 0, SHAPE(1, 6, 5, 3), 2);
-    check_fit(&conv, SHAPE(1, 9), 2, SHAPE(1, 6, 5, 9), 2 | 8);
-}
-END_TEST
-
-START_TEST(constant_operands_fit_the_others)
-{
-    const request sum = REQUEST("sum", ARG("inputs", NULL), ARG("inputs", FLOATS(2, 3)));
-    check_fit(&sum, SHAPE(1, 1), 0, SHAPE(2, 3), 3);
-    check_fit(&sum, SHAPE(1, 4), 2, SHAPE(1, 4), 2);
-    check_fit(&REQUEST("quantized_elemwise_add", ARG("b", FLOATS(7))), SHAPE(1, 1), 0, SHAPE(7), 1);
-    check_fit(&REQUEST("layer_norm", ARG("bias", FLOATS(6))), SHAPE(1, 1), 0, SHAPE(1, 6), 2);
-    check_fit(&REQUEST("standardize", ARG("mean", number(3))), SHAPE(1, 1), 0, SHAPE(1, 1), 0);
-    check_fit(&REQUEST("standardize", ARG("std", FLOATS(6))), SHAPE(1, 1), 0, SHAPE(1, 6), 2);
+    ck_assert_int_eq(PLAN("linear", rows, weight)->stacking, Q8_STACK_ROWS);
+    ck_assert_int_eq(PLAN("softmax", rows)->stacking, Q8_STACK_ROWS);
+    ck_assert_int_eq(PLAN("quantize", rows, int8, scales, ARG("axis", number(1)))->stacking,
+                     Q8_STACK_ROWS);
+    ck_assert_int_eq(PLAN("quantize", rows, int8, scales, ARG("axis", number(-2)))->stacking,
+                     Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("quantize", rows, int8)->stacking, Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("fully_connected", ARG("input", FLOATS(1, 3)), weight)->stacking,
+                     Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("linear", one_row, weight)->stacking, Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("softmax", one_row)->stacking, Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("relu", ARG("input", number(1)))->stacking, Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("maxabsolute", rows)->stacking, Q8_STACK_NEVER);
 }
 END_TEST
 
@@ -228,8 +191,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_small_layer_is_one_pass_and_one_buffer);
     tcase_add_test(tests, searches_and_shortlists_need_little_memory);
     tcase_add_test(tests, rows_are_independent_only_if_nothing_ties_them);
-    tcase_add_test(tests, layers_fit_their_input);
-    tcase_add_test(tests, constant_operands_fit_the_others);
     tcase_add_test(tests, every_failed_allocation_fails_the_plan);
     return suite;
 }

@@ -2,6 +2,7 @@
 #ifndef Q8_TESTS_VECTOR_TABLES_H
 #define Q8_TESTS_VECTOR_TABLES_H
 
+#include "kernels/isa/isa.h"
 #include "kernels/vector/vector.h"
 
 enum { MAX_TABLES = 8 };

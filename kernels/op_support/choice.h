@@ -1,6 +1,6 @@
 /* Choosing a scale and a zero point from the data. */
-#ifndef Q8_OPS_CHOOSE_QPARAMS_H
-#define Q8_OPS_CHOOSE_QPARAMS_H
+#ifndef Q8_SUPPORT_CHOICE_H
+#define Q8_SUPPORT_CHOICE_H
 
 #include "kernels/op_support/plan.h"
 

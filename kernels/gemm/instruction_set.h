@@ -1,10 +1,17 @@
-/* The figures by which work is cut up for a kernel. */
-#ifndef Q8_GEMM_TUNING_H
-#define Q8_GEMM_TUNING_H
+/* An instruction set as its users see it: a GEMM kernel, vector kernels, and their tuning. */
+#ifndef Q8_GEMM_INSTRUCTION_SET_H
+#define Q8_GEMM_INSTRUCTION_SET_H
 
-#include <stddef.h>
+#include "kernels/vector/vector.h"
 
-#include "kernels/isa/isa.h"
+typedef struct q8_gemm_kernel q8_gemm_kernel;
+
+typedef struct {
+    const char *name;        /* as --isa takes it: scalar, avx2, neon and so on */
+    bool (*is_usable)(void); /* by this CPU and this operating system */
+    const q8_gemm_kernel *gemm;
+    const q8_vector_kernels *vector;
+} q8_isa;
 
 /**
  * What suits the CPUs that choose a kernel. No result depends on it. The rates are rough:

@@ -1,4 +1,4 @@
-#include "proto/base/members.h"
+#include "proto/base/value.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -93,4 +93,34 @@ q8_status q8_index_members(q8_arena *arena, q8_value *object, q8_error *err)
             return refuse_repeated(index->sorted[i], err);
     }
     return Q8_OK;
+}
+
+q8_status q8_fields_new(q8_arena *arena, size_t capacity, q8_value *out, q8_error *err)
+{
+    Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, capacity, out, err));
+    out->count = 0;
+    return Q8_OK;
+}
+
+void q8_fields_put(q8_value *object, const char *key, const q8_value *value)
+{
+    object->items[object->count] = *value;
+    object->items[object->count++].key = key;
+}
+
+void q8_fields_put_string(q8_value *object, const char *key, const char *text)
+{
+    q8_fields_put(object, key, &(q8_value){.kind = Q8_VALUE_STRING, .string = text});
+}
+
+bool q8_fields_take(q8_value *object, const char *key, q8_value *out)
+{
+    const q8_value *member = q8_value_member(object, key);
+    if (!member)
+        return false;
+    const size_t index = (size_t)(member - object->items);
+    *out = *member;
+    object->count--;
+    memmove(&object->items[index], member + 1, (object->count - index) * sizeof *member);
+    return true;
 }

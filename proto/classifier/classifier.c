@@ -1,0 +1,258 @@
+#include "proto/classifier/classifier.h"
+
+#include <math.h>
+
+#include "kernels/op_support/convert.h"
+#include "kernels/ops/table.h"
+#include "proto/classifier/columns.h"
+
+q8_step *q8_graph_final_ranking(const q8_graph *graph)
+{
+    q8_step *last = q8_graph_last_step(graph);
+    return q8_step_is(last, Q8_ROLE_RANKING) ? last : NULL;
+}
+
+size_t q8_graph_scores(const q8_graph *graph)
+{
+    const q8_step *ranking = q8_graph_final_ranking(graph);
+    return ranking ? q8_step_slot(ranking, "input") : q8_graph_main_output(graph);
+}
+
+static size_t column_count(const q8_tensor_spec *spec)
+{
+    return spec->shape.rank ? spec->shape.dims[spec->shape.rank - 1] : 1;
+}
+
+q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs,
+                              size_t label_count, q8_error *err)
+{
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        if (q8_step_is(step, Q8_ROLE_SOFTMAX) && column_count(&specs[step->results[0]]) == 1)
+            return q8_fail(
+                err, Q8_ESHAPE,
+                "%s: a softmax over one column is always 1; use sigmoid, or give two labels",
+                step->place);
+    }
+    const size_t scores = q8_graph_scores(graph);
+    const size_t columns = column_count(&specs[scores]);
+    if (label_count && columns != Q8_ANY_LENGTH && columns != label_count)
+        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, but '%s' has %zu columns",
+                       label_count, graph->slots[scores].name, columns);
+    return Q8_OK;
+}
+
+/* ---- What a request asks for ---- */
+
+static q8_status apply_shortlist(q8_classifier *classifier, q8_graph *graph,
+                                 const q8_tensor *indices, q8_error *err)
+{
+    q8_step *layer = NULL;
+    for (size_t i = 0; i < graph->step_count; i++)
+        layer = q8_step_is(&graph->steps[i], Q8_ROLE_LAYER) ? &graph->steps[i] : layer;
+    if (!layer)
+        return q8_fail(err, Q8_EINVAL, "indices: the model has no linear or fully_connected step");
+    if (q8_step_gives(layer, "indices"))
+        return q8_fail(err, Q8_EINVAL, "indices: %s already has its own", layer->place);
+    if (indices->dtype != Q8_INT32)
+        return q8_fail(err, Q8_ETYPE, "indices: are %s; expected int32 or int64",
+                       q8_dtype_name(indices->dtype));
+    classifier->shortlist = indices;
+    classifier->shortlisted = layer->results[0];
+    return q8_graph_set_argument(graph, layer, "indices", indices, err);
+}
+
+q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k, const char *place,
+                             q8_error *err)
+{
+    const q8_step *source = q8_graph_producer(graph, slot);
+    if (q8_step_is(source, Q8_ROLE_LAYER) && q8_step_word(source, "out_type") == Q8_INT32)
+        return q8_fail(err, Q8_EINVAL, "%s: cannot rank int32 sums, which lack their scales",
+                       place);
+    q8_step step = {.op = &q8_op_top_k, .place = place};
+    Q8_TRY(q8_graph_bind(graph, q8_step_operand(&step, "input"), slot, err));
+    Q8_TRY(q8_graph_set_argument(graph, &step, "k", k, err));
+    Q8_TRY(q8_graph_add_step(graph, &step, NULL, err));
+    Q8_TRY(q8_graph_list_slot(graph, &graph->retained, step.results[0], err));
+    return q8_graph_list_slot(graph, &graph->retained, step.results[1], err);
+}
+
+/* Puts `values` and `indices` in the place of the main output. */
+static q8_status apply_top_k(q8_graph *graph, const q8_tensor *k, q8_error *err)
+{
+    const size_t scores = q8_graph_main_output(graph);
+    const q8_slot_list old = graph->outputs;
+    Q8_TRY(q8_classifier_rank(graph, scores, k, "top_k", err));
+    graph->outputs = graph->retained;
+    graph->retained = (q8_slot_list){0};
+    for (size_t i = 0; i < old.count; i++) {
+        const char *name = graph->slots[old.slots[i]].name;
+        if (strcmp(name, "indices") == 0 || (strcmp(name, "values") == 0 && old.slots[i] != scores))
+            return q8_fail(err, Q8_EINVAL, "top_k: the model already has an output '%s'", name);
+        if (old.slots[i] != scores)
+            Q8_TRY(q8_graph_list_slot(graph, &graph->outputs, old.slots[i], err));
+    }
+    return Q8_OK;
+}
+
+q8_status q8_classifier_select(q8_classifier *classifier, q8_graph *graph, const q8_tensor *indices,
+                               const q8_tensor *top_k, q8_error *err)
+{
+    if (indices)
+        Q8_TRY(apply_shortlist(classifier, graph, indices, err));
+    if (top_k)
+        Q8_TRY(apply_top_k(graph, top_k, err));
+    if (!indices || !q8_graph_final_ranking(graph))
+        return Q8_OK;
+    /* Positions are turned back into the layer's own, so they must be that layer's columns. */
+    const size_t ranked = q8_graph_scores(graph);
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, ranked, graph->arena, &columns, err));
+    if (columns.is_shared_by[classifier->shortlisted])
+        return Q8_OK;
+    return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but top_k ranks '%s' instead",
+                   q8_graph_producer(graph, classifier->shortlisted)->place,
+                   graph->slots[ranked].name);
+}
+
+/* ---- Labels ---- */
+
+static bool has_varying_indices(const q8_graph *graph, const q8_step *step)
+{
+    const size_t slot = q8_step_slot(step, "indices");
+    return slot != Q8_NONE && graph->slots[slot].kind != Q8_SLOT_CONSTANT;
+}
+
+/* The step that picks a layer's rows anew for each call: the layer, or the maker of its weight. */
+static const q8_step *row_picker(const q8_graph *graph, const q8_step *layer)
+{
+    if (!q8_step_is(layer, Q8_ROLE_LAYER))
+        return NULL;
+    const size_t weight = q8_step_slot(layer, "weight");
+    for (size_t i = (size_t)(layer - graph->steps) + 1; i-- > 0;) {
+        const q8_step *step = &graph->steps[i];
+        const bool takes_rows = step->results[0] == weight && !q8_step_is(step, Q8_ROLE_LAYER);
+        if ((step == layer || takes_rows) && has_varying_indices(graph, step))
+            return step;
+    }
+    return NULL;
+}
+
+q8_status q8_classifier_retain(const q8_classifier *classifier, q8_graph *graph, q8_error *err)
+{
+    if (classifier->labels.count == 0)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, classifier->scores, graph->arena, &columns, err));
+    const q8_step *picker = row_picker(graph, columns.source);
+    if (picker)
+        Q8_TRY(q8_graph_list_slot(graph, &graph->retained, q8_step_slot(picker, "indices"), err));
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        if (q8_step_is(step, Q8_ROLE_RANKING))
+            Q8_TRY(q8_graph_list_slot(graph, &graph->retained, step->results[0], err));
+    }
+    return Q8_OK;
+}
+
+/* There is a label for each row that could be picked, or else for each one that was. */
+static q8_status follow_picker(const q8_plan *plan, const q8_step *picker, q8_classes *classes,
+                               q8_error *err)
+{
+    const q8_shape *weight = &plan->values[q8_step_slot(picker, "weight")]->shape;
+    const q8_tensor *indices = plan->values[q8_step_slot(picker, "indices")];
+    const size_t rows = q8_shape_product(weight, 0, weight->rank - 1);
+    if (classes->labels.count == rows)
+        classes->label_rows = indices;
+    else if (classes->labels.count != q8_tensor_count(indices))
+        return q8_fail(err, Q8_ESHAPE,
+                       "labels: there are %zu, but the weight that %s picks from has %zu rows",
+                       classes->labels.count, picker->place, rows);
+    return Q8_OK;
+}
+
+q8_status q8_classes_of(const q8_classifier *classifier, const q8_plan *plan,
+                        const q8_step *ranking, q8_classes *classes, q8_error *err)
+{
+    const q8_graph *graph = plan->graph;
+    *classes = (q8_classes){.values = plan->values[ranking->results[0]],
+                            .indices = plan->values[ranking->results[1]]};
+    if (!classifier->labels.count && !classifier->shortlist)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, q8_step_slot(ranking, "input"), graph->arena, &columns, err));
+    classes->ranks_shortlist =
+        classifier->shortlist && columns.is_shared_by[classifier->shortlisted];
+    /* The columns that a ranking makes are places in it, and no classes. */
+    if (!classifier->labels.count || q8_step_is(columns.source, Q8_ROLE_RANKING) ||
+        !columns.is_shared_by[classifier->scores])
+        return Q8_OK;
+    classes->labels = classifier->labels;
+    Q8_TRY(q8_graph_columns(graph, classifier->scores, graph->arena, &columns, err));
+    const q8_step *picker = row_picker(graph, columns.source);
+    return picker ? follow_picker(plan, picker, classes, err) : Q8_OK;
+}
+
+/* The step that took these indices has found them whole and in range. */
+static size_t index_at(const q8_tensor *indices, size_t place)
+{
+    const q8_qparams *params = &indices->qparams;
+    const double code = q8_number_at(indices, place) - q8_zero_point_at(params, place);
+    return (size_t)(params->scale_count ? (float)code * q8_scale_at(params, place) : code);
+}
+
+q8_status q8_class_label(const q8_classes *classes, size_t i, const char **label, q8_error *err)
+{
+    *label = NULL;
+    if (classes->labels.count == 0 || isnan(q8_number_at(classes->values, i)))
+        return Q8_OK;
+    size_t index = (size_t)q8_number_at(classes->indices, i);
+    if (classes->label_rows && index < q8_tensor_count(classes->label_rows))
+        index = index_at(classes->label_rows, index);
+    /* A model of no fixed width shows this only when it runs. */
+    if (index >= classes->labels.count)
+        return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, too few for index %zu",
+                       classes->labels.count, index);
+    *label = classes->labels.items[index];
+    return Q8_OK;
+}
+
+/* ---- The shortlist ---- */
+
+typedef struct {
+    const q8_tensor *ranked, *shortlist;
+} restoration;
+
+static q8_status restore_indices(void *context, size_t begin, size_t end, void *scratch,
+                                 q8_error *err)
+{
+    (void)scratch, (void)err;
+    const restoration *job = context;
+    int32_t *ranked = job->ranked->data;
+    const int32_t *shortlist = job->shortlist->data;
+    for (size_t i = begin; i < end; i++)
+        ranked[i] = shortlist[ranked[i]];
+    return Q8_OK;
+}
+
+q8_status q8_classifier_restore_indices(const q8_classifier *classifier, const q8_plan *plan,
+                                        q8_work *work, q8_error *err)
+{
+    const q8_graph *graph = plan->graph;
+    if (!classifier->shortlist)
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, classifier->shortlisted, work->arena, &columns, err));
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        if (!q8_step_is(step, Q8_ROLE_RANKING) ||
+            !columns.is_shared_by[q8_step_slot(step, "input")] ||
+            plan->last_uses[step->results[1]] != graph->step_count)
+            continue;
+        const restoration job = {plan->values[step->results[1]], classifier->shortlist};
+        const size_t count = q8_tensor_count(job.ranked);
+        const q8_pass pass = {.run = restore_indices,
+                              .context = q8_copy(work->arena, &job, sizeof job, err),
+                              .tiles = count,
+                              .cost_ns = count};
+        Q8_TRY(pass.context ? q8_work_add(work, &pass, err) : q8_failure(err));
+    }
+    return Q8_OK;
+}

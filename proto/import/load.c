@@ -1,0 +1,74 @@
+#include "proto/import/load.h"
+
+#include "kernels/graph/compile.h"
+#include "proto/import/document.h"
+#include "proto/import/doubts.h"
+#include "proto/model/model_file.h"
+
+typedef struct {
+    q8_work *work;
+    const q8_engine *engine;
+    const q8_body *body;
+    const q8_value *query;
+    q8_document document;
+    q8_graph graph;
+    q8_model *model;
+} loader;
+
+static q8_status verify_file(void *context, q8_error *err)
+{
+    const loader *l = context;
+    return q8_model_file_verify(l->work, l->body, err);
+}
+
+static q8_status read_document(void *context, q8_error *err)
+{
+    loader *l = context;
+    Q8_TRY(q8_document_read(l->work->arena, l->body, l->query, &l->document, err));
+    return q8_document_graph(l->work, &l->document, NULL, NULL, &l->graph, err);
+}
+
+/* True for a model file that is loaded just as it was written. */
+static bool is_unchanged(const loader *l)
+{
+    return l->document.is_model_file && l->query->count == 0;
+}
+
+static q8_status compile_graph(void *context, q8_error *err)
+{
+    loader *l = context;
+    /* Scales that q8d chose itself are right, however large. */
+    if (!l->document.is_model_file)
+        Q8_TRY(q8_doubt_given_scales(&l->graph, &l->document.notes, err));
+    Q8_TRY(q8_classifier_widen(&l->graph, l->document.labels.count, err));
+    const q8_prepare_options options = {l->document.scaling, is_unchanged(l)};
+    return q8_graph_prepare(l->work, l->engine, &l->graph, options, &l->model->arena,
+                            &l->model->graph, err);
+}
+
+static q8_status finish_model(void *context, q8_error *err)
+{
+    const loader *l = context;
+    const q8_document *document = &l->document;
+    if (q8_document_is_weight_set(document))
+        l->model->graph.outputs.count = 0;
+    q8_notes doubts = {0};
+    Q8_TRY(q8_doubt_model(l->work->arena, &l->model->graph, &doubts, err));
+    const q8_model_parts parts = {document->labels, &document->notes, &doubts,
+                                  document->drops_unused, is_unchanged(l)};
+    return q8_model_finish(l->work, l->model, l->engine->isa, &parts, err);
+}
+
+q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
+                        const q8_body *body, const q8_value *query, q8_model **model, q8_error *err)
+{
+    *model = q8_model_new(budget, err);
+    loader *l = *model ? q8_alloc(work->arena, sizeof *l, err) : NULL;
+    if (!l)
+        return q8_failure(err);
+    *l = (loader){.work = work, .engine = engine, .body = body, .query = query, .model = *model};
+    static q8_stage_fn *const stages[] = {verify_file, read_document, compile_graph, finish_model};
+    for (size_t i = 0; i < Q8_LENGTH(stages); i++)
+        Q8_TRY(q8_work_then(work, stages[i], l, err));
+    return Q8_OK;
+}

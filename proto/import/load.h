@@ -1,0 +1,15 @@
+/* From a body in any format to a model. */
+#ifndef Q8_IMPORT_LOAD_H
+#define Q8_IMPORT_LOAD_H
+
+#include "proto/model/model.h"
+
+/**
+ * Builds a model from a document; `body` need be complete only when the work gets here. `*model`
+ * is NULL or holds one reference, whether or not this call and its passes succeed.
+ */
+q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
+                        const q8_body *body, const q8_value *query, q8_model **model,
+                        q8_error *err);
+
+#endif
