@@ -1,7 +1,4 @@
-#ifndef Q8_OPENAPI_H
-#define Q8_OPENAPI_H
+#pragma once
 
 /** The text of openapi.json, which the build puts here. */
 extern const char q8_openapi[];
-
-#endif

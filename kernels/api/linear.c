@@ -27,8 +27,7 @@ static q8_status run_planned(q8_op_call *call, q8_arena *home, q8_error *err)
             continue;
         q8_arena *arena = buffer->output == Q8_TEMPORARY ? call->arena : home;
         void *memory = q8_alloc(arena, q8_max(buffer->bytes, Q8_ALIGNMENT), err);
-        if (!memory)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(memory, err);
         memcpy(buffer->address, &memory, sizeof memory);
     }
     return q8_work_finish(&call->passes, err);
@@ -55,8 +54,7 @@ static q8_status create(const q8_tensor *weight, const float *bias, q8_linear **
 {
     q8_arena arena = {0};
     q8_linear *layer = q8_alloc_zeroed(&arena, 1, sizeof *layer, err);
-    if (!layer)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(layer, err);
     layer->arena = arena;
     q8_arena temporary = {0};
     const q8_status status = build(layer, weight, bias, &temporary, err);

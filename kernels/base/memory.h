@@ -1,6 +1,5 @@
 /* The one allocator. Memory belongs to an arena, and an arena draws on a budget. */
-#ifndef Q8_BASE_MEMORY_H
-#define Q8_BASE_MEMORY_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -87,5 +86,3 @@ void q8_arena_release(q8_arena *arena);
 
 /** For tests: when set, it is asked before each allocation, which fails if it says true. */
 extern bool (*q8_allocation_fails)(void);
-
-#endif

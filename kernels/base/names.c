@@ -27,8 +27,7 @@ static q8_status grow(q8_names *names, q8_error *err)
     q8_names larger = *names;
     larger.capacity = q8_max(16, 2 * names->capacity);
     larger.entries = q8_alloc_zeroed(names->arena, larger.capacity, sizeof *larger.entries, err);
-    if (!larger.entries)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(larger.entries, err);
     for (size_t i = 0; i < names->capacity; i++) {
         if (names->entries[i].name)
             *find_entry(&larger, names->entries[i].name) = names->entries[i];

@@ -1,6 +1,5 @@
 /* A hash map from names to numbers. */
-#ifndef Q8_BASE_NAMES_H
-#define Q8_BASE_NAMES_H
+#pragma once
 
 #include "kernels/base/memory.h"
 
@@ -23,5 +22,3 @@ size_t q8_names_get(const q8_names *names, const char *name);
 
 /** Adds `name`, or replaces its value. */
 q8_status q8_names_set(q8_names *names, const char *name, size_t value, q8_error *err);
-
-#endif

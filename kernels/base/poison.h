@@ -2,8 +2,7 @@
  * Shows the debugging tools where the life of reused memory begins and ends, which they would
  * otherwise see only at malloc() and free(). In an ordinary build these functions do nothing.
  */
-#ifndef Q8_BASE_POISON_H
-#define Q8_BASE_POISON_H
+#pragma once
 
 #include <stddef.h>
 #include <string.h>
@@ -81,5 +80,3 @@ static inline void q8_mark_released(void *start, size_t size)
     q8_fill_if_checked(start, Q8_RELEASED_BYTE, size);
     q8_poison(start, size);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Size arithmetic that saturates: a size that overflowed is SIZE_MAX, which every limit refuses. */
-#ifndef Q8_BASE_SIZE_H
-#define Q8_BASE_SIZE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -38,5 +37,3 @@ static inline size_t q8_round_up(size_t a, size_t step)
 {
     return q8_mul(q8_ceil_div(a, step), step);
 }
-
-#endif

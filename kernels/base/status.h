@@ -1,6 +1,5 @@
 /* Reporting failures. */
-#ifndef Q8_BASE_STATUS_H
-#define Q8_BASE_STATUS_H
+#pragma once
 
 #include <q8/status.h>
 #include <stdbool.h>
@@ -66,4 +65,8 @@ static inline bool q8_status_is_shortage(q8_status status)
             return try_status_;         \
     } while (0)
 
-#endif
+/** The same, and puts a prefix, from a printf format, before the message. */
+#define Q8_TRY_IN(call, err, ...) Q8_TRY((call) == Q8_OK ? Q8_OK : q8_fail_in(err, __VA_ARGS__))
+
+/** The same after allocations, which give NULL and fill in `err` if they fail. */
+#define Q8_TRY_ALLOC(pointer, err) Q8_TRY((pointer) ? Q8_OK : q8_failure(err))

@@ -1,6 +1,5 @@
 /* Tensors: row-major views that own nothing. */
-#ifndef Q8_BASE_TENSOR_H
-#define Q8_BASE_TENSOR_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -125,5 +124,3 @@ typedef struct {
     const char *name;
     const q8_tensor *tensor;
 } q8_named_tensor;
-
-#endif

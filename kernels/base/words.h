@@ -1,6 +1,5 @@
 /* Tables of the words that clients may write, and lists of names for messages. */
-#ifndef Q8_BASE_WORDS_H
-#define Q8_BASE_WORDS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -24,5 +23,3 @@ typedef struct {
 } q8_name_list;
 
 void q8_name_list_add(q8_name_list *list, const char *name);
-
-#endif

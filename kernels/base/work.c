@@ -1,19 +1,34 @@
 #include "kernels/base/work.h"
 
+#include <string.h>
+
 #include "kernels/base/poison.h"
 
 q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err)
 {
     if (pass->tiles == 0)
         return Q8_OK;
-    q8_pass *added = q8_alloc(work->arena, sizeof *added, err);
-    if (!added)
-        return q8_failure(err);
+    q8_pass *added = q8_copy(work->arena, pass, sizeof *pass, err);
+    Q8_TRY_ALLOC(added, err);
+    if (pass->context_bytes) {
+        added->context = q8_copy(work->arena, pass->context, pass->context_bytes, err);
+        added->context_bytes = 0;
+        Q8_TRY_ALLOC(added->context, err);
+    }
     q8_pass **link = work->last_added ? &work->last_added->next : &work->current;
-    *added = *pass;
     added->next = *link;
     *link = work->last_added = added;
     return Q8_OK;
+}
+
+q8_status q8_work_run_or_add(q8_work *work, const q8_pass *pass, bool is_small, q8_error *err)
+{
+    if (is_small)
+        return pass->stage ? pass->stage(pass->context, err)
+                           : pass->run(pass->context, 0, pass->tiles, NULL, err);
+    q8_pass kept = *pass;
+    kept.place = pass->place ? q8_copy(work->arena, pass->place, strlen(pass->place), err) : NULL;
+    return pass->place && !kept.place ? q8_failure(err) : q8_work_add(work, &kept, err);
 }
 
 q8_status q8_work_add_all(q8_work *work, const q8_work *others, const char *place, q8_error *err)
@@ -22,7 +37,8 @@ q8_status q8_work_add_all(q8_work *work, const q8_work *others, const char *plac
         q8_pass copy = *pass;
         copy.place =
             pass->place ? q8_sprintf(work->arena, err, "%s: %s", place, pass->place) : place;
-        Q8_TRY(copy.place ? q8_work_add(work, &copy, err) : q8_failure(err));
+        Q8_TRY_ALLOC(copy.place, err);
+        Q8_TRY(q8_work_add(work, &copy, err));
     }
     return Q8_OK;
 }

@@ -6,8 +6,7 @@
  * By convention, a function that takes a q8_work allocates from its arena, and its results are
  * complete only once the passes it added have run, unless its contract promises more.
  */
-#ifndef Q8_BASE_WORK_H
-#define Q8_BASE_WORK_H
+#pragma once
 
 #include "kernels/base/memory.h"
 
@@ -28,13 +27,14 @@ typedef q8_status q8_stage_fn(void *context, q8_error *err);
 typedef struct q8_pass {
     q8_tiles_fn *run;
     void *context;
-    size_t tiles;   /* may be 0 */
-    size_t cost_ns; /* of all tiles, roughly; it steers slicing, never a result */
+    size_t context_bytes; /* how much of it is copied when the pass is added; 0 shares it */
+    size_t tiles;         /* may be 0 */
+    size_t cost_ns;       /* of all tiles, roughly; it steers slicing, never a result */
     size_t scratch_bytes;
     bool is_serial;    /* tiles run in order, one call at a time; otherwise on any threads */
     const char *place; /* or NULL: goes before the message of a failure */
 
-    q8_stage_fn *stage; /* set by q8_work_then() in place of `run` */
+    q8_stage_fn *stage; /* in place of `run`, with one tile; see q8_work_then() */
     struct q8_pass *next;
 } q8_pass;
 
@@ -46,8 +46,14 @@ typedef struct {
     atomic_size_t next_tile; /* of the current pass: the first that no thread has claimed */
 } q8_work;
 
+/** In a pass's initializer: its context is a copy of this variable. */
+#define Q8_COPY_OF(variable) .context = &(variable), .context_bytes = sizeof(variable)
+
 /** Adds a copy of `pass`. */
 q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err);
+
+/** The same, unless it `is_small`: then it runs at once, without scratch or a prefix for errors. */
+q8_status q8_work_run_or_add(q8_work *work, const q8_pass *pass, bool is_small, q8_error *err);
 
 /** Adds copies of the passes that `others` has left. `place` goes before their own. */
 q8_status q8_work_add_all(q8_work *work, const q8_work *others, const char *place, q8_error *err);
@@ -91,5 +97,3 @@ q8_status q8_work_run_claim(q8_work *work, q8_scratch *scratch, size_t threads, 
 
 /** Moves on from the current pass, once all of its tiles have run. */
 void q8_work_advance(q8_work *work);
-
-#endif

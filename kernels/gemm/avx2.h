@@ -2,8 +2,7 @@
  * What the AVX2 files share. vpmaddubsw, the only byte multiply, saturates each pair of products
  * at 16 bits; "flip" and "deep" are two exact ways to use it. docs/gemm.md has their proofs.
  */
-#ifndef Q8_GEMM_AVX2_H
-#define Q8_GEMM_AVX2_H
+#pragma once
 
 #include <immintrin.h>
 
@@ -167,5 +166,3 @@ Q8_TEMPLATE __m256i flipped_products(const uint8_t *weights, __m256i magnitudes,
 {
     return widen(_mm256_maddubs_epi16(magnitudes, _mm256_xor_si256(load(weights), masks)));
 }
-
-#endif

@@ -2,8 +2,7 @@
  * The instructions of the AVX-512BW inner loops. They are assembly, or GCC would regroup and copy
  * the sums, and run out of registers. Each has a twin in intrinsics, for SIMDe and the sanitizers.
  */
-#ifndef Q8_GEMM_AVX512_INNER_H
-#define Q8_GEMM_AVX512_INNER_H
+#pragma once
 
 #include "kernels/gemm/avx512.h"
 
@@ -97,5 +96,3 @@ Q8_TEMPLATE __m512i broadcast_from_row(const void *first_row, size_t row, size_t
     return result;
 #endif
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The inside of a packed block of input rows. */
-#ifndef Q8_GEMM_BLOCK_H
-#define Q8_GEMM_BLOCK_H
+#pragma once
 
 #include "kernels/gemm/kernel.h"
 
@@ -22,5 +21,3 @@ typedef struct {
 /** One part of all the rows of a block whose depth is `k`. */
 q8_rows q8_block_rows(const q8_input_block *block, const q8_gemm_kernel *kernel, size_t k,
                       size_t part);
-
-#endif

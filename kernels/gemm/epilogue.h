@@ -1,6 +1,5 @@
 /* From a tile's sums to its outputs, a row of one strip at a time. */
-#ifndef Q8_GEMM_EPILOGUE_H
-#define Q8_GEMM_EPILOGUE_H
+#pragma once
 
 #include "kernels/gemm/packed.h"
 
@@ -38,5 +37,3 @@ void q8_epilogue_store(const q8_strip_epilogue *epilogue, const int32_t *sums, f
 /** The same for sums of any size. Returns false if an int32 result does not fit. */
 bool q8_epilogue_store_wide(const q8_strip_epilogue *epilogue, const int64_t *sums,
                             float input_scale, void *out);
-
-#endif

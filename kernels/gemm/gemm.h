@@ -1,6 +1,5 @@
 /* The exact int8 GEMM: output = input · weightᵀ. Nothing here allocates. */
-#ifndef Q8_GEMM_H
-#define Q8_GEMM_H
+#pragma once
 
 #include "kernels/gemm/instruction_set.h"
 
@@ -96,5 +95,3 @@ typedef struct {
  */
 bool q8_gemm_multiply(const q8_packed *weight, const void *block, const q8_gemm_epilogue *epilogue,
                       size_t begin, size_t end, void *out, size_t out_stride, void *scratch);
-
-#endif

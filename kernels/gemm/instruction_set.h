@@ -1,6 +1,5 @@
 /* An instruction set as its users see it: a GEMM kernel, vector kernels, and their tuning. */
-#ifndef Q8_GEMM_INSTRUCTION_SET_H
-#define Q8_GEMM_INSTRUCTION_SET_H
+#pragma once
 
 #include "kernels/vector/vector.h"
 
@@ -24,5 +23,3 @@ typedef struct {
 } q8_gemm_tuning;
 
 const q8_gemm_tuning *q8_gemm_tuning_of(const q8_isa *isa);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the NEON kernels share. */
-#ifndef Q8_GEMM_NEON_H
-#define Q8_GEMM_NEON_H
+#pragma once
 
 #include <arm_neon.h>
 
@@ -15,5 +14,3 @@ Q8_TEMPLATE void keep_in_place(int32x4_t sums, int8x16_t weights, int8x16_t code
 {
     __asm__ volatile("" : : "w"(sums), "w"(weights), "w"(codes));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The inside of a packed matrix. Its rows are the columns of a product, and are called so here. */
-#ifndef Q8_GEMM_PACKED_H
-#define Q8_GEMM_PACKED_H
+#pragma once
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/kernel.h"
@@ -81,5 +80,3 @@ static inline size_t q8_widened_bytes(size_t k)
 
 /** Copies one part of a narrow last panel in the layout of a full one, with junk in the rest. */
 void q8_widen_panel(const q8_packed *packed, size_t panel, size_t part, uint8_t *out);
-
-#endif

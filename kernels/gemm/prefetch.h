@@ -1,6 +1,5 @@
 /* How the 512-bit and VNNI kernels take their share of a q8_prefetch: a little with every quad. */
-#ifndef Q8_GEMM_PREFETCH_H
-#define Q8_GEMM_PREFETCH_H
+#pragma once
 
 #include "kernels/gemm/kernel.h"
 #include "kernels/gemm/unroll.h"
@@ -27,5 +26,3 @@ Q8_TEMPLATE void q8_prefetch_quad(q8_quad_prefetch *ahead, size_t panels)
         __builtin_prefetch(ahead->next + Q8_QUAD_BYTES, 0, 2);
     ahead->next += ahead->stride;
 }
-
-#endif

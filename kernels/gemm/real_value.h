@@ -1,6 +1,5 @@
 /* The one definition of a product's float32 result. */
-#ifndef Q8_GEMM_REAL_VALUE_H
-#define Q8_GEMM_REAL_VALUE_H
+#pragma once
 
 #include <math.h>
 
@@ -10,5 +9,3 @@ static inline float q8_real_value(float sum, float row_scale, float weight_scale
     const float value = sum * (row_scale * weight_scale) + bias;
     return isnan(value) ? NAN : value;
 }
-
-#endif

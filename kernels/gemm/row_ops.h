@@ -1,6 +1,5 @@
 /* Plain loops for a q8_row_ops, which the flags of the including file vectorize. */
-#ifndef Q8_GEMM_ROW_OPS_H
-#define Q8_GEMM_ROW_OPS_H
+#pragma once
 
 #include "kernels/gemm/kernel.h"
 #include "kernels/gemm/real_value.h"
@@ -51,5 +50,3 @@ static void store_tile(const q8_tile *tile, const q8_tile_output *output)
         else
             copy_strip(tile->sums[r], (int32_t *)out);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* For inner kernels, whose sums stay in registers only if every loop over them is unrolled. */
-#ifndef Q8_GEMM_UNROLL_H
-#define Q8_GEMM_UNROLL_H
+#pragma once
 
 /*
  * Q8_TEMPLATE marks a function that is specialized for the constant sizes it is called with.
@@ -51,5 +50,3 @@
         for (; panel < (tile)->panels; panel++)                                   \
             template(tile, panel, 1, rows);                                       \
     })
-
-#endif

@@ -2,8 +2,7 @@
  * The VNNI kernel, for any vector width. vpdpbusd adds four products of unsigned and signed bytes
  * to a 32-bit sum, exactly. The including file defines the type `vec` and its functions.
  */
-#ifndef Q8_GEMM_VNNI_H
-#define Q8_GEMM_VNNI_H
+#pragma once
 
 #include <string.h>
 
@@ -79,5 +78,3 @@ static void multiply(const q8_tile *tile)
     Q8_WITH_1_TO_6(tile->rows.count, Q8_COVER_STRIP, multiply_panels, SUM_REGISTERS / PANEL_VECTORS,
                    tile);
 }
-
-#endif

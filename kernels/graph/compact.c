@@ -18,8 +18,7 @@ static q8_status copy_slots(compactor *c, q8_error *err)
     const q8_graph *source = c->source;
     q8_graph *graph = c->graph;
     const size_t *last_uses = q8_graph_last_uses(source, source->arena, err);
-    if (!last_uses)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(last_uses, err);
     for (size_t i = 0; i < source->slot_count; i++) {
         const bool is_kept = last_uses[i] != Q8_NONE || source->slots[i].kind == Q8_SLOT_INPUT;
         c->new_slots[i] = is_kept ? 0 : Q8_NONE;
@@ -66,13 +65,11 @@ static q8_status copy_step(compactor *c, q8_step step, q8_error *err)
 {
     q8_graph *graph = c->graph;
     step.place = q8_copy(graph->arena, step.place, strlen(step.place), err);
-    if (!step.place)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(step.place, err);
     for (int i = 0; step.op->args[i].name; i++) {
         q8_operand *operand = &step.operands[i];
         operand->slots = renumber(c, operand->slots, operand->count, err);
-        if (!operand->slots)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(operand->slots, err);
         for (size_t item = 0; item < operand->count; item++) {
             q8_slot *slot = &graph->slots[operand->slots[item]];
             if (slot->tensor && slot->naming == Q8_NAME_LITERAL &&
@@ -102,7 +99,8 @@ static q8_status reserve_parameter_names(compactor *c, q8_error *err)
             continue;
         for (size_t s = 0; s < Q8_LENGTH(suffixes); s++) {
             const char *name = q8_sprintf(c->source->arena, err, "%s%s", slot->name, suffixes[s]);
-            Q8_TRY(name ? q8_names_set(&c->constants, name, i, err) : q8_failure(err));
+            Q8_TRY_ALLOC(name, err);
+            Q8_TRY(q8_names_set(&c->constants, name, i, err));
         }
     }
     return q8_names_set(&c->constants, "__metadata__", 0, err);
@@ -118,8 +116,7 @@ static q8_status name_constant(compactor *c, size_t index, q8_error *err)
     for (q8_naming naming = slot->naming; !is_free(c, slot->name, naming);) {
         naming = Q8_NAME_DERIVED;
         slot->name = q8_sprintf(c->graph->arena, err, "%s.%zu", wanted, ++c->next_suffix);
-        if (!slot->name)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(slot->name, err);
     }
     return q8_names_set(&c->constants, slot->name, index, err);
 }
@@ -150,8 +147,7 @@ q8_status q8_graph_compact(const q8_graph *graph, q8_arena *arena, q8_graph *com
         .constants.arena = graph->arena,
         .variables.arena = graph->arena,
     };
-    if (!c.new_slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(c.new_slots, err);
     Q8_TRY(copy_slots(&c, err));
     for (size_t i = 0; i < graph->step_count; i++)
         Q8_TRY(copy_step(&c, graph->steps[i], err));

@@ -56,8 +56,7 @@ static q8_status convert_list(rewriter *r, conversion kind, const char *place, c
                               size_t count, size_t **out, q8_error *err)
 {
     size_t *list = q8_copy(r->graph->arena, slots, count * sizeof *slots, err);
-    if (!list)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(list, err);
     for (size_t i = 0; i < count; i++) {
         const q8_tensor *constant = r->graph->slots[list[i]].tensor;
         if (constant && !constant->packed)
@@ -106,8 +105,7 @@ static q8_status rewrite(rewriter *r, q8_status (*visit)(rewriter *, q8_step *, 
 {
     q8_graph *graph = r->graph;
     r->converted = q8_alloc_zeroed(graph->arena, graph->slot_count, sizeof *r->converted, err);
-    if (!r->converted)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(r->converted, err);
     const q8_step *steps = graph->steps;
     const size_t count = graph->step_count;
     graph->steps = NULL;
@@ -183,8 +181,7 @@ static q8_status split_constant_part(q8_graph *graph, bool keeps_steps, q8_graph
     const size_t *last_uses = q8_graph_last_uses(graph, graph->arena, err);
     part->outputs =
         (q8_slot_list){q8_alloc(graph->arena, graph->slot_count * sizeof(size_t), err), 0, 0};
-    if (!is_constant || !last_uses || !part->outputs.slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(is_constant && last_uses && part->outputs.slots, err);
     for (size_t slot = 0; slot < graph->slot_count; slot++)
         is_constant[slot] = graph->slots[slot].kind == Q8_SLOT_CONSTANT;
 
@@ -201,8 +198,7 @@ static q8_status split_constant_part(q8_graph *graph, bool keeps_steps, q8_graph
     graph->step_count = kept;
 
     last_uses = q8_graph_last_uses(graph, graph->arena, err);
-    if (!last_uses)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(last_uses, err);
     for (size_t slot = 0; slot < graph->slot_count; slot++) {
         if (is_constant[slot] && graph->slots[slot].kind == Q8_SLOT_RESULT &&
             last_uses[slot] != Q8_NONE)
@@ -285,8 +281,7 @@ q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *gra
                            q8_error *err)
 {
     preparation *p = q8_alloc(work->arena, sizeof *p, err);
-    if (!p)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(p, err);
     *p = (preparation){.work = work,
                        .engine = engine,
                        .graph = graph,

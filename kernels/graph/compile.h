@@ -1,6 +1,5 @@
 /* Doing once what need not be done for each request. */
-#ifndef Q8_PREPARE_H
-#define Q8_PREPARE_H
+#pragma once
 
 #include "kernels/graph/plan.h"
 
@@ -30,5 +29,3 @@ q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *gra
 /** The last part of that: copies what the steps and outputs use, all but tensors' data. */
 q8_status q8_graph_compact(const q8_graph *graph, q8_arena *arena, q8_graph *compact,
                            q8_error *err);
-
-#endif

@@ -76,8 +76,7 @@ q8_status q8_graph_add_slot(q8_graph *graph, q8_slot slot, size_t *index, q8_err
 {
     q8_slot *slots = q8_grow(graph->arena, graph->slots, graph->slot_count, &graph->slot_capacity,
                              sizeof slot, err);
-    if (!slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(slots, err);
     graph->slots = slots;
     *index = graph->slot_count++;
     slots[*index] = slot;
@@ -87,8 +86,7 @@ q8_status q8_graph_add_slot(q8_graph *graph, q8_slot slot, size_t *index, q8_err
 q8_status q8_graph_bind(q8_graph *graph, q8_operand *operand, size_t slot, q8_error *err)
 {
     const size_t *slots = q8_copy(graph->arena, &slot, sizeof slot, err);
-    if (!slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(slots, err);
     *operand = (q8_operand){.is_given = true, .slots = slots, .count = 1};
     return Q8_OK;
 }
@@ -114,8 +112,7 @@ q8_status q8_graph_append_step(q8_graph *graph, const q8_step *step, q8_error *e
 {
     q8_step *steps = q8_grow(graph->arena, graph->steps, graph->step_count, &graph->step_capacity,
                              sizeof *step, err);
-    if (!steps)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(steps, err);
     graph->steps = steps;
     steps[graph->step_count++] = *step;
     return Q8_OK;
@@ -136,8 +133,7 @@ q8_status q8_graph_list_slot(q8_graph *graph, q8_slot_list *list, size_t slot, q
 {
     if (list->count >= list->capacity) {
         size_t *slots = q8_alloc(graph->arena, (2 * list->count + 2) * sizeof slot, err);
-        if (!slots)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(slots, err);
         for (size_t i = 0; i < list->count; i++)
             slots[i] = list->slots[i];
         *list = (q8_slot_list){slots, list->count, 2 * list->count + 2};
@@ -191,8 +187,7 @@ q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values,
             continue;
         }
         const q8_tensor **tensors = q8_alloc(call->arena, operand->count * sizeof(void *), err);
-        if (!tensors)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(tensors, err);
         for (size_t item = 0; item < operand->count; item++)
             tensors[item] = values[operand->slots[item]];
         arg->tensors = tensors;

@@ -1,6 +1,5 @@
 /* Steps over named values. Rebinding a name makes a new slot, so a slot is written once. */
-#ifndef Q8_GRAPH_H
-#define Q8_GRAPH_H
+#pragma once
 
 #include "kernels/base/names.h"
 #include "kernels/op_support/op.h"
@@ -154,5 +153,3 @@ size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err
 /** Fills in the operator and the arguments of `call`, whose arena is set, from slots' values. */
 q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values, q8_op_call *call,
                             q8_error *err);
-
-#endif

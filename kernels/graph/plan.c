@@ -95,8 +95,7 @@ static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *
         if (step->op->args[i].kind == Q8_ARG_SIZES && step->operands[i].count)
             call->args[i].tensor = setting_in(plan, step->operands[i].slots[0]);
     }
-    if (q8_op_plan(call, err) != Q8_OK)
-        return q8_fail_in(err, "%s", step->place);
+    Q8_TRY_IN(q8_op_plan(call, err), err, "%s", step->place);
     planned->place = step->place;
     for (size_t i = 0; i < q8_op_output_count(step->op); i++)
         plan->values[step->results[i]] = call->outputs[i];
@@ -190,8 +189,7 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
         .steps = q8_alloc_zeroed(arena, graph->step_count, sizeof *plan->steps, err),
         .last_uses = q8_graph_last_uses(graph, arena, err),
     };
-    if (!plan->values || !plan->steps || !plan->last_uses)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(plan->values && plan->steps && plan->last_uses, err);
     for (size_t i = 0; i < graph->slot_count; i++) {
         const bool is_input = inputs && graph->slots[i].kind == Q8_SLOT_INPUT;
         plan->values[i] = is_input ? without_data(arena, inputs[i], err) : graph->slots[i].tensor;
@@ -279,8 +277,7 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
             plan->steps[home->last_step].ending = home;
         }
         next[r] = home->start;
-        if (!next[r])
-            return q8_failure(err);
+        Q8_TRY_ALLOC(next[r], err);
         q8_poison(home->start, home->bytes);
     }
     for (const q8_buffer *buffer = planned->call.buffers; buffer; buffer = buffer->next) {
@@ -318,11 +315,9 @@ static q8_status mark_buffers(void *context, q8_error *err)
 
 static q8_status add_boundary(const q8_plan *plan, size_t next_step, q8_work *work, q8_error *err)
 {
-    if (!Q8_POISONS)
-        return Q8_OK;
-    const boundary at = {plan->steps, plan->graph->step_count, next_step};
-    boundary *kept = q8_copy(work->arena, &at, sizeof at, err);
-    return kept ? q8_work_then(work, mark_buffers, kept, err) : q8_failure(err);
+    boundary at = {plan->steps, plan->graph->step_count, next_step};
+    const q8_pass stage = {.stage = mark_buffers, Q8_COPY_OF(at), .tiles = 1, .is_serial = true};
+    return Q8_POISONS ? q8_work_add(work, &stage, err) : Q8_OK;
 }
 
 q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err)
@@ -332,8 +327,7 @@ q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, 
             *(q8_tensor *)plan->values[i] = *plan->inputs[i]; /* the plan's own header */
     }
     char *shared = q8_alloc(work->arena, plan->shared_bytes, err);
-    if (!shared)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(shared, err);
     for (size_t i = 0; i < plan->graph->step_count; i++) {
         q8_planned_step *planned = &plan->steps[i];
         Q8_TRY(place_buffers(plan, planned, shared, outputs, err));

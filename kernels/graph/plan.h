@@ -1,6 +1,5 @@
 /* One run of a graph: every shape, and the work and memory needed, before any kernel starts. */
-#ifndef Q8_PLAN_H
-#define Q8_PLAN_H
+#pragma once
 
 #include "kernels/graph/graph.h"
 
@@ -63,5 +62,3 @@ typedef struct {
  * their data by the time that the work gets here.
  */
 q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err);
-
-#endif

@@ -269,8 +269,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
                  q8_alloc(work->arena, count * sizeof(void *), err)};
     pattern *patterns = q8_alloc(work->arena, count * sizeof *patterns, err);
     *specs = q8_alloc(work->arena, count * sizeof **specs, err);
-    if (!c.variables || !c.values || !patterns || !*specs)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(c.variables && c.values && patterns && *specs, err);
     for (size_t i = 0; i < count; i++) {
         static const q8_tensor_spec list = {Q8_INT32, {1, {Q8_ANY_LENGTH}}};
         const q8_slot *slot = &graph->slots[i];

@@ -1,6 +1,5 @@
 /* The types and shapes of a graph's values, as far as they are known before any request. */
-#ifndef Q8_SIGNATURE_H
-#define Q8_SIGNATURE_H
+#pragma once
 
 #include "kernels/graph/graph.h"
 
@@ -15,5 +14,3 @@
  */
 q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted, q8_work *work,
                          q8_tensor_spec **specs, q8_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* What both the CPU and the operating system support. Only the machine's family is built. */
-#ifndef Q8_ISA_CPU_H
-#define Q8_ISA_CPU_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -13,5 +12,3 @@ bool q8_cpu_has_amx(void);
 
 bool q8_cpu_has_neon_dot(void);
 bool q8_cpu_has_neon_i8mm(void); /* with dot products */
-
-#endif

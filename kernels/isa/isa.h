@@ -1,6 +1,5 @@
 /* The table of instruction sets. Each gives the scalar reference's bytes. */
-#ifndef Q8_ISA_ISA_H
-#define Q8_ISA_ISA_H
+#pragma once
 
 #include "kernels/gemm/instruction_set.h"
 
@@ -19,5 +18,3 @@ q8_status q8_isa_choose(const char *name, const q8_isa **chosen, const q8_isa **
  */
 q8_status q8_isa_choose_from(const q8_isa *table, const char *name, const q8_isa **chosen,
                              const q8_isa **failed, q8_error *err);
-
-#endif

@@ -94,8 +94,7 @@ static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8
     void *memory = q8_alloc(arena, q8_packed_bytes(isa, COLUMNS, DEPTH), err);
     void *block = memory ? q8_alloc(arena, blocking.block_bytes, err) : NULL;
     void *scratch = block ? q8_alloc(arena, scratch_bytes, err) : NULL;
-    if (!scratch)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(scratch, err);
 
     q8_packed *weight = q8_packed_start(memory, isa, Q8_INT8, COLUMNS, DEPTH);
     for (size_t group = 0; group * Q8_PACK_GROUP < COLUMNS; group++)
@@ -128,8 +127,7 @@ static q8_status compare(const q8_isa *const isas[2], bool *agrees, q8_arena *ar
 {
     samples *in = q8_alloc(arena, sizeof *in, err);
     results *out = in ? q8_alloc_zeroed(arena, 2, sizeof *out, err) : NULL;
-    if (!out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(out, err);
     make_samples(in);
     for (size_t i = 0; i < 2; i++) {
         run_vector(isas[i]->vector, in, &out[i]);

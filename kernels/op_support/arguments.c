@@ -61,8 +61,7 @@ static q8_status convert_list(q8_op_call *call, const char *name, q8_arg *arg, q
                        Q8_MAX_LIST);
     const q8_tensor **tensors =
         q8_copy(call->arena, arg->tensors, arg->count * sizeof(const q8_tensor *), err);
-    if (!tensors)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(tensors, err);
     arg->tensors = tensors;
     for (size_t i = 0; i < arg->count; i++) {
         const bool is_constant = tensors[i]->data || tensors[i]->packed;

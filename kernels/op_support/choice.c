@@ -66,14 +66,13 @@ q8_status q8_plan_choice(q8_op_call *call, const q8_tensor *input, const q8_choi
                          q8_error *err)
 {
     choice_job job = {*choice, q8_plan_ranges(call, input, choice->axis, err)};
-    if (!job.ranges)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.ranges, err);
     const size_t channels = q8_tensor_count(choice->scale);
     const q8_pass pass = {.run = choose_channels,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = channels,
                           .cost_ns = q8_mul(channels, 20)};
-    return q8_plan_pass(call, &pass, sizeof job, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 q8_status q8_given_axis(const q8_arg *arg, const q8_shape *shape, int *axis, q8_error *err)

@@ -1,6 +1,5 @@
 /* Choosing a scale and a zero point from the data. */
-#ifndef Q8_SUPPORT_CHOICE_H
-#define Q8_SUPPORT_CHOICE_H
+#pragma once
 
 #include "kernels/op_support/plan.h"
 
@@ -23,5 +22,3 @@ static inline q8_shape q8_choice_shape(const q8_shape *input, int axis)
 {
     return q8_vector_shape(axis == Q8_NO_AXIS ? 1 : input->dims[axis]);
 }
-
-#endif

@@ -12,13 +12,10 @@ static bool is_at_hand(const void *values, size_t count)
     return values && count <= FEW_VALUES;
 }
 
-static q8_status run_or_plan(q8_op_call *call, bool now, const q8_pass *pass, size_t context_bytes,
-                             q8_error *err)
+static q8_status run_or_plan(q8_op_call *call, bool now, const q8_pass *pass, q8_error *err)
 {
-    if (now)
-        return pass->run(pass->context, 0, pass->tiles, NULL, err);
-    call->work = q8_add(call->work, pass->tiles);
-    return q8_plan_pass(call, pass, context_bytes, err);
+    call->work = q8_add(call->work, now ? 0 : pass->tiles);
+    return q8_work_run_or_add(&call->passes, pass, now, err);
 }
 
 /* The tensor to convert `in` to. It has its memory already if that can be done on the spot. */
@@ -70,13 +67,13 @@ q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *o
     const size_t count = q8_tensor_count(out);
     conversion job = {.in = in, .out = out};
     q8_pass pass = {
-        .run = copy_elements, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
+        .run = copy_elements, Q8_COPY_OF(job), .tiles = count, .cost_ns = q8_stream_ns(count)};
     if (in->is_packed && count) {
         pass.run = unpack_rows;
         pass.tiles = in->shape.dims[0];
     }
     call->work = q8_add(call->work, count);
-    return q8_plan_pass(call, &pass, sizeof job, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static q8_status replace_by_copy(q8_op_call *call, const q8_tensor **tensor, const q8_shape *shape,
@@ -84,8 +81,7 @@ static q8_status replace_by_copy(q8_op_call *call, const q8_tensor **tensor, con
 {
     const q8_tensor *in = *tensor;
     q8_tensor *out = q8_plan_tensor(call, in->dtype, shape, Q8_TEMPORARY, err);
-    if (!out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(out, err);
     *tensor = out;
     Q8_TRY(q8_plan_qparams(call, &in->qparams, NULL, &out->qparams, Q8_TEMPORARY, err));
     return q8_plan_copy(call, in, out, err);
@@ -117,8 +113,8 @@ q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_ten
     const size_t count = q8_tensor_count(in);
     conversion job = {.isa = call->isa, .in = in, .out = out};
     const q8_pass pass = {
-        .run = dequantize, .context = &job, .tiles = count, .cost_ns = q8_stream_ns(count)};
-    return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);
+        .run = dequantize, Q8_COPY_OF(job), .tiles = count, .cost_ns = q8_stream_ns(count)};
+    return run_or_plan(call, out->data != NULL, &pass, err);
 }
 
 q8_status q8_plan_floats(q8_op_call *call, const char *name, const q8_tensor **tensor,
@@ -128,11 +124,9 @@ q8_status q8_plan_floats(q8_op_call *call, const char *name, const q8_tensor **t
         return Q8_OK;
     Q8_TRY(q8_plan_unpacked(call, tensor, err));
     const q8_tensor *in = *tensor;
-    if (q8_plan_placed(call, &in, default_axis, err) != Q8_OK)
-        return q8_fail_in(err, "%s", name);
+    Q8_TRY_IN(q8_plan_placed(call, &in, default_axis, err), err, "%s", name);
     const q8_tensor *out = plan_converted(call, in, Q8_FLOAT32, err);
-    if (!out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(out, err);
     *tensor = out;
     return q8_plan_dequantize(call, in, out, err);
 }
@@ -165,25 +159,23 @@ q8_status q8_plan_integers(q8_op_call *call, const char *name, const q8_tensor *
     if (in->dtype == dtype)
         return Q8_OK;
     const q8_tensor *out = plan_converted(call, in, dtype, err);
-    if (!out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(out, err);
     *tensor = out;
     const size_t count = q8_tensor_count(in);
     conversion job = {.in = in, .out = out, .name = name};
     const q8_pass pass = {
-        .run = to_integers, .context = &job, .tiles = count, .cost_ns = q8_mul(count, 2)};
-    return run_or_plan(call, out->data != NULL, &pass, sizeof job, err);
+        .run = to_integers, Q8_COPY_OF(job), .tiles = count, .cost_ns = q8_mul(count, 2)};
+    return run_or_plan(call, out->data != NULL, &pass, err);
 }
 
 /* `pass` has a tile for each of `values`, which are NULL if an earlier step produces them. */
-static q8_status plan_check(q8_op_call *call, const void *values, q8_pass pass,
-                            size_t context_bytes, q8_error *err)
+static q8_status plan_check(q8_op_call *call, const void *values, const q8_pass *pass,
+                            q8_error *err)
 {
-    const bool now = is_at_hand(values, pass.tiles);
+    const bool now = is_at_hand(values, pass->tiles);
     if (now || !values || !call->value_checks)
-        return run_or_plan(call, now, &pass, context_bytes, err);
-    pass.context = q8_copy(call->arena, pass.context, context_bytes, err);
-    return pass.context ? q8_work_add(call->value_checks, &pass, err) : q8_failure(err);
+        return run_or_plan(call, now, pass, err);
+    return q8_work_add(call->value_checks, pass, err);
 }
 
 typedef struct {
@@ -224,8 +216,8 @@ q8_status q8_check_values(q8_op_call *call, const char *name, const q8_tensor *t
         return Q8_OK;
     const size_t count = q8_tensor_count(tensor);
     value_check check = {call->isa, name, tensor, flags};
-    const q8_pass pass = {.run = check_values, .context = &check, .tiles = count, .cost_ns = count};
-    return plan_check(call, tensor->data, pass, sizeof check, err);
+    const q8_pass pass = {.run = check_values, Q8_COPY_OF(check), .tiles = count, .cost_ns = count};
+    return plan_check(call, tensor->data, &pass, err);
 }
 
 typedef struct {
@@ -249,8 +241,8 @@ static q8_status check_range(void *context, size_t begin, size_t end, void *scra
 
 static q8_status plan_range_check(q8_op_call *call, range_check *check, size_t count, q8_error *err)
 {
-    const q8_pass pass = {.run = check_range, .context = check, .tiles = count, .cost_ns = count};
-    return plan_check(call, q8_fetch(check->values), pass, sizeof *check, err);
+    const q8_pass pass = {.run = check_range, Q8_COPY_OF(*check), .tiles = count, .cost_ns = count};
+    return plan_check(call, q8_fetch(check->values), &pass, err);
 }
 
 q8_status q8_check_zero_points(q8_op_call *call, const char *name, const q8_tensor *tensor,

@@ -3,8 +3,7 @@
  * so that a trial plan finds their faults; the rest by passes. A conversion replaces `*tensor`,
  * unless there is nothing to do. `name` starts each message, and must outlive the call.
  */
-#ifndef Q8_SUPPORT_CONVERT_H
-#define Q8_SUPPORT_CONVERT_H
+#pragma once
 
 #include "kernels/op_support/qparams.h"
 
@@ -62,5 +61,3 @@ static inline void q8_set_integer(const q8_tensor *tensor, size_t index, int32_t
     else
         ((uint8_t *)tensor->data)[index] = (uint8_t)value;
 }
-
-#endif

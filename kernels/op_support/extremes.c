@@ -85,14 +85,14 @@ static q8_tensor *plan_search(q8_op_call *call, search job, int axis, int output
     job.out = out;
     const size_t peaks = q8_shape_count(&shape);
     const q8_pass clear = {
-        .run = clear_peaks, .context = &job, .tiles = peaks, .cost_ns = q8_stream_ns(peaks)};
+        .run = clear_peaks, Q8_COPY_OF(job), .tiles = peaks, .cost_ns = q8_stream_ns(peaks)};
     const q8_pass find = {
         .run = find_peaks,
-        .context = &job,
+        Q8_COPY_OF(job),
         .tiles = count,
         .cost_ns = job.inner < SHORT_RUN ? q8_mul(count, SHORT_RUN_NS) : q8_stream_ns(count),
     };
-    if (q8_plan_pass(call, &clear, sizeof job, err) || q8_plan_pass(call, &find, sizeof job, err))
+    if (q8_plan_pass(call, &clear, err) || q8_plan_pass(call, &find, err))
         return NULL;
     return out;
 }

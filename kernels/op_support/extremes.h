@@ -1,6 +1,5 @@
 /* The extremes of float tensors, whole or by channel. */
-#ifndef Q8_SUPPORT_EXTREMES_H
-#define Q8_SUPPORT_EXTREMES_H
+#pragma once
 
 #include "kernels/op_support/plan.h"
 
@@ -14,5 +13,3 @@ q8_tensor *q8_plan_max_abs(q8_op_call *call, const q8_tensor *in, int axis, int 
 /** Likewise a temporary [channels, 2] of -min(0, min x) and max(0, max x). Where a value is not
  * finite, the second is NaN. */
 q8_tensor *q8_plan_ranges(q8_op_call *call, const q8_tensor *in, int axis, q8_error *err);
-
-#endif

@@ -146,8 +146,7 @@ q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *e
 {
     sum->call = call;
     sum->terms = q8_alloc(call->arena, sum->count * sizeof *sum->terms, err);
-    if (!sum->terms)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(sum->terms, err);
     bool expects_kernel = call->outputs[0]->dtype != Q8_INT32;
     size_t channels = 0;
     for (size_t i = 0; i < sum->count; i++) {
@@ -157,13 +156,13 @@ q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *e
     }
     const q8_pass choice = {
         .run = choose_method, .context = sum, .tiles = 1, .cost_ns = q8_mul(channels, 10)};
-    Q8_TRY(q8_plan_pass(call, &choice, 0, err));
+    Q8_TRY(q8_plan_pass(call, &choice, err));
 
     const size_t count = q8_tensor_count(call->outputs[0]);
     const size_t codes = q8_mul(count, sum->count);
     const size_t cost_ns = expects_kernel ? codes / 12 : q8_mul(codes, 2);
     const q8_pass pass = {.run = add, .context = sum, .tiles = count, .cost_ns = cost_ns};
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 q8_status q8_sum_overflow(double value, q8_error *err)

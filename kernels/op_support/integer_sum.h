@@ -1,6 +1,5 @@
 /* The sum of integer tensors into an integer type, rounded once. */
-#ifndef Q8_SUPPORT_INTEGER_SUM_H
-#define Q8_SUPPORT_INTEGER_SUM_H
+#pragma once
 
 #include "kernels/op_support/qparams.h"
 
@@ -26,5 +25,3 @@ typedef struct {
 q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *err);
 
 q8_status q8_sum_overflow(double value, q8_error *err);
-
-#endif

@@ -117,7 +117,7 @@ static q8_status plan_packing_ahead(q8_op_call *call, q8_matmul *matmul, size_t 
         .tiles = matmul->blocks,
         .cost_ns = cost_ns,
     };
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err)
@@ -160,5 +160,5 @@ q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err)
         pass.cost_ns = q8_add(pass.cost_ns, packing_ns);
         pass.scratch_bytes = q8_add(pass.scratch_bytes, matmul->blocking.block_bytes);
     }
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }

@@ -1,6 +1,5 @@
 /* Cuts the product of a row-major input and a packed weight into tiles. */
-#ifndef Q8_SUPPORT_MATMUL_H
-#define Q8_SUPPORT_MATMUL_H
+#pragma once
 
 #include "kernels/op_support/product.h"
 
@@ -35,5 +34,3 @@ typedef struct {
 
 /** Adds the passes, which keep the pointer. */
 q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err);
-
-#endif

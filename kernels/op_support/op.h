@@ -1,6 +1,5 @@
 /* The contract between operators and their callers. */
-#ifndef Q8_OP_H
-#define Q8_OP_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 #include "kernels/base/work.h"
@@ -163,5 +162,3 @@ q8_status q8_op_plan(q8_op_call *call, q8_error *err);
 
 /** The most that any pass of a planned call needs. */
 size_t q8_op_scratch_bytes(const q8_op_call *call);
-
-#endif

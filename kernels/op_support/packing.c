@@ -111,14 +111,13 @@ static q8_status plan_row_peaks(q8_op_call *call, packing job, const q8_tensor *
 {
     *values = job.out =
         q8_plan_tensor(call, Q8_FLOAT32, &(q8_shape){1, {job.n}}, Q8_TEMPORARY, err);
-    if (!job.out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.out, err);
     const q8_pass pass = {.run = measure_groups,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = q8_ceil_div(job.n, Q8_PACK_GROUP),
                           .cost_ns = job.n * job.k * CONVERT_NS,
                           .scratch_bytes = codes_offset(&job)};
-    return q8_plan_pass(call, &pass, sizeof job, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 /* ---- Packing ---- */
@@ -158,17 +157,17 @@ static q8_status plan_passes(q8_op_call *call, packing *job, int output, q8_erro
     Q8_TRY(q8_plan_buffer(call, &job->out->packed, q8_max(bytes, Q8_ALIGNMENT), output, err));
     call->work = q8_add(call->work, q8_shape_extent(&job->out->shape));
     const q8_pass passes[] = {
-        {.run = start, .context = job, .tiles = 1},
+        {.run = start, Q8_COPY_OF(*job), .tiles = 1},
         {.run = fill_groups,
-         .context = job,
+         Q8_COPY_OF(*job),
          .tiles = q8_ceil_div(job->n, Q8_PACK_GROUP),
          .cost_ns = job->in->unconverted ? bytes * CONVERT_NS : bytes / 2,
          .scratch_bytes =
              (job->in->unconverted ? rest_offset(job) : 0) + q8_pack_scratch_bytes(job->k)},
-        {.run = finish, .context = job, .tiles = 1},
+        {.run = finish, Q8_COPY_OF(*job), .tiles = 1},
     };
     for (size_t i = 0; i < Q8_LENGTH(passes); i++)
-        Q8_TRY(q8_plan_pass(call, &passes[i], sizeof *job, err));
+        Q8_TRY(q8_plan_pass(call, &passes[i], err));
     return Q8_OK;
 }
 
@@ -180,8 +179,7 @@ static q8_status plan_new_scales(q8_op_call *call, packing *job, q8_scaling scal
         if (values->unconverted)
             Q8_TRY(plan_row_peaks(call, *job, &values, err));
         job->max_abs = q8_plan_max_abs(call, values, Q8_NO_AXIS, Q8_TEMPORARY, err);
-        if (!job->max_abs)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(job->max_abs, err);
     }
     q8_qparams *params = &job->out->qparams;
     params->scale_count = job->max_abs ? 1 : job->n;
@@ -220,8 +218,7 @@ q8_status q8_plan_packing(q8_op_call *call, q8_arg_kind kind, const q8_tensor *i
     const q8_shape matrix = {2, {job.n, job.k}};
     *out = job.out = q8_plan_header(call, is_float ? Q8_INT8 : in->dtype,
                                     kind == Q8_ARG_FILTER ? &in->shape : &matrix, err);
-    if (!job.out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.out, err);
     Q8_TRY(is_float ? plan_new_scales(call, &job, scaling, output, err)
                     : plan_row_qparams(call, &job, row_axes, output, err));
     return plan_passes(call, &job, output, err);
@@ -248,8 +245,7 @@ q8_status q8_plan_gathered(q8_op_call *call, const q8_tensor **weight, const q8_
     const q8_picking rows = q8_pick_indices(indices);
     packing job = {call->isa, in, indices, .n = rows.count, .k = in->shape.dims[1]};
     job.out = q8_plan_header(call, in->dtype, &(q8_shape){2, {job.n, job.k}}, err);
-    if (!job.out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.out, err);
     *weight = job.out;
     Q8_TRY(q8_plan_qparams(call, &in->qparams, &rows, &job.out->qparams, Q8_TEMPORARY, err));
     return plan_passes(call, &job, Q8_TEMPORARY, err);

@@ -1,6 +1,5 @@
 /* Making packed weights, whose parameters are for all rows or for each. */
-#ifndef Q8_SUPPORT_PACKING_H
-#define Q8_SUPPORT_PACKING_H
+#pragma once
 
 #include "kernels/op_support/qparams.h"
 
@@ -20,5 +19,3 @@ static inline q8_picking q8_pick_indices(const q8_tensor *indices)
 /** Replaces a packed matrix by one of its rows `indices`, which this checks. */
 q8_status q8_plan_gathered(q8_op_call *call, const q8_tensor **weight, const q8_tensor *indices,
                            q8_error *err);
-
-#endif

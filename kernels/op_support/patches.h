@@ -1,6 +1,5 @@
 /* The patches that a convolution multiplies by its weight. */
-#ifndef Q8_SUPPORT_PATCHES_H
-#define Q8_SUPPORT_PATCHES_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 
@@ -32,5 +31,3 @@ typedef struct {
  */
 void q8_gather_patches(const q8_conv_geometry *geometry, const q8_conv_image *image, size_t first,
                        size_t count, size_t *offsets, void *patches);
-
-#endif

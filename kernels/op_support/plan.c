@@ -11,8 +11,7 @@ bool q8_shape_is_vector(const q8_shape *shape)
 q8_status q8_plan_buffer(q8_op_call *call, void *address, size_t bytes, int output, q8_error *err)
 {
     q8_buffer *buffer = q8_alloc(call->arena, sizeof *buffer, err);
-    if (!buffer)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(buffer, err);
     *buffer = (q8_buffer){address, bytes, output, call->buffers};
     call->buffers = buffer;
     return Q8_OK;
@@ -42,17 +41,6 @@ q8_status q8_plan_output(q8_op_call *call, int output, q8_dtype dtype, const q8_
     return call->outputs[output] ? Q8_OK : q8_failure(err);
 }
 
-q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, size_t context_bytes, q8_error *err)
-{
-    q8_pass kept = *pass;
-    if (context_bytes) {
-        kept.context = q8_copy(call->arena, pass->context, context_bytes, err);
-        if (!kept.context)
-            return q8_failure(err);
-    }
-    return q8_work_add(&call->passes, &kept, err);
-}
-
 typedef struct {
     q8_tensor view;
     const q8_tensor *source, *scale, *zero_point;
@@ -75,7 +63,7 @@ q8_tensor *q8_plan_view(q8_op_call *call, const q8_tensor *source, const q8_tens
     viewing *job =
         q8_copy(call->arena, &(viewing){*source, source, scale, zero_point}, sizeof *job, err);
     const q8_pass pass = {.run = point_view, .context = job, .tiles = 1};
-    if (!job || q8_plan_pass(call, &pass, 0, err) != Q8_OK)
+    if (!job || q8_plan_pass(call, &pass, err) != Q8_OK)
         return NULL;
     point_view(job, 0, 1, NULL, err); /* what is there already may be read while planning */
     q8_qparams *params = &job->view.qparams;
@@ -92,8 +80,7 @@ q8_status q8_plan_output_view(q8_op_call *call, const q8_shape *shape, q8_error 
         buffer->output = 0;
     call->is_view = true;
     call->outputs[0] = q8_plan_view(call, call->args[0].tensor, NULL, NULL, err);
-    if (!call->outputs[0])
-        return q8_failure(err);
+    Q8_TRY_ALLOC(call->outputs[0], err);
     call->outputs[0]->shape = *shape;
     return Q8_OK;
 }
@@ -110,7 +97,7 @@ q8_status q8_plan_elementwise(q8_op_call *call, q8_tiles_fn *run, size_t cost_ns
 {
     const size_t count = q8_tensor_count(call->outputs[0]);
     const q8_pass pass = {.run = run, .context = call, .tiles = count, .cost_ns = cost_ns};
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 q8_status q8_input_width(const q8_tensor *input, size_t *width, q8_error *err)

@@ -1,6 +1,5 @@
 /* What every operator's plan is made of: tensors, buffers and passes. */
-#ifndef Q8_SUPPORT_PLAN_H
-#define Q8_SUPPORT_PLAN_H
+#pragma once
 
 #include <string.h>
 
@@ -88,13 +87,13 @@ q8_tensor *q8_plan_view(q8_op_call *call, const q8_tensor *source, const q8_tens
 /** Makes output 0 the elements of argument 0 in another shape, without copying them. */
 q8_status q8_plan_output_view(q8_op_call *call, const q8_shape *shape, q8_error *err);
 
-/** Adds a pass with a copy of its context, or with that very context if `context_bytes` is 0. */
-q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, size_t context_bytes, q8_error *err);
+static inline q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, q8_error *err)
+{
+    return q8_work_add(&call->passes, pass, err);
+}
 
 /** Adds a pass whose context is the call and whose tiles are the elements of output 0. */
 q8_status q8_plan_elementwise(q8_op_call *call, q8_tiles_fn *run, size_t cost_ns, q8_error *err);
 
 /** Refuses an `input` that has no last axis; otherwise gives the length of that axis. */
 q8_status q8_input_width(const q8_tensor *input, size_t *width, q8_error *err);
-
-#endif

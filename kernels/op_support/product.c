@@ -25,8 +25,7 @@ static q8_status plan_input(q8_op_call *call, q8_product *product, int row_axes,
     if (rows.count == q8_qparams_channels(&input->qparams))
         return Q8_OK;
     q8_qparams *per_row = q8_alloc(call->arena, sizeof *per_row, err);
-    if (!per_row)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(per_row, err);
     product->input_qparams = per_row;
     return q8_plan_qparams(call, &input->qparams, &rows, per_row, Q8_TEMPORARY, err);
 }
@@ -44,8 +43,7 @@ static q8_status plan_gathered_bias(q8_op_call *call, const q8_tensor **bias,
 {
     const q8_tensor *all = *bias;
     q8_tensor *some = q8_plan_header(call, all->dtype, &indices->shape, err);
-    if (!some)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(some, err);
     *bias = some;
     return q8_plan_pick(call, &all->data, q8_pick_indices(indices), &some->data, Q8_TEMPORARY, err);
 }
@@ -110,8 +108,7 @@ static q8_status plan_column_companion(q8_op_call *call, q8_named_tensor *compan
     for (int axis = 1; axis < rank; axis++)
         shape.dims[axis] = 1;
     q8_tensor *tensor = q8_plan_header(call, Q8_FLOAT32, &shape, err);
-    if (!tensor)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(tensor, err);
     companion->tensor = tensor;
     return q8_plan_pick(call, values, q8_pick_all(count), &tensor->data, 0, err);
 }
@@ -125,8 +122,7 @@ static q8_status plan_companions(q8_op_call *call, q8_product *product, int row_
     for (int axis = row_axes; axis < shape.rank; axis++)
         shape.dims[axis] = 1;
     product->input_scale = q8_plan_tensor(call, Q8_FLOAT32, &shape, 0, err);
-    if (!product->input_scale)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(product->input_scale, err);
     q8_named_tensor *companions = call->companions;
     companions[0] = (q8_named_tensor){"input_scale", product->input_scale};
 

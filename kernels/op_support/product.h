@@ -1,6 +1,5 @@
 /* What linear and conv share: the operands of the GEMM, and the rules for scales and biases. */
-#ifndef Q8_SUPPORT_PRODUCT_H
-#define Q8_SUPPORT_PRODUCT_H
+#pragma once
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/op_support/result.h"
@@ -41,5 +40,3 @@ q8_gemm_epilogue q8_product_epilogue(const q8_product *product);
 q8_qparams q8_product_row_qparams(const q8_product *product, size_t first, size_t count);
 
 q8_status q8_product_overflow(q8_error *err);
-
-#endif

@@ -48,8 +48,7 @@ q8_status q8_plan_placed(q8_op_call *call, const q8_tensor **tensor, int default
     if (params.axis == (*tensor)->qparams.axis)
         return Q8_OK;
     q8_tensor *view = q8_plan_view(call, *tensor, NULL, NULL, err);
-    if (!view)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(view, err);
     view->qparams.axis = params.axis;
     *tensor = view;
     return Q8_OK;
@@ -153,8 +152,8 @@ q8_status q8_plan_pick(q8_op_call *call, const void *from, q8_picking picking, v
     Q8_TRY(q8_plan_buffer(call, to, q8_mul(picking.count, PICKED_BYTES), output, err));
     pick_job job = {from, to, picking};
     const q8_pass pass = {
-        .run = pick, .context = &job, .tiles = picking.count, .cost_ns = q8_mul(picking.count, 5)};
-    return q8_plan_pass(call, &pass, sizeof job, err);
+        .run = pick, Q8_COPY_OF(job), .tiles = picking.count, .cost_ns = q8_mul(picking.count, 5)};
+    return q8_plan_pass(call, &pass, err);
 }
 
 q8_status q8_plan_qparams(q8_op_call *call, const q8_qparams *from, const q8_picking *picking,

@@ -1,6 +1,5 @@
 /* Scales and zero points as they lie over the elements of a tensor. */
-#ifndef Q8_SUPPORT_QPARAMS_H
-#define Q8_SUPPORT_QPARAMS_H
+#pragma once
 
 #include "kernels/op_support/plan.h"
 
@@ -60,5 +59,3 @@ q8_status q8_plan_qparams(q8_op_call *call, const q8_qparams *from, const q8_pic
 
 /** How to pick placed parameters for the rows that the first `row_axes` axes fold into. */
 q8_status q8_pick_rows(const q8_tensor *tensor, int row_axes, q8_picking *picking, q8_error *err);
-
-#endif

@@ -175,5 +175,5 @@ q8_status q8_plan_merge(q8_op_call *call, q8_ranking *ranking, q8_error *err)
         .cost_ns = q8_mul(ranking->rows, row_ns),
         .is_serial = is_long,
     };
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }

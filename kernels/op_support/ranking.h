@@ -2,8 +2,7 @@
  * Finding the k best scores of each row. A row is cut into pieces, each with a heap of its k best,
  * and a last pass merges the heaps. Scores are totally ordered, so the cut never shows.
  */
-#ifndef Q8_SUPPORT_RANKING_H
-#define Q8_SUPPORT_RANKING_H
+#pragma once
 
 #include "kernels/op_support/plan.h"
 
@@ -43,5 +42,3 @@ uint64_t *q8_ranking_heap(const q8_ranking *ranking, size_t row, size_t column);
 /** Offers scores to a heap that has seen only earlier columns than `first_column`. */
 void q8_ranking_offer(uint64_t *heap, size_t k, const float *scores, size_t count,
                       size_t first_column);
-
-#endif

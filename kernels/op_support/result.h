@@ -1,6 +1,5 @@
 /* The four arguments by which products and sums choose the form of their result. */
-#ifndef Q8_SUPPORT_RESULT_H
-#define Q8_SUPPORT_RESULT_H
+#pragma once
 
 #include "kernels/op_support/plan.h"
 
@@ -39,5 +38,3 @@ static inline float q8_result_scale(const q8_result *result)
 {
     return result->scale ? q8_first_float(result->scale) : 1.0F;
 }
-
-#endif

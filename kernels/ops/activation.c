@@ -29,10 +29,10 @@ static q8_status plan_activation(q8_op_call *call, q8_error *err)
     const size_t count = q8_tensor_count(input);
     activation_job job = {call, (q8_activation)activation};
     const q8_pass pass = {.run = activate,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = count,
                           .cost_ns = activation == Q8_RELU ? q8_stream_ns(count) : count};
-    return q8_plan_pass(call, &pass, sizeof job, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static const q8_arg_def activation_args[] = {
@@ -80,7 +80,7 @@ static q8_status plan_softmax(q8_op_call *call, q8_error *err)
                           .context = call,
                           .tiles = rows,
                           .cost_ns = q8_mul(rows, q8_add(width, ROW_NS))};
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static const q8_arg_def softmax_args[] = {

@@ -169,7 +169,7 @@ static q8_status plan_tiles(q8_op_call *call, convolution *conv, q8_error *err)
     };
     const size_t depth = q8_max(conv->product.k, 1);
     call->work = q8_add(call->work, q8_mul(q8_shape_extent(&call->outputs[0]->shape), depth));
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static q8_status check_shapes(const q8_op_call *call, size_t groups, q8_error *err)
@@ -249,8 +249,7 @@ static q8_status plan_geometry(const q8_op_call *call, q8_conv_geometry *geometr
 static q8_status plan_conv(q8_op_call *call, q8_error *err)
 {
     convolution *conv = q8_alloc_zeroed(call->arena, 1, sizeof *conv, err);
-    if (!conv)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(conv, err);
     conv->call = call;
     conv->groups = (size_t)q8_first_int(call->args[GROUPS].tensor);
     conv->product.result = q8_result_from(&call->args[OUT_TYPE]);
@@ -262,8 +261,7 @@ static q8_status plan_conv(q8_op_call *call, q8_error *err)
     Q8_TRY(q8_plan_product_output(call, &conv->product, &shape, 1, err));
     if (conv->product.input->dtype == Q8_FLOAT32) {
         conv->max_abs = q8_plan_max_abs(call, conv->product.input, 0, Q8_TEMPORARY, err);
-        if (!conv->max_abs)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(conv->max_abs, err);
     }
     return plan_tiles(call, conv, err);
 }

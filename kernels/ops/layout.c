@@ -47,8 +47,7 @@ static q8_status plan_reorder(q8_op_call *call, q8_error *err)
     if (rank < 3)
         return q8_fail(err, Q8_ESHAPE, "input: has shape %s; expected at least 3 axes",
                        q8_shape_print(&input->shape).text);
-    if (q8_plan_placed(call, &input, Q8_NO_AXIS, err) != Q8_OK)
-        return q8_fail_in(err, "input");
+    Q8_TRY_IN(q8_plan_placed(call, &input, Q8_NO_AXIS, err), err, "input");
 
     const int split = call->op == &q8_op_nchw_to_nhwc ? 2 : rank - 1;
     q8_shape shape = {.rank = rank};
@@ -66,10 +65,10 @@ static q8_status plan_reorder(q8_op_call *call, q8_error *err)
     const size_t squares = q8_mul(q8_ceil_div(job.rows, SIDE), q8_ceil_div(job.columns, SIDE));
     const size_t tiles = q8_mul(shape.dims[0], squares);
     const q8_pass pass = {.run = transpose_squares,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = tiles,
                           .cost_ns = q8_add(q8_tensor_count(input), q8_mul(tiles, 20))};
-    return q8_plan_pass(call, &pass, sizeof job, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static const q8_arg_def reorder_args[] = {

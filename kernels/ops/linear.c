@@ -78,8 +78,7 @@ static q8_status plan_operands(q8_op_call *call, q8_matmul **planned, q8_shape *
     Q8_TRY(check_arguments(args, row_axes, err));
 
     q8_matmul *matmul = *planned = q8_alloc_zeroed(call->arena, 1, sizeof *matmul, err);
-    if (!matmul)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(matmul, err);
     q8_product *product = &matmul->product;
     product->result = q8_result_from(&args[OUT_TYPE]);
     product->scale = args[SCALE].is_given ? args[SCALE].tensor : NULL;
@@ -155,8 +154,7 @@ static q8_status plan_linear_top_k(q8_op_call *call, q8_error *err)
     q8_shape shape;
     Q8_TRY(plan_operands(call, &matmul, &shape, err));
     q8_ranking *ranking = q8_plan_ranking(call, &shape, call->args[K].tensor, err);
-    if (!ranking)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(ranking, err);
     if (ranking->k == 0)
         return Q8_OK;
     ranking->piece_length = q8_round_up(ranking->k * COLUMNS_PER_PLACE, SHORTEST_PIECE);

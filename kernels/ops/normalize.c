@@ -150,15 +150,14 @@ static q8_status plan_piece_sums(q8_op_call *call, q8_pass pass, q8_tiles_fn *ru
 {
     pass.run = run;
     Q8_TRY(q8_plan_buffer(call, sums, q8_mul(pass.tiles, sizeof **sums), Q8_TEMPORARY, err));
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static q8_status plan_normalization(q8_op_call *call, q8_error *err)
 {
     enum { PIECE_NS = 40 };
     normalization *job = q8_alloc(call->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (normalization){
         .call = call, .vector = call->isa->vector, .is_centered = call->op == &q8_op_layer_norm};
     Q8_TRY(plan_rows(call, false, &job->width, err));
@@ -173,7 +172,7 @@ static q8_status plan_normalization(q8_op_call *call, q8_error *err)
         Q8_TRY(plan_piece_sums(call, pass, sum_pieces, &job->sums, err));
     if (job->pieces > 1)
         Q8_TRY(plan_piece_sums(call, pass, square_pieces, &job->squares, err));
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static const q8_arg_def l2_normalize_args[] = {

@@ -72,8 +72,7 @@ const q8_op_def q8_op_prepare_data = {
 static q8_status plan_quantized_weight(q8_op_call *call, q8_error *err)
 {
     const q8_tensor *weight = call->args[WEIGHT].tensor;
-    if (q8_plan_placed(call, &weight, 0, err) != Q8_OK)
-        return q8_fail_in(err, "weight");
+    Q8_TRY_IN(q8_plan_placed(call, &weight, 0, err), err, "weight");
     const q8_qparams *params = &weight->qparams;
     Q8_TRY(q8_plan_integers(call, "weight", &weight, Q8_INT8, err));
     Q8_TRY(q8_plan_output(call, 0, Q8_INT8, &weight->shape, err));
@@ -136,7 +135,7 @@ static q8_status plan_take_weight(q8_op_call *call, q8_error *err)
     Q8_TRY(q8_plan_qparams(call, &weight->qparams, &rows, &call->outputs[0]->qparams, 0, err));
     const q8_pass pass = {
         .run = take_rows, .context = call, .tiles = rows.count, .cost_ns = q8_shape_extent(&shape)};
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static const q8_arg_def take_weight_args[] = {

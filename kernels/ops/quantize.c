@@ -31,8 +31,7 @@ static q8_status place_parameters(q8_op_call *call, int first, const q8_tensor *
                            call->op->args[first + i].name, q8_shape_print(&values->shape).text);
     }
     q8_tensor *view = q8_plan_view(call, *input, args[SCALE].tensor, args[ZERO_POINT].tensor, err);
-    if (!view)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(view, err);
     *input = view;
     q8_qparams *params = &view->qparams;
     if (args[AXIS].tensor)
@@ -49,10 +48,10 @@ static q8_status plan_mapping(q8_op_call *call, q8_tiles_fn *run, const q8_tenso
     const size_t count = q8_tensor_count(call->outputs[0]);
     mapping job = {call, input};
     const q8_pass pass = {.run = run,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = count,
                           .cost_ns = q8_stream_ns(q8_mul(count, sweeps))};
-    return q8_plan_pass(call, &pass, sizeof job, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static q8_status quantize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -78,8 +77,7 @@ static q8_status plan_chosen_parameters(q8_op_call *call, q8_error *err)
     const q8_shape shape = q8_choice_shape(&input->shape, choice.axis);
     choice.scale = q8_plan_tensor(call, Q8_FLOAT32, &shape, Q8_TEMPORARY, err);
     choice.zero_point = q8_plan_tensor(call, Q8_INT32, &shape, Q8_TEMPORARY, err);
-    if (!choice.scale || !choice.zero_point)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(choice.scale && choice.zero_point, err);
     args[SCALE].tensor = choice.scale;
     args[ZERO_POINT].tensor = choice.zero_point;
     return q8_plan_choice(call, input, &choice, err);

@@ -89,13 +89,12 @@ static q8_status plan_add(q8_op_call *call, q8_error *err)
     Q8_TRY(q8_plan_output(call, MAX, Q8_FLOAT32, &single, err));
 
     add_job *job = q8_alloc(call->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (add_job){.call = call, .sum = {.addends = job->addends, .count = 2}};
     for (int i = A; i <= B; i++)
         job->addends[i].tensor = call->args[i].tensor;
     const q8_pass derive = {.run = derive_scales, .context = job, .tiles = 1};
-    Q8_TRY(q8_plan_pass(call, &derive, 0, err));
+    Q8_TRY(q8_plan_pass(call, &derive, err));
     return q8_plan_integer_sum(call, &job->sum, err);
 }
 

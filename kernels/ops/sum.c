@@ -85,16 +85,15 @@ static q8_status plan_addends(q8_op_call *call, q8_integer_sum *sum, q8_error *e
     const q8_shape *shape = &inputs->tensors[0]->shape;
     sum->count = inputs->count;
     sum->addends = q8_alloc(call->arena, sum->count * sizeof *sum->addends, err);
-    if (!sum->addends)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(sum->addends, err);
     for (size_t i = 0; i < sum->count; i++) {
         const q8_tensor *tensor = inputs->tensors[i];
         if (!q8_shape_equal(&tensor->shape, shape))
             return q8_fail(err, Q8_ESHAPE, "inputs[%zu]: has shape %s, but inputs[0] has shape %s",
                            i, q8_shape_print(&tensor->shape).text, q8_shape_print(shape).text);
         sum->addends[i] = (q8_addend){tensor, 1};
-        if (q8_plan_placed(call, &sum->addends[i].tensor, Q8_NO_AXIS, err) != Q8_OK)
-            return q8_fail_in(err, "inputs[%zu]", i);
+        Q8_TRY_IN(q8_plan_placed(call, &sum->addends[i].tensor, Q8_NO_AXIS, err), err,
+                  "inputs[%zu]", i);
     }
     return Q8_OK;
 }
@@ -102,8 +101,7 @@ static q8_status plan_addends(q8_op_call *call, q8_integer_sum *sum, q8_error *e
 static q8_status plan_sum(q8_op_call *call, q8_error *err)
 {
     sum_job *job = q8_alloc(call->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (sum_job){.call = call, .result = q8_result_from(&call->args[OUT_TYPE])};
     Q8_TRY(plan_addends(call, &job->sum, err));
     call->stacking = Q8_STACK_ROWS;
@@ -122,7 +120,7 @@ static q8_status plan_sum(q8_op_call *call, q8_error *err)
                           err));
     if (!adds_floats) {
         const q8_pass fetch = {.run = fetch_out_qparams, .context = job, .tiles = 1};
-        Q8_TRY(q8_plan_pass(call, &fetch, 0, err));
+        Q8_TRY(q8_plan_pass(call, &fetch, err));
         return q8_plan_integer_sum(call, &job->sum, err);
     }
     const size_t count = q8_shape_count(shape);
@@ -131,7 +129,7 @@ static q8_status plan_sum(q8_op_call *call, q8_error *err)
                           .context = job,
                           .tiles = count,
                           .cost_ns = q8_stream_ns(q8_mul(count, sweeps))};
-    return q8_plan_pass(call, &pass, 0, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 static const q8_arg_def sum_args[] = {

@@ -1,6 +1,5 @@
 /* The operators. */
-#ifndef Q8_OPS_TABLE_H
-#define Q8_OPS_TABLE_H
+#pragma once
 
 #include "kernels/op_support/op.h"
 
@@ -25,5 +24,3 @@ extern const q8_op_def q8_op_pack_weight, q8_op_pack_filter;
 
 /** (input) -> an unpacked copy, parameters included. */
 extern const q8_op_def q8_op_copy;
-
-#endif

@@ -59,8 +59,7 @@ static q8_status plan_top_k(q8_op_call *call, q8_error *err)
     Q8_TRY(q8_input_width(input, &width, err));
     call->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     q8_ranking *ranking = q8_plan_ranking(call, &input->shape, call->args[K].tensor, err);
-    if (!ranking)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(ranking, err);
     if (ranking->k == 0)
         return Q8_OK;
 
@@ -73,12 +72,12 @@ static q8_status plan_top_k(q8_op_call *call, q8_error *err)
     scan job = {input, ranking};
     const q8_pass pass = {
         .run = is_serial ? scan_in_order : scan_pieces,
-        .context = &job,
+        Q8_COPY_OF(job),
         .tiles = is_serial ? count : pieces,
         .cost_ns = q8_add(q8_stream_ns(count), q8_mul(pieces, heap_ns)),
         .is_serial = is_serial,
     };
-    Q8_TRY(q8_plan_pass(call, &pass, sizeof job, err));
+    Q8_TRY(q8_plan_pass(call, &pass, err));
     return q8_plan_merge(call, ranking, err);
 }
 

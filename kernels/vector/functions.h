@@ -3,8 +3,7 @@
  * order. None is fused where that could change a result. docs/arithmetic.md repeats the formulas
  * and coefficients.
  */
-#ifndef Q8_VECTOR_FUNCTIONS_H
-#define Q8_VECTOR_FUNCTIONS_H
+#pragma once
 
 #include "kernels/base/size.h"
 #include "kernels/vector/lanes.h"
@@ -226,5 +225,3 @@ static void softmax(const float *in, size_t n, float *out)
     const float sum = (float)total_of(sums);
     SWEEP(n, LANES, divide_step, out, sum);
 }
-
-#endif

@@ -3,8 +3,7 @@
  * written once and compiled for each instruction set. Before including, define LANES as 4, 8 or 16,
  * and HAS_MASKS if the set can load and store part of a vector.
  */
-#ifndef Q8_VECTOR_LANES_H
-#define Q8_VECTOR_LANES_H
+#pragma once
 
 #include <math.h>
 #include <string.h>
@@ -165,5 +164,3 @@ INLINE double total_of(partial_sums sums)
         total += sums.parts[i / HALF][i % HALF];
     return isnan(total) ? NAN : total;
 }
-
-#endif

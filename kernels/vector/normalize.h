@@ -3,8 +3,7 @@
  * additions in a fixed order, so a whole group of rows is taken side by side, which also widens
  * each weight and bias once for all of them.
  */
-#ifndef Q8_VECTOR_NORMALIZE_H
-#define Q8_VECTOR_NORMALIZE_H
+#pragma once
 
 #include "kernels/vector/functions.h"
 
@@ -192,5 +191,3 @@ static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadca
 {
     SWEEP(n, LANES, standardize_step, in, mean, std, out);
 }
-
-#endif

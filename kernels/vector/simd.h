@@ -4,8 +4,7 @@
  *
  * Element types reach the steps as constants, so each loop is compiled once for each type.
  */
-#ifndef Q8_VECTOR_SIMD_H
-#define Q8_VECTOR_SIMD_H
+#pragma once
 
 #include "kernels/vector/functions.h"
 #include "kernels/vector/normalize.h"
@@ -426,5 +425,3 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
         .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, \
         .normalize = normalize, .standardize = standardize,                                       \
     }
-
-#endif

@@ -4,8 +4,7 @@
  * No kernel reads or writes outside its elements. Where `in` and `out` have one type they may be
  * the same.
  */
-#ifndef Q8_VECTOR_H
-#define Q8_VECTOR_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 
@@ -109,5 +108,3 @@ static inline q8_symmetric q8_symmetric_for(float max_abs)
 
 /* Only those of the machine's family are built. */
 extern const q8_vector_kernels q8_vector_scalar, q8_vector_avx2, q8_vector_avx512, q8_vector_neon;
-
-#endif

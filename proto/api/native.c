@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "proto/api/native.h"
-#include "proto/base/slicing.h"
 #include "proto/formats/read.h"
 
 static const q8_word format_words[] = {
@@ -156,11 +155,11 @@ static q8_status encode_json(q8_call *call, q8_error *err)
         job.depth++;
     const size_t tiles = q8_shape_product(shape, 0, job.depth);
     const q8_pass pass = {.run = write_labels,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = tiles,
                           .cost_ns = tiles * LABEL_NS,
                           .is_serial = true};
-    return q8_run_or_add(call->work, pass, sizeof job, false, err);
+    return q8_work_add(call->work, &pass, err);
 }
 
 static q8_status encode_raw(q8_call *call, const q8_tensor *tensor, q8_error *err)

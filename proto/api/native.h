@@ -1,6 +1,5 @@
 /* The codecs of q8d's own routes. */
-#ifndef Q8_API_NATIVE_H
-#define Q8_API_NATIVE_H
+#pragma once
 
 #include "proto/call/call.h"
 
@@ -15,5 +14,3 @@ void q8_describe_ops(q8_json *json);
 q8_status q8_v1_read(q8_call *call, q8_error *err);
 q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err);
 q8_status q8_v1_encode(q8_call *call, q8_error *err);
-
-#endif

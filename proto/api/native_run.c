@@ -132,8 +132,7 @@ static q8_status apply_settings(void *context, q8_error *err)
 static q8_status decode_document(q8_call *call, q8_error *err)
 {
     q8_document *document = q8_alloc(call->work->arena, sizeof *document, err);
-    if (!document)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(document, err);
     q8_body body = call->body;
     Q8_TRY(q8_fields_of_body(call->work->arena, &call->body, "input", &body.root, err));
     Q8_TRY(q8_document_read(call->work->arena, &body, &call->query, document, err));

@@ -1,6 +1,5 @@
 /* The Open Inference Protocol: its codec, its descriptions of a model, and what they share. */
-#ifndef Q8_V2_H
-#define Q8_V2_H
+#pragma once
 
 #include "proto/call/call.h"
 
@@ -66,5 +65,3 @@ size_t q8_v2_classes_bound(const q8_v2_classes *classes);
 
 /** Adds the work that fills in `data`. */
 q8_status q8_v2_classes_write(q8_work *work, q8_v2_classes *classes, q8_error *err);
-
-#endif

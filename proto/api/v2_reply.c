@@ -66,8 +66,7 @@ static q8_status offer_result(const q8_call *call, size_t index, output_list *of
 static q8_status offer_labels(const q8_call *call, output_list *offers, q8_error *err)
 {
     q8_v2_classes *classes = q8_alloc(call->work->arena, sizeof *classes, err);
-    if (!classes)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(classes, err);
     *classes = (q8_v2_classes){.classes = call->classes};
     offers->items[offers->count++] = (output){.name = "labels", .classes = classes};
     return Q8_OK;
@@ -77,8 +76,7 @@ static q8_status list_offers(const q8_call *call, output_list *offers, q8_error 
 {
     const size_t capacity = call->results.count * MAX_PARTS + 1;
     *offers = (output_list){q8_alloc(call->work->arena, capacity * sizeof(output), err), 0};
-    if (!offers->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(offers->items, err);
     for (size_t i = 0; i < call->results.count; i++)
         Q8_TRY(offer_result(call, i, offers, err));
     return call->classes.labels.count ? offer_labels(call, offers, err) : Q8_OK;
@@ -115,8 +113,7 @@ static q8_status classify(const q8_call *call, output *offer, size_t step, q8_er
         return q8_fail(err, Q8_EINVAL, "'%.100s' holds no scores", offer->name);
     offer->classes = q8_copy(call->work->arena, &(q8_v2_classes){.has_scores = true},
                              sizeof *offer->classes, err);
-    if (!offer->classes)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(offer->classes, err);
     q8_classes *classes = &offer->classes->classes;
     const q8_step *ranking = &call->graph.steps[step];
     Q8_TRY(q8_classes_of(&call->classifier, &call->plan, ranking, classes, err));
@@ -159,13 +156,11 @@ q8_status q8_v2_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
     output_list offers;
     Q8_TRY(list_offers(call, &offers, err));
     exchange->outputs = q8_alloc(call->work->arena, offers.count * sizeof(output), err);
-    if (!exchange->outputs)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(exchange->outputs, err);
     for (size_t i = 0; exchange->wish_count == 0 && i < offers.count; i++)
         send(exchange, &offers.items[i], exchange->is_binary);
     for (size_t i = 0; i < exchange->wish_count; i++) {
-        if (grant(call, offers, &exchange->wishes[i], err) != Q8_OK)
-            return q8_fail_in(err, "outputs[%zu]", i);
+        Q8_TRY_IN(grant(call, offers, &exchange->wishes[i], err), err, "outputs[%zu]", i);
     }
     for (size_t i = 0; i < exchange->wish_count; i++)
         send_explanations(exchange, offers, &exchange->outputs[i]);

@@ -79,8 +79,7 @@ static q8_status read_count(const q8_value *object, const char *key, size_t *cou
     int64_t number = 0;
     if (!member)
         return Q8_OK;
-    if (q8_value_integer(member, 0, PTRDIFF_MAX, &number, err) != Q8_OK)
-        return q8_fail_in(err, "%s", key);
+    Q8_TRY_IN(q8_value_integer(member, 0, PTRDIFF_MAX, &number, err), err, "%s", key);
     *count = (size_t)number;
     return Q8_OK;
 }
@@ -101,8 +100,7 @@ q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q
     Q8_TRY(check_kind(owner, Q8_VALUE_OBJECT, err));
     const q8_value *member = given(owner, "parameters");
     *parameters = member ? member : &none;
-    if (check_kind(*parameters, Q8_VALUE_OBJECT, err) != Q8_OK)
-        return q8_fail_in(err, "parameters");
+    Q8_TRY_IN(check_kind(*parameters, Q8_VALUE_OBJECT, err), err, "parameters");
     return Q8_OK;
 }
 
@@ -128,8 +126,7 @@ static q8_status take_binary(q8_arena *arena, const char *dtype, const q8_value 
                              size_t size, q8_bytes *rest, q8_value *tensor, q8_error *err)
 {
     q8_shape shape;
-    if (q8_value_shape(stated_shape, &shape, err) != Q8_OK)
-        return q8_fail_in(err, "shape");
+    Q8_TRY_IN(q8_value_shape(stated_shape, &shape, err), err, "shape");
     if (size > rest->size)
         return q8_fail(err, Q8_EMALFORMED,
                        "binary_data_size is %zu, but %zu bytes are left after the JSON, whose "
@@ -186,8 +183,7 @@ static q8_status read_inputs(q8_call *call, q8_value *tensors, q8_error *err)
     Q8_TRY(read_list(arena, &call->body.root, "inputs", &inputs, err));
     Q8_TRY(q8_fields_new(arena, inputs.count, tensors, err));
     for (size_t i = 0; i < inputs.count; i++) {
-        if (read_input(arena, &inputs.items[i], &rest, tensors, err) != Q8_OK)
-            return q8_fail_in(err, "inputs[%zu]", i);
+        Q8_TRY_IN(read_input(arena, &inputs.items[i], &rest, tensors, err), err, "inputs[%zu]", i);
     }
     if (rest.size)
         return q8_fail(err, Q8_EMALFORMED,
@@ -212,13 +208,11 @@ static q8_status read_wishes(q8_call *call, q8_v2_exchange *exchange, q8_error *
     q8_value outputs;
     Q8_TRY(read_list(call->work->arena, &call->body.root, "outputs", &outputs, err));
     exchange->wishes = q8_alloc(call->work->arena, outputs.count * sizeof(q8_v2_wish), err);
-    if (!exchange->wishes)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(exchange->wishes, err);
     exchange->wish_count = outputs.count;
     for (size_t i = 0; i < outputs.count; i++) {
         exchange->wishes[i] = (q8_v2_wish){.is_binary = exchange->is_binary};
-        if (read_wish(&outputs.items[i], &exchange->wishes[i], err) != Q8_OK)
-            return q8_fail_in(err, "outputs[%zu]", i);
+        Q8_TRY_IN(read_wish(&outputs.items[i], &exchange->wishes[i], err), err, "outputs[%zu]", i);
     }
     return Q8_OK;
 }
@@ -265,8 +259,7 @@ static q8_status decode_json(q8_call *call, q8_v2_exchange *exchange, q8_value *
 {
     const q8_value *root = &call->body.root;
     const q8_value *parameters;
-    if (q8_v2_parameters(root, &parameters, err) != Q8_OK)
-        return q8_fail_in(err, "the request");
+    Q8_TRY_IN(q8_v2_parameters(root, &parameters, err), err, "the request");
     if (given(root, "id"))
         Q8_TRY(read_string(root, "id", &exchange->id, err));
     Q8_TRY(q8_v2_read_flag(parameters, "binary_data_output", &exchange->is_binary, err));
@@ -289,8 +282,7 @@ static q8_status decode_request(q8_call *call, q8_error *err)
 {
     q8_arena *arena = call->work->arena;
     q8_v2_exchange *exchange = call->codec_state = q8_alloc_zeroed(arena, 1, sizeof *exchange, err);
-    if (!exchange)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(exchange, err);
     q8_value arguments;
     if (call->body.format == Q8_FORMAT_RAW) {
         exchange->is_binary = true;

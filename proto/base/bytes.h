@@ -1,6 +1,5 @@
 /* Looking at bytes that may lie at any address. */
-#ifndef Q8_BYTES_H
-#define Q8_BYTES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -52,5 +51,3 @@ static inline const char *q8_skip_space(const char *at, const char *end)
         at++;
     return at;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The element types that files and clients use, and their way to the four that tensors have. */
-#ifndef Q8_ELEMENT_H
-#define Q8_ELEMENT_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 
@@ -29,5 +28,3 @@ const q8_element *q8_element_from_safetensors(const char *dtype);
 
 /** Puts the row-major position `index` before the message of a failure, unless the rank is 0. */
 void q8_error_at_element(q8_error *err, const q8_shape *shape, size_t index);
-
-#endif

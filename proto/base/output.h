@@ -1,6 +1,5 @@
 /* A body being written: a chain of chunks, so that large tensors need not be copied into it. */
-#ifndef Q8_OUTPUT_H
-#define Q8_OUTPUT_H
+#pragma once
 
 #include "kernels/base/memory.h"
 
@@ -60,5 +59,3 @@ typedef struct {
 
 /** Copies the next `size` bytes, or as many as are left, and returns their number. */
 size_t q8_output_read(q8_output_reader *reader, char *buffer, size_t size);
-
-#endif

@@ -1,28 +1,6 @@
 #include "proto/base/slicing.h"
 
-#include <string.h>
-
 enum { STEPS_ON_THE_SPOT = 2, FEWEST_STEPS_IN_A_ROUND = 8, STEP_NS = Q8_TILE_NS / 2 };
-
-q8_status q8_run_or_add(q8_work *work, q8_pass pass, size_t context_size, bool is_small,
-                        q8_error *err)
-{
-    if (is_small && pass.stage)
-        return pass.stage(pass.context, err);
-    if (is_small)
-        return pass.run(pass.context, 0, pass.tiles, NULL, err);
-    if (context_size) {
-        pass.context = q8_copy(work->arena, pass.context, context_size, err);
-        if (!pass.context)
-            return q8_failure(err);
-    }
-    if (pass.place) {
-        pass.place = q8_copy(work->arena, pass.place, strlen(pass.place), err);
-        if (!pass.place)
-            return q8_failure(err);
-    }
-    return q8_work_add(work, &pass, err);
-}
 
 typedef struct {
     q8_work *work;

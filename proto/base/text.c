@@ -79,8 +79,7 @@ q8_status q8_utf16_to_utf8(q8_work *work, q8_bytes text, q8_bytes *out, q8_stage
                        "the body starts like UTF-16 text, but has an odd number of bytes; "
                        "send files with curl --data-binary, since -d changes them");
     transcoding *job = q8_alloc(work->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     const unsigned char first = *(const unsigned char *)text.data;
     *job = (transcoding){.arena = work->arena,
                          .text = text,

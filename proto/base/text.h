@@ -1,6 +1,5 @@
 /* Encodings of text. */
-#ifndef Q8_TEXT_H
-#define Q8_TEXT_H
+#pragma once
 
 #include <unistr.h>
 
@@ -28,5 +27,3 @@ bool q8_is_utf16(q8_bytes text);
 /** Converts such text to UTF-8, then calls `then`. A byte-order mark is converted too. */
 q8_status q8_utf16_to_utf8(q8_work *work, q8_bytes text, q8_bytes *out, q8_stage_fn *then,
                            void *context, q8_error *err);
-
-#endif

@@ -16,8 +16,7 @@ q8_status q8_value_container(q8_arena *arena, q8_value_kind kind, size_t count, 
                              q8_error *err)
 {
     q8_value *items = q8_alloc_zeroed(arena, count, sizeof *items, err);
-    if (!items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(items, err);
     *out = (q8_value){.kind = kind, .items = items, .count = count};
     return Q8_OK;
 }
@@ -80,8 +79,7 @@ q8_status q8_index_members(q8_arena *arena, q8_value *object, q8_error *err)
     }
     q8_member_index *index =
         q8_alloc(arena, sizeof *index + object->count * sizeof(q8_value *), err);
-    if (!index)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(index, err);
     index->items = object->items;
     index->count = object->count;
     for (size_t i = 0; i < object->count; i++)

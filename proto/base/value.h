@@ -1,6 +1,5 @@
 /* What a body holds, whatever its format: a tree whose tensors still lie where they arrived. */
-#ifndef Q8_VALUE_H
-#define Q8_VALUE_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 #include "kernels/base/work.h"
@@ -73,5 +72,3 @@ static inline q8_value q8_string_value(const char *text)
 {
     return (q8_value){.kind = Q8_VALUE_STRING, .string = text};
 }
-
-#endif

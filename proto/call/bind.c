@@ -50,8 +50,7 @@ static q8_status read_argument(q8_call *call, const q8_value *value, infer_optio
     if (strcmp(value->key, option_names[OUT_TYPE]) != 0)
         return unknown_argument(model, value->key, err);
     options->has_out_type = true;
-    if (q8_value_word(value, q8_dtype_words, &options->out_type, err) != Q8_OK)
-        return q8_fail_in(err, "out_type");
+    Q8_TRY_IN(q8_value_word(value, q8_dtype_words, &options->out_type, err), err, "out_type");
     return Q8_OK;
 }
 
@@ -100,8 +99,7 @@ q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error 
     const q8_model *model = call->model;
     infer_options options = {0};
     call->inputs = q8_alloc_zeroed(call->work->arena, model->graph.slot_count, sizeof(void *), err);
-    if (!call->inputs)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(call->inputs, err);
     for (size_t i = 0; i < arguments->count; i++)
         Q8_TRY(read_argument(call, &arguments->items[i], &options, err));
     for (size_t i = 0; i < model->inputs.count; i++) {

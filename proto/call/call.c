@@ -13,8 +13,7 @@ struct q8_held_model {
 q8_status q8_reply_hold(q8_reply *reply, q8_model *model, q8_error *err)
 {
     struct q8_held_model *held = q8_alloc(reply->body.arena, sizeof *held, err);
-    if (!held)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(held, err);
     *held = (struct q8_held_model){q8_model_retain(model), reply->held_models};
     reply->held_models = held;
     return Q8_OK;
@@ -29,8 +28,7 @@ void q8_reply_release(q8_reply *reply)
 q8_status q8_reply_header(q8_reply *reply, const char *name, const char *value, q8_error *err)
 {
     assert(reply->header_count < Q8_MAX_REPLY_HEADERS);
-    if (!value)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(value, err);
     reply->headers[reply->header_count++] = (q8_metadata){name, value};
     return Q8_OK;
 }
@@ -58,7 +56,8 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
     const char *slash = strchr(name, '/');
     const char *model_name = q8_copy(call->work->arena, name, (size_t)(slash - name), err);
     const q8_model *model = NULL;
-    Q8_TRY(model_name ? hold_model(call, model_name, &model, err) : q8_failure(err));
+    Q8_TRY_ALLOC(model_name, err);
+    Q8_TRY(hold_model(call, model_name, &model, err));
     const size_t index = q8_names_get(&model->tensor_names, slash + 1);
     if (index == Q8_NONE) {
         q8_name_list known = {0};
@@ -86,8 +85,7 @@ static q8_status add_companions(q8_call *call, size_t slot, q8_error *err)
         if (!is_plain)
             companion.name = q8_sprintf(call->work->arena, err, "%s.%s",
                                         call->graph.slots[slot].name, companion.name);
-        if (!companion.name)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(companion.name, err);
         results->items[results->count++] = companion;
     }
     return Q8_OK;
@@ -101,8 +99,7 @@ static q8_status list_results(q8_call *call, q8_error *err)
     const q8_step *last = own_steps ? &graph->steps[own_steps - 1] : NULL;
     call->results.items = q8_alloc(
         call->work->arena, outputs->count * (1 + Q8_MAX_COMPANIONS) * sizeof(q8_named_tensor), err);
-    if (!call->results.items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(call->results.items, err);
     call->results.count = outputs->count;
     for (size_t i = 0; i < outputs->count; i++) {
         const size_t slot = outputs->slots[i];

@@ -1,6 +1,5 @@
 /* The one path of a computing request: read, decode, plan, run, encode. */
-#ifndef Q8_CALL_H
-#define Q8_CALL_H
+#pragma once
 
 #include "proto/model/model.h"
 
@@ -127,5 +126,3 @@ bool q8_calls_match(const q8_call *a, const q8_call *b);
  * its own run, with the same reply; after a failure the others are as they were.
  */
 q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_error *err);
-
-#endif

@@ -151,12 +151,10 @@ static q8_status stack_inputs(stack *s, size_t *bytes, q8_error *err)
     for (size_t i = 0; i < leader->model->inputs.count; i++) {
         const size_t slot = leader->model->inputs.items[i].slot;
         q8_tensor *stacked = q8_copy(arena, leader->inputs[slot], sizeof *stacked, err);
-        if (!stacked)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(stacked, err);
         stacked->shape.dims[0] = s->first_rows[s->count];
         stacked->data = q8_alloc(arena, q8_tensor_bytes(stacked), err);
-        if (!stacked->data)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(stacked->data, err);
         s->inputs[slot] = stacked;
         *bytes += q8_tensor_bytes(stacked);
     }
@@ -168,8 +166,7 @@ q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_
     q8_arena *arena = work->arena;
     const q8_call *leader = calls[0];
     stack *s = q8_alloc(arena, sizeof *s, err);
-    if (!s)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(s, err);
     *s = (stack){
         .work = work,
         .calls = calls,
@@ -177,8 +174,7 @@ q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_
         .first_rows = q8_alloc_zeroed(arena, count + 1, sizeof(size_t), err),
         .inputs = q8_alloc_zeroed(arena, leader->graph.slot_count, sizeof(void *), err),
     };
-    if (!s->first_rows || !s->inputs)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(s->first_rows && s->inputs, err);
     for (size_t i = 0; i < count; i++)
         s->first_rows[i + 1] = s->first_rows[i] + q8_call_mergeable_rows(calls[i]);
 

@@ -246,13 +246,11 @@ q8_status q8_classifier_restore_indices(const q8_classifier *classifier, const q
             !columns.is_shared_by[q8_step_slot(step, "input")] ||
             plan->last_uses[step->results[1]] != graph->step_count)
             continue;
-        const restoration job = {plan->values[step->results[1]], classifier->shortlist};
+        restoration job = {plan->values[step->results[1]], classifier->shortlist};
         const size_t count = q8_tensor_count(job.ranked);
-        const q8_pass pass = {.run = restore_indices,
-                              .context = q8_copy(work->arena, &job, sizeof job, err),
-                              .tiles = count,
-                              .cost_ns = count};
-        Q8_TRY(pass.context ? q8_work_add(work, &pass, err) : q8_failure(err));
+        const q8_pass pass = {
+            .run = restore_indices, Q8_COPY_OF(job), .tiles = count, .cost_ns = count};
+        Q8_TRY(q8_work_add(work, &pass, err));
     }
     return Q8_OK;
 }

@@ -2,8 +2,7 @@
  * A graph seen as a classifier: scores with a column for each class, which may have labels, be
  * narrowed to a shortlist, and be ranked.
  */
-#ifndef Q8_CLASSIFIER_CLASSIFIER_H
-#define Q8_CLASSIFIER_CLASSIFIER_H
+#pragma once
 
 #include "kernels/graph/plan.h"
 #include "proto/classifier/labels.h"
@@ -73,5 +72,3 @@ q8_status q8_classes_of(const q8_classifier *classifier, const q8_plan *plan,
  * the score is NaN, which is no evidence for any class.
  */
 q8_status q8_class_label(const q8_classes *classes, size_t i, const char **label, q8_error *err);
-
-#endif

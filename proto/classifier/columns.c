@@ -27,8 +27,7 @@ q8_status q8_graph_columns(const q8_graph *graph, size_t slot, q8_arena *arena, 
                            q8_error *err)
 {
     bool *is_marked = q8_alloc_zeroed(arena, graph->slot_count, sizeof(bool), err);
-    if (!is_marked)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(is_marked, err);
     *columns = (q8_columns){.is_shared_by = is_marked};
     is_marked[slot] = true;
     for (size_t i = graph->step_count; i-- > 0;) {

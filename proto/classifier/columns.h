@@ -1,6 +1,5 @@
 /* Following the columns of a value, its last axis, through the steps that keep them in place. */
-#ifndef Q8_COLUMNS_H
-#define Q8_COLUMNS_H
+#pragma once
 
 #include "kernels/graph/graph.h"
 
@@ -11,5 +10,3 @@ typedef struct {
 
 q8_status q8_graph_columns(const q8_graph *graph, size_t slot, q8_arena *arena, q8_columns *columns,
                            q8_error *err);
-
-#endif

@@ -36,8 +36,7 @@ static q8_status read_numbers(q8_arena *arena, const q8_numbers *array, q8_strin
 {
     Q8_TRY(start_list(arena, array->dims[0], out, err));
     char *copy = q8_copy(arena, array->text, (size_t)(array->end - array->text), err);
-    if (!copy)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(copy, err);
     const char *at = array->text;
     for (size_t i = 0; i < out->count; i++) {
         q8_numbers number;
@@ -68,8 +67,7 @@ q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q
         bytes += strlen(names.items[i]) + 1;
     *labels = (q8_labels){q8_alloc(arena, names.count * sizeof(char *), err), names.count, 0};
     char *text = labels->items ? q8_alloc(arena, bytes, err) : NULL;
-    if (!text)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(text, err);
     for (size_t i = 0; i < names.count; i++) {
         const size_t length = strlen(names.items[i]);
         labels->longest = q8_max(labels->longest, length);

@@ -1,6 +1,5 @@
 /* Labels as clients give them. */
-#ifndef Q8_LABELS_H
-#define Q8_LABELS_H
+#pragma once
 
 #include "proto/formats/values.h"
 
@@ -18,5 +17,3 @@ q8_status q8_labels_copy(q8_arena *arena, q8_strings names, q8_labels *labels, q
  * array of numbers takes no allocation for each.
  */
 q8_status q8_read_labels(q8_arena *arena, const q8_value *value, q8_strings *out, q8_error *err);
-
-#endif

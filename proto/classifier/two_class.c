@@ -69,8 +69,7 @@ static q8_status prepend_row(q8_graph *graph, q8_operand *operand, q8_shape shap
     const size_t bytes = q8_tensor_bytes(slot.tensor);
     q8_tensor *rows = q8_copy(graph->arena, slot.tensor, sizeof *rows, err);
     char *data = q8_alloc(graph->arena, q8_mul(2, q8_max(bytes, sizeof(int32_t))), err);
-    if (!rows || !data)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(rows && data, err);
     if (rows->packed)
         q8_unpack_rows(rows->packed, 0, 1, data + bytes);
     else
@@ -170,8 +169,7 @@ static q8_status find_classifier(const q8_graph *graph, q8_arena *arena, classif
 
     c->layer = layer;
     relation *relations = q8_alloc_zeroed(arena, graph->slot_count, sizeof *relations, err);
-    if (!relations)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(relations, err);
     for (const q8_step *step = layer; step < graph->steps + graph->step_count; step++) {
         const relation input = step == layer ? ODD : relation_of_data(step, relations);
         if (input != UNRELATED)
@@ -223,8 +221,7 @@ q8_status q8_classifier_has_constant_class(const q8_graph *graph, q8_arena *aren
 
     const size_t depth = q8_packed_depth(c.weight->packed);
     const q8_tensor row = {.dtype = c.weight->dtype, .data = q8_alloc(arena, depth, err)};
-    if (!row.data)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(row.data, err);
     q8_unpack_rows(c.weight->packed, 0, 1, row.data);
     *is_constant = true;
     for (size_t i = 0; i < depth && *is_constant; i++)

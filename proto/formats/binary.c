@@ -24,8 +24,7 @@ q8_status q8_binary_value(q8_arena *arena, const q8_binary *binary, size_t size,
                        element->name, q8_shape_print(&binary->shape).text,
                        needed == SIZE_MAX ? "over " : "", needed, size);
     q8_binary *copy = q8_copy(arena, binary, sizeof *binary, err);
-    if (!copy)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(copy, err);
     copy->size = size;
     *out = (q8_value){.kind = Q8_VALUE_BINARY, .binary = copy};
     return Q8_OK;
@@ -288,8 +287,7 @@ q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_con
     const bool is_gathered = source->column_major_step || source->is_big_endian;
     const bool is_copy = source->element == job.target;
     *data = job.out = q8_alloc(work->arena, q8_mul(count, job.target->size), err);
-    if (!job.out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.out, err);
     if (!count)
         return Q8_OK;
     job.rows = source->column_major_step ? source->shape.dims[0] : 1;
@@ -297,12 +295,12 @@ q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_con
     job.tile_columns = RUN * (TILE_RUNS / q8_min(job.rows, TILE_RUNS));
     const q8_pass pass = {
         .run = convert_tiles,
-        .context = &job,
+        Q8_COPY_OF(job),
         .tiles = q8_ceil_div(job.rows, TILE_RUNS) * q8_ceil_div(job.columns, job.tile_columns),
         .cost_ns = count * ((is_copy ? COPY_NS : CONVERT_NS) + (is_gathered ? GATHER_NS : 0)),
         .place = how->place,
     };
-    return q8_run_or_add(work, pass, sizeof job, count <= Q8_SMALL_TENSOR, err);
+    return q8_work_run_or_add(work, &pass, count <= Q8_SMALL_TENSOR, err);
 }
 
 /* ---- Converting later ---- */
@@ -318,8 +316,8 @@ static q8_status read_part(const q8_unconverted *matrix, q8_matrix_part part, fl
                            q8_error *err)
 {
     const deferral *later = (const deferral *)matrix;
-    if (convert_part(&later->job, part, (char *)out, part.columns, err) != Q8_OK)
-        return q8_fail_in(err, "%s", later->how.place);
+    Q8_TRY_IN(convert_part(&later->job, part, (char *)out, part.columns, err), err, "%s",
+              later->how.place);
     return Q8_OK;
 }
 

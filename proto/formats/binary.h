@@ -1,6 +1,5 @@
 /* Tensors as binary formats store them. */
-#ifndef Q8_BINARY_H
-#define Q8_BINARY_H
+#pragma once
 
 #include "proto/formats/values.h"
 #include "proto/json/numbers.h"
@@ -43,5 +42,3 @@ q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_con
 /** Gives a float matrix the stored data if that needs no change, and otherwise `unconverted`. */
 q8_status q8_binary_defer(q8_arena *arena, const q8_binary *binary, const q8_conversion *how,
                           q8_tensor *tensor, q8_error *err);
-
-#endif

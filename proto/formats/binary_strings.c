@@ -13,8 +13,7 @@ static q8_status padded_text(q8_arena *arena, const q8_binary *binary, q8_bytes 
                              bool is_utf32, const char **out, q8_error *err)
 {
     char *text = q8_copy(arena, element.data, element.size, err);
-    if (!text)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(text, err);
     *out = text;
     if (!is_utf32)
         return q8_is_utf8(text) ? Q8_OK : q8_fail(err, Q8_EMALFORMED, "it is not UTF-8");
@@ -63,8 +62,7 @@ q8_status q8_binary_strings(q8_arena *arena, const q8_binary *binary, q8_strings
         return q8_fail(err, Q8_EMALFORMED, "%zu strings of type '%s' do not take %zu bytes", count,
                        binary->type_name, binary->size);
     const char **items = q8_alloc_zeroed(arena, count, sizeof *items, err);
-    if (!items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(items, err);
     for (size_t i = 0; i < count; i++) {
         const q8_bytes element = {binary->data + i * width, width};
         const q8_status status = is_text

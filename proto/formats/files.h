@@ -1,6 +1,5 @@
 /* The readers behind q8_read_body(). */
-#ifndef Q8_FILES_H
-#define Q8_FILES_H
+#pragma once
 
 #include "proto/formats/read.h"
 #include "proto/json/advice.h"
@@ -22,5 +21,3 @@ q8_status q8_refuse_foreign_body(q8_bytes body, q8_error *err);
 
 /** Fails, with advice, if the name of a zip archive's entry gives away another kind of file. */
 q8_status q8_refuse_foreign_entry(const char *name, q8_error *err);
-
-#endif

@@ -26,8 +26,7 @@ q8_status q8_inflater_start(q8_inflater *inflater, q8_bytes packed, bool is_bare
     inflater->capacity = capacity;
     inflater->size = 0;
     inflater->out = q8_alloc(inflater->arena, capacity, err);
-    if (!inflater->out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(inflater->out, err);
     z_stream *stream = &inflater->stream;
     stream->zalloc = zlib_alloc;
     stream->zfree = zlib_free;
@@ -127,8 +126,7 @@ q8_status q8_inflate(q8_work *work, q8_bytes packed, q8_size_limit limit, q8_byt
                      q8_error *err)
 {
     inflating *job = q8_alloc(work->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (inflating){{.arena = work->arena}, packed, limit, declared_size(packed), out};
     Q8_TRY(check_limit(job, err));
     size_t likely = job->declared ? job->declared : q8_mul(packed.size, USUAL_RATIO);

@@ -1,6 +1,5 @@
 /* Inflating in steps of bounded length, with zlib's memory in an arena. */
-#ifndef Q8_INFLATE_H
-#define Q8_INFLATE_H
+#pragma once
 
 #define ZLIB_CONST
 #include <zlib.h>
@@ -28,5 +27,3 @@ q8_status q8_inflater_start(q8_inflater *inflater, q8_bytes packed, bool is_bare
                             q8_error *err);
 
 q8_status q8_inflater_step(q8_inflater *inflater, bool *is_done, q8_error *err);
-
-#endif

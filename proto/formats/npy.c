@@ -152,8 +152,7 @@ static q8_status read_array(q8_arena *arena, q8_bytes file, q8_value *out, q8_er
                         .shape = h.shape,
                         .data = h.end,
                         .is_big_endian = *h.descr == '>'};
-    if (!binary.type_name)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(binary.type_name, err);
     if (binary.element && h.is_fortran_order && h.rank > 1)
         binary.column_major_step = binary.element->size;
     const size_t header_bytes = (size_t)(h.end - (const char *)file.data);

@@ -154,8 +154,7 @@ static q8_status measure_step(void *context, bool *is_done, q8_error *err)
 q8_status q8_npz_plain_size(q8_work *work, q8_bytes file, size_t *size, q8_error *err)
 {
     measuring *job = q8_alloc(work->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (measuring){.arena = work->arena, .size = size};
     *size = file.size;
     Q8_TRY(q8_zip_open(file, &job->zip, err));
@@ -167,14 +166,12 @@ q8_status q8_read_npz(q8_work *work, q8_bytes file, q8_value *out, q8_error *err
 {
     q8_arena *arena = work->arena;
     npz_reading *reading = q8_alloc(arena, sizeof *reading, err);
-    if (!reading)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(reading, err);
     *reading = (npz_reading){.arena = arena, .out = out, .inflater.arena = arena};
     Q8_TRY(q8_zip_open(file, &reading->zip, err));
     Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, reading->zip.count, out, err));
     reading->entries = q8_alloc_zeroed(arena, out->count, sizeof *reading->entries, err);
-    if (!reading->entries)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(reading->entries, err);
     const size_t steps = q8_ceil_div(file.size, STEP_BYTES);
     return q8_step_through(work, (q8_stepper){npz_step, finish_npz, reading, steps}, err);
 }

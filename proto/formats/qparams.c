@@ -57,8 +57,7 @@ static q8_status list_claims(q8_arena *arena, const q8_value *object, claim **cl
         if (!owner)
             continue;
         *claims = *claims ? *claims : q8_alloc_zeroed(arena, object->count, sizeof **claims, err);
-        if (!*claims)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(*claims, err);
         (*claims)[(*count)++] =
             (claim){i, (size_t)(owner - object->items), strlen(object->items[i].key)};
     }
@@ -97,8 +96,7 @@ q8_status q8_value_attach_qparams(q8_arena *arena, q8_value *object, q8_error *e
     if (!claim_count)
         return Q8_OK;
     q8_value *items = q8_copy(arena, object->items, object->count * sizeof *items, err);
-    if (!items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(items, err);
     for (size_t i = 0; i < claim_count; i++)
         Q8_TRY(settle(object, claims[i], items, err));
     size_t kept = 0;
@@ -160,8 +158,7 @@ q8_status q8_detach_qparams(q8_arena *arena, q8_tensor_list tensors, q8_tensor_l
                             q8_error *err)
 {
     q8_tensor_list list = {q8_alloc_zeroed(arena, tensors.count, 3 * sizeof *list.items, err), 0};
-    if (!list.items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(list.items, err);
     for (size_t i = 0; i < tensors.count; i++)
         Q8_TRY(list_parts(arena, tensors.items[i], &list, err));
     qsort(list.items, list.count, sizeof *list.items, compare_names);

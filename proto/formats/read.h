@@ -1,6 +1,5 @@
 /* Bytes to values. The bytes must outlive the values and their tensors, and are never changed. */
-#ifndef Q8_READ_H
-#define Q8_READ_H
+#pragma once
 
 #include "proto/formats/values.h"
 #include "proto/json/read.h"
@@ -65,5 +64,3 @@ q8_status q8_inflate(q8_work *work, q8_bytes packed, q8_size_limit limit, q8_byt
 
 /** Finds from its directory the size that an .npz file would have if it were not compressed. */
 q8_status q8_npz_plain_size(q8_work *work, q8_bytes file, size_t *size, q8_error *err);
-
-#endif

@@ -142,8 +142,7 @@ static q8_status start_entries(void *context, q8_error *err)
     const size_t count = header->count - !!q8_value_member(header, Q8_SAFETENSORS_METADATA);
     Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, count, &reading->out->root, err));
     reading->ranges = q8_alloc_zeroed(arena, count, sizeof *reading->ranges, err);
-    if (!reading->ranges)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(reading->ranges, err);
     const size_t steps = q8_ceil_div(header->count, ENTRIES_PER_STEP);
     return q8_step_through(reading->work,
                            (q8_stepper){read_entries, finish_entries, reading, steps}, err);
@@ -155,8 +154,7 @@ q8_status q8_read_safetensors(q8_work *work, q8_bytes file, size_t max_values, q
     const char *text = (const char *)file.data + Q8_SAFETENSORS_LENGTH_BYTES;
     const size_t length = q8_load(file.data, Q8_SAFETENSORS_LENGTH_BYTES);
     safetensors_reading *reading = q8_alloc(work->arena, sizeof *reading, err);
-    if (!reading)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(reading, err);
     *reading = (safetensors_reading){
         .work = work,
         .data = {text + length, file.size - Q8_SAFETENSORS_LENGTH_BYTES - length},

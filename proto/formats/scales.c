@@ -70,8 +70,7 @@ q8_status q8_settle_scales(q8_work *work, q8_tensor *tensor, const char *place, 
     const float *given = params->scale; /* it may lie in the body, which is never changed */
     params->scale = q8_alloc(work->arena, params->scale_count * sizeof *given, err);
     settling *job = params->scale ? q8_alloc(work->arena, sizeof *job, err) : NULL;
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (settling){.given = given, .tensor = *tensor};
     const q8_pass settle = {.run = settle_tiles,
                             .context = job,
@@ -79,7 +78,7 @@ q8_status q8_settle_scales(q8_work *work, q8_tensor *tensor, const char *place, 
                             .cost_ns = params->scale_count,
                             .is_serial = true,
                             .place = place};
-    Q8_TRY(q8_run_or_add(work, settle, 0, has_few_scales, err));
+    Q8_TRY(q8_work_run_or_add(work, &settle, has_few_scales, err));
     const size_t count = q8_tensor_count(tensor);
     const q8_pass check = {.run = check_code_tiles,
                            .context = job,
@@ -87,5 +86,5 @@ q8_status q8_settle_scales(q8_work *work, q8_tensor *tensor, const char *place, 
                            .cost_ns = count,
                            .place = place};
     const bool is_small = q8_max(count, params->zero_point_count) <= Q8_SMALL_TENSOR;
-    return q8_run_or_add(work, check, 0, has_few_scales && is_small, err);
+    return q8_work_run_or_add(work, &check, has_few_scales && is_small, err);
 }

@@ -1,6 +1,5 @@
 /* The scales that come with a tensor. */
-#ifndef Q8_SCALES_H
-#define Q8_SCALES_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 #include "kernels/base/work.h"
@@ -11,5 +10,3 @@
  * becomes FLT_MIN. If all scales are 0, all codes must stand for 0 anyway.
  */
 q8_status q8_settle_scales(q8_work *work, q8_tensor *tensor, const char *place, q8_error *err);
-
-#endif

@@ -32,8 +32,7 @@ static q8_status list_numbers(q8_arena *arena, const q8_numbers *numbers, q8_val
                               q8_error *err)
 {
     q8_numbers *items = q8_alloc_zeroed(arena, list->count, sizeof *items, err);
-    if (!items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(items, err);
     for (size_t i = 0; i < list->count; i++)
         list->items[i] = (q8_value){.kind = Q8_VALUE_NUMBERS, .numbers = &items[i]};
     return q8_numbers_split(arena, numbers, items, err);
@@ -53,8 +52,7 @@ static q8_status list_slices(q8_arena *arena, const q8_value *tensor, q8_value *
                        "the slices of one tensor share one scale and one zero point; to give each "
                        "its own, send separate tensors");
     q8_binary *slices = q8_alloc_zeroed(arena, list->count, sizeof *slices, err);
-    if (!slices)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(slices, err);
     for (size_t i = 0; i < list->count; i++) {
         slices[i] = q8_binary_slice(tensor->binary, i);
         list->items[i] = (q8_value){.kind = Q8_VALUE_BINARY,
@@ -101,8 +99,7 @@ static q8_status split_at_commas(q8_arena *arena, const char *text, q8_strings *
         count += *c == ',';
     char *copy = q8_copy(arena, text, strlen(text), err);
     const char **items = copy ? q8_alloc_zeroed(arena, count, sizeof *items, err) : NULL;
-    if (!items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(items, err);
     for (size_t i = 0; i < count; i++)
         items[i] = strsep(&copy, ",");
     *out = (q8_strings){items, count};
@@ -136,8 +133,7 @@ q8_status q8_value_strings(q8_arena *arena, const q8_value *value, q8_strings *o
     if (value->kind == Q8_VALUE_LIST || (value->kind == Q8_VALUE_NUMBERS && value->numbers->rank))
         Q8_TRY(q8_value_list(arena, value, Q8_MAX_JSON_VALUES, &list, err));
     const char **items = q8_alloc_zeroed(arena, list.count, sizeof *items, err);
-    if (!items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(items, err);
     for (size_t i = 0; i < list.count; i++)
         if (text_of(arena, &list.items[i], &items[i], err) != Q8_OK)
             return list.items == value ? q8_failure(err) : q8_fail_in(err, "item %zu", i);

@@ -105,8 +105,7 @@ static bool can_fill(const q8_shape *data, const q8_shape *shape)
 static q8_status apply_shape(const q8_value *stated, source *out, q8_error *err)
 {
     q8_shape shape;
-    if (q8_value_shape(stated, &shape, err) != Q8_OK)
-        return q8_fail_in(err, "shape");
+    Q8_TRY_IN(q8_value_shape(stated, &shape, err), err, "shape");
     if (!can_fill(&out->shape, &shape))
         return q8_fail(err, Q8_ESHAPE,
                        "data has shape %s; expected the stated shape %s, or as many numbers, flat",
@@ -125,8 +124,7 @@ static q8_status find_source(const q8_value *value, source *out, q8_error *err)
     const q8_value *shape = q8_value_member(value, "shape");
     if (!data)
         return q8_fail(err, Q8_EMISSING, "a tensor written as an object needs \"data\"");
-    if (find_elements(data, out, err) != Q8_OK)
-        return q8_fail_in(err, "data");
+    Q8_TRY_IN(find_elements(data, out, err), err, "data");
     if (data->kind == Q8_VALUE_BINARY && (dtype || shape))
         return q8_fail(err, Q8_EINVAL, "binary data has a type and a shape of its own");
     if (dtype && read_dtype(dtype, &out->element, err) != Q8_OK)

@@ -1,6 +1,5 @@
 /* Values as tensors, lists, words and numbers. */
-#ifndef Q8_FORMATS_VALUES_H
-#define Q8_FORMATS_VALUES_H
+#pragma once
 
 #include "proto/base/slicing.h"
 #include "proto/base/value.h"
@@ -74,5 +73,3 @@ q8_status q8_value_word(const q8_value *value, const q8_word *words, int *word, 
 /** Reads a member with q8_value_word(), or leaves `*word` alone if there is none. */
 q8_status q8_fields_word(const q8_value *object, const char *key, const q8_word *words, int *word,
                          q8_error *err);
-
-#endif

@@ -56,14 +56,13 @@ q8_status q8_tensor_elements(q8_work *work, const q8_tensor *tensor, const void 
         return Q8_OK;
     unpacking job = {tensor->packed, q8_alloc(work->arena, count, err),
                      q8_ceil_div(UNPACK_TILE_BYTES, q8_packed_depth(tensor->packed))};
-    if (!job.out)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.out, err);
     *elements = job.out;
     const q8_pass pass = {.run = unpack_tiles,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = q8_ceil_div(q8_packed_rows(job.packed), job.tile_rows),
                           .cost_ns = count};
-    return q8_run_or_add(work, pass, sizeof job, count <= Q8_SMALL_TENSOR, err);
+    return q8_work_run_or_add(work, &pass, count <= Q8_SMALL_TENSOR, err);
 }
 
 q8_status q8_write_raw(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err)
@@ -141,8 +140,7 @@ static q8_status order_tensors(q8_arena *arena, q8_tensor_list tensors, q8_tenso
 {
     Q8_TRY(q8_detach_qparams(arena, tensors, &tensors, err));
     *out = (q8_tensor_list){q8_alloc_zeroed(arena, tensors.count, sizeof *out->items, err), 0};
-    if (!out->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(out->items, err);
     for (size_t size = 4; size; size /= 4)
         for (size_t i = 0; i < tensors.count; i++)
             if (q8_dtype_size(tensors.items[i].tensor->dtype) == size)

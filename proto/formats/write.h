@@ -2,8 +2,7 @@
  * Tensors to bytes. Each function keeps its tensors' place in the output, so writing can go on at
  * once. The tensors are complete when it is called, may be packed, and outlive the output.
  */
-#ifndef Q8_WRITE_H
-#define Q8_WRITE_H
+#pragma once
 
 #include "proto/formats/read.h"
 #include "proto/json/write.h"
@@ -44,5 +43,3 @@ typedef struct {
 /** Detaches parameters, and puts wider types first so that all data is aligned. */
 q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list tensors,
                                const q8_metadata *metadata, size_t metadata_count, q8_error *err);
-
-#endif

@@ -138,13 +138,12 @@ q8_status q8_write_json_data(q8_work *work, q8_output *out, const q8_tensor *ten
     }
     const size_t tiles = q8_ceil_div(job.count, TILE_ITEMS);
     job.text = q8_alloc(out->arena, q8_mul(tiles, job.tile_bytes), err);
-    if (!job.text)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job.text, err);
     job.chunks = q8_output_chunks(out, tiles);
     Q8_TRY(q8_output_status(out, err));
     const q8_pass pass = {
-        .run = print_tiles, .context = &job, .tiles = tiles, .cost_ns = job.count * ITEM_NS};
-    return q8_run_or_add(work, pass, sizeof job, false, err);
+        .run = print_tiles, Q8_COPY_OF(job), .tiles = tiles, .cost_ns = job.count * ITEM_NS};
+    return q8_work_add(work, &pass, err);
 }
 
 static q8_status write_parameter(q8_work *work, q8_json *json, const char *key, q8_tensor parameter,

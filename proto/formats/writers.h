@@ -1,6 +1,5 @@
 /* What the writers share. */
-#ifndef Q8_WRITERS_H
-#define Q8_WRITERS_H
+#pragma once
 
 #include "proto/formats/write.h"
 
@@ -10,5 +9,3 @@ q8_status q8_tensor_elements(q8_work *work, const q8_tensor *tensor, const void 
 
 /** The memory that the JSON text of a tensor and its parameters takes at most; saturating. */
 size_t q8_json_text_bound(const q8_tensor *tensor);
-
-#endif

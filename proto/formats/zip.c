@@ -113,8 +113,7 @@ q8_status q8_zip_next(q8_arena *arena, q8_zip *zip, q8_zip_entry *entry, q8_erro
                             .packed.size = q8_load(record + ENTRY_PACKED_SIZE, 4),
                             .size = q8_load(record + ENTRY_SIZE, 4),
                             .crc = (uint32_t)q8_load(record + ENTRY_CRC, 4)};
-    if (!entry->name)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(entry->name, err);
     if (strlen(entry->name) != name_length || !q8_is_utf8(entry->name))
         return damaged("the name of an entry is not UTF-8", err);
     if ((q8_load(record + ENTRY_FLAGS, 2) & FLAG_ENCRYPTED) ||

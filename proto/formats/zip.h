@@ -1,6 +1,5 @@
 /* The directory of a zip archive, with or without the 64-bit extensions. */
-#ifndef Q8_ZIP_H
-#define Q8_ZIP_H
+#pragma once
 
 #include "proto/formats/read.h"
 
@@ -23,5 +22,3 @@ q8_status q8_zip_open(q8_bytes file, q8_zip *zip, q8_error *err);
 
 /** Call this `count` times. */
 q8_status q8_zip_next(q8_arena *arena, q8_zip *zip, q8_zip_entry *entry, q8_error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* The tensors that quantizers and training tools save with a layer's weight, told by their names.
  */
-#ifndef Q8_COMPANIONS_H
-#define Q8_COMPANIONS_H
+#pragma once
 
 #include "proto/base/value.h"
 
@@ -43,5 +42,3 @@ q8_loss q8_companion_loss(q8_weight_name weight, bool is_unscaled, const char *t
 
 /** The same reason for a layer that has its weight only in such a form, or else NULL. */
 const char *q8_explain_missing_weight(const q8_value *tensors, const char *layer);
-
-#endif

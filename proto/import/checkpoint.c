@@ -43,8 +43,7 @@ static q8_status add_member(joiner *j, size_t owner, const q8_value *member, q8_
     const char *module = parts[owner].module;
     const char *key =
         module ? q8_sprintf(j->work->arena, err, "%s.%s", module, member->key) : member->key;
-    if (!key)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(key, err);
     const size_t rival = q8_names_get(&j->owners, key);
     if (rival != Q8_NONE)
         return q8_fail(err, Q8_EMALFORMED, "'%.100s' is also in %s", key, parts[rival].path);
@@ -59,8 +58,7 @@ static q8_status add_part(joiner *j, size_t index, q8_error *err)
     const char *dot = strrchr(file, '.');
     const char *stem =
         q8_copy(j->work->arena, file, dot ? (size_t)(dot - file) : strlen(file), err);
-    if (!stem)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(stem, err);
     q8_value members;
     Q8_TRY(q8_fields_of_body(j->work->arena, &part->body, stem, &members, err));
     for (size_t i = 0; i < members.count; i++)
@@ -86,8 +84,7 @@ static q8_status join_several(joiner *j, q8_error *err)
     Q8_TRY(q8_fields_new(j->work->arena, members, &j->body->root, err));
     Q8_TRY(q8_fields_new(j->work->arena, entries, &j->body->metadata, err));
     for (size_t i = 0; i < c->part_count; i++) {
-        if (add_part(j, i, err) != Q8_OK)
-            return q8_fail_in(err, "%s", short_path(&c->parts[i]));
+        Q8_TRY_IN(add_part(j, i, err), err, "%s", short_path(&c->parts[i]));
     }
     return Q8_OK;
 }
@@ -97,8 +94,7 @@ static q8_status join(void *context, q8_error *err)
     joiner *j = context;
     const q8_checkpoint *c = j->checkpoint;
     for (size_t i = 0; i < c->part_count; i++) {
-        if (check_against_index(&c->parts[i], err) != Q8_OK)
-            return q8_fail_in(err, "%s", short_path(&c->parts[i]));
+        Q8_TRY_IN(check_against_index(&c->parts[i], err), err, "%s", short_path(&c->parts[i]));
     }
     if (c->part_count == 1)
         *j->body = c->parts[0].body;
@@ -112,8 +108,8 @@ q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body 
 {
     for (size_t i = 0; i < checkpoint->part_count; i++) {
         q8_part *part = &checkpoint->parts[i];
-        if (q8_read_body(work, part->bytes.data, part->bytes.size, &part->body, err) != Q8_OK)
-            return q8_fail_in(err, "%s", short_path(part));
+        Q8_TRY_IN(q8_read_body(work, part->bytes.data, part->bytes.size, &part->body, err), err,
+                  "%s", short_path(part));
     }
     const joiner state = {work, checkpoint, body, .owners.arena = work->arena};
     joiner *j = q8_copy(work->arena, &state, sizeof state, err);

@@ -1,6 +1,5 @@
 /* The files of one model: a single file, or a folder as Hugging Face's libraries save it. */
-#ifndef Q8_CHECKPOINT_H
-#define Q8_CHECKPOINT_H
+#pragma once
 
 #include "kernels/base/names.h"
 #include "proto/formats/read.h"
@@ -51,5 +50,3 @@ const char *q8_base_name(const char *path);
  */
 q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body *body,
                               q8_error *err);
-
-#endif

@@ -46,8 +46,7 @@ q8_status q8_spread_bias(q8_arena *arena, q8_value *bias, size_t outputs, q8_err
     q8_tensor all = *one;
     all.shape = (q8_shape){1, {outputs}};
     all.data = q8_alloc(arena, outputs * size, err);
-    if (!all.data)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(all.data, err);
     for (size_t i = 0; i < outputs; i++)
         memcpy((char *)all.data + i * size, one->data, size);
     return replace(arena, &all, bias, err);
@@ -66,8 +65,7 @@ q8_status q8_replace_zero_deviations(q8_arena *arena, q8_value *std, size_t *zer
         return Q8_OK;
     q8_tensor changed = *given;
     float *values = changed.data = q8_copy(arena, given->data, q8_tensor_bytes(given), err);
-    if (!values)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(values, err);
     for (size_t i = 0; i < count; i++)
         values[i] = values[i] == 0 ? 1 : values[i];
     *zeros = found;

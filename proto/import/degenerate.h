@@ -1,6 +1,5 @@
 /* Values that training tools write for degenerate cases, turned into ones that operators take. */
-#ifndef Q8_DEGENERATE_H
-#define Q8_DEGENERATE_H
+#pragma once
 
 #include "proto/model/steps.h"
 
@@ -12,5 +11,3 @@ q8_status q8_spread_bias(q8_arena *arena, q8_value *bias, size_t outputs, q8_err
 /** Gives constant features a deviation of 1, as scikit-learn does, and counts them. Nothing but
  * zeros is left alone: that is a tensor which was never filled in. */
 q8_status q8_replace_zero_deviations(q8_arena *arena, q8_value *std, size_t *zeros, q8_error *err);
-
-#endif

@@ -128,8 +128,7 @@ static q8_status keep_given_names(q8_arena *arena, q8_document *document, q8_err
 {
     const q8_value *tensors = &document->tensors;
     document->given_names = q8_alloc(arena, tensors->count * sizeof(char *), err);
-    if (!document->given_names)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(document->given_names, err);
     for (size_t i = 0; i < tensors->count; i++)
         document->given_names[i] = tensors->items[i].key;
     return Q8_OK;
@@ -293,8 +292,7 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
         return q8_fail(err, Q8_EINVAL,
                        "labels and inputs need steps; name them with layers=, or --layers");
     graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count, 0};
-    if (!graph->outputs.slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(graph->outputs.slots, err);
     for (size_t i = 0; i < count; i++) {
         size_t *slot = &graph->outputs.slots[i];
         const bool is_matrix = q8_value_is_matrix(&document->tensors.items[i]);

@@ -1,6 +1,5 @@
 /* Model documents: tensors, steps and settings, from a body, its metadata and a query. */
-#ifndef Q8_DOCUMENT_H
-#define Q8_DOCUMENT_H
+#pragma once
 
 #include "proto/model/notes.h"
 #include "proto/model/steps.h"
@@ -58,5 +57,3 @@ q8_status q8_document_expand_layers(q8_arena *arena, q8_document *document, q8_s
 
 /** For a document without steps: writes the step of its matrix, unless it is a set of weights. */
 q8_status q8_document_expand_matrix(q8_arena *arena, q8_document *document, q8_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* Warnings about the weights that a model does use. */
-#ifndef Q8_DOUBTS_H
-#define Q8_DOUBTS_H
+#pragma once
 
 #include "kernels/graph/graph.h"
 #include "proto/model/notes.h"
@@ -10,5 +9,3 @@ q8_status q8_doubt_given_scales(const q8_graph *graph, q8_notes *notes, q8_error
 
 /** Looks at a prepared graph, so that a model's file gives the same warnings again. */
 q8_status q8_doubt_model(q8_arena *arena, const q8_graph *graph, q8_notes *notes, q8_error *err);
-
-#endif

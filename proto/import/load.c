@@ -64,8 +64,7 @@ q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budge
 {
     *model = q8_model_new(budget, err);
     loader *l = *model ? q8_alloc(work->arena, sizeof *l, err) : NULL;
-    if (!l)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(l, err);
     *l = (loader){.work = work, .engine = engine, .body = body, .query = query, .model = *model};
     static q8_stage_fn *const stages[] = {verify_file, read_document, compile_graph, finish_model};
     for (size_t i = 0; i < Q8_LENGTH(stages); i++)

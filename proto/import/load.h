@@ -1,6 +1,5 @@
 /* From a body in any format to a model. */
-#ifndef Q8_IMPORT_LOAD_H
-#define Q8_IMPORT_LOAD_H
+#pragma once
 
 #include "proto/model/model.h"
 
@@ -11,5 +10,3 @@
 q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
                         const q8_body *body, const q8_value *query, q8_model **model,
                         q8_error *err);
-
-#endif

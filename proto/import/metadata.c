@@ -39,8 +39,7 @@ static q8_status add_setting(q8_arena *arena, const q8_value *text, const char *
     if (!text || q8_value_member(settings, key))
         return Q8_OK;
     q8_value value;
-    if (q8_read_json_text(arena, text->string, &value, err) != Q8_OK)
-        return q8_fail_in(err, "__metadata__: %s", key);
+    Q8_TRY_IN(q8_read_json_text(arena, text->string, &value, err), err, "__metadata__: %s", key);
     q8_fields_put(settings, key, &value);
     return Q8_OK;
 }

@@ -1,6 +1,5 @@
 /* Tells q8d's settings in safetensors metadata from other programs' entries of the same names. */
-#ifndef Q8_METADATA_H
-#define Q8_METADATA_H
+#pragma once
 
 #include "proto/import/document.h"
 
@@ -21,5 +20,3 @@ bool q8_metadata_has_steps(const q8_value *metadata);
  */
 q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
                            q8_document *document, q8_error *err);
-
-#endif

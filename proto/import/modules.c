@@ -38,8 +38,7 @@ static q8_status write_argument(translation *t, const q8_module *module, const c
                                 const char *argument, bool is_required, q8_error *err)
 {
     const char *name = tensor_name(t, module, layer, argument, err);
-    if (!name)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(name, err);
     if (module->part == Q8_NONE || !q8_value_member(t->tensors, name))
         return is_required ? q8_fail(err, Q8_EMISSING, "there is no tensor '%.100s'", name) : Q8_OK;
     q8_fields_put_string(&t->steps.items[t->steps.count - 1], argument, name);
@@ -92,8 +91,7 @@ static q8_status write_dense(translation *t, const q8_module *module, const q8_v
 {
     const char *activation = NULL;
     int has_bias = true;
-    if (read_dense_settings(config, &activation, &has_bias, err) != Q8_OK)
-        return q8_fail_in(err, "%s", Q8_CONFIG_FILE);
+    Q8_TRY_IN(read_dense_settings(config, &activation, &has_bias, err), err, "%s", Q8_CONFIG_FILE);
     Q8_TRY(add_step(t, "linear", err));
     Q8_TRY(write_argument(t, module, "linear", "weight", true, err));
     if (has_bias)
@@ -223,8 +221,7 @@ static q8_status record_activation(translation *t, const q8_module *module, q8_e
     if (!op)
         return Q8_OK;
     const char *weight = tensor_name(t, module, "linear", "weight", err);
-    if (!weight)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(weight, err);
     q8_fields_put_string(&t->activations, weight, op);
     return Q8_OK;
 }
@@ -273,8 +270,7 @@ static q8_status count_tensors(const translation *t, const q8_module *module, co
     static const char *const arguments[] = {"weight", "bias", "weight_scale", "weight_zero_point"};
     for (size_t i = 0; i < Q8_LENGTH(arguments); i++) {
         const char *name = tensor_name(t, module, layer, arguments[i], err);
-        if (!name)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(name, err);
         *count += q8_value_member(t->tensors, name) != NULL;
     }
     return Q8_OK;

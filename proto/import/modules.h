@@ -1,6 +1,5 @@
 /* The modules of sentence-transformers, whose order and settings only its JSON files record. */
-#ifndef Q8_MODULES_H
-#define Q8_MODULES_H
+#pragma once
 
 #include "proto/import/checkpoint.h"
 
@@ -11,5 +10,3 @@
  */
 q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
                                q8_error *err);
-
-#endif

@@ -325,8 +325,7 @@ static q8_status use_other_weight(q8_arena *arena, const q8_value *tensors, cons
                                   q8_value *step, q8_error *err)
 {
     const char *kernel = q8_sprintf(arena, err, "%s.kernel", prefix);
-    if (!kernel)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(kernel, err);
     const char *name = q8_value_member(tensors, kernel) ? kernel : prefix;
     if (q8_value_member(tensors, name))
         q8_fields_put_string(step, "weight", name);
@@ -380,8 +379,7 @@ static q8_status use_prefix(q8_arena *arena, q8_document *document, const q8_op_
         if (arg->flags & Q8_ARG_DATA)
             continue;
         const char *name = q8_sprintf(arena, err, "%s.%s", prefix, arg->name);
-        if (!name)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(name, err);
         q8_name_list_add(&wanted, name);
         if (q8_value_member(tensors, name))
             q8_fields_put_string(step, arg->name, name);
@@ -414,7 +412,8 @@ static q8_status expand_layer(q8_arena *arena, q8_document *document, const char
     op = &q8_op_linear;
     if (colon) {
         const char *name = q8_copy(arena, word, (size_t)(colon - word), err);
-        Q8_TRY(name ? q8_op_lookup(name, Q8_EINVAL, &op, err) : q8_failure(err));
+        Q8_TRY_ALLOC(name, err);
+        Q8_TRY(q8_op_lookup(name, Q8_EINVAL, &op, err));
     }
     Q8_TRY(q8_start_step(arena, op->name, step, err));
     const char *prefix = prefix_of(arena, &document->tensors, colon ? colon + 1 : word, err);
@@ -431,8 +430,8 @@ q8_status q8_document_expand_layers(q8_arena *arena, q8_document *document, q8_s
     Q8_TRY(q8_fields_new(arena, layers.count, steps, err));
     for (; steps->count < layers.count; steps->count++) {
         const char *word = layers.items[steps->count];
-        if (expand_layer(arena, document, word, &steps->items[steps->count], err) != Q8_OK)
-            return q8_fail_in(err, "'%.80s'", word);
+        Q8_TRY_IN(expand_layer(arena, document, word, &steps->items[steps->count], err), err,
+                  "'%.80s'", word);
     }
     return Q8_OK;
 }

@@ -74,8 +74,7 @@ static q8_status list_layers(review *r, q8_error *err)
     /* For each slot, the last layer that it comes from, counted from 1. */
     size_t *origins = q8_alloc_zeroed(graph->arena, graph->slot_count, sizeof *origins, err);
     r->layers = q8_alloc(graph->arena, graph->step_count * sizeof *r->layers, err);
-    if (!origins || !r->layers)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(origins && r->layers, err);
     for (size_t i = 0; i < graph->step_count; i++) {
         const q8_step *step = &graph->steps[i];
         const size_t origin = latest_origin(step, origins);

@@ -1,6 +1,5 @@
 /* Judges the tensors of a document that no step uses. */
-#ifndef Q8_UNUSED_H
-#define Q8_UNUSED_H
+#pragma once
 
 #include "proto/import/document.h"
 
@@ -14,5 +13,3 @@ q8_status q8_review_unused(const q8_step_reader *reader, q8_document *document, 
 
 /** Warns if a set of weights has its scales under names that q8d does not apply. */
 q8_status q8_review_weight_set(const q8_graph *graph, q8_document *document, q8_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* Errors for text that is not JSON, with what to send instead. */
-#ifndef Q8_JSON_ADVICE_H
-#define Q8_JSON_ADVICE_H
+#pragma once
 
 #include "kernels/base/status.h"
 #include "proto/base/bytes.h"
@@ -15,5 +14,3 @@ q8_status q8_refuse_table(q8_bytes text, q8_error *err);
 /** Fills in a Q8_EMALFORMED with the line and column of `at`, and the text that leads up to it. */
 void q8_error_syntax(q8_error *err, q8_bytes document, const char *at, const char *problem);
 #define q8_fail_syntax(err, ...) (q8_error_syntax(err, __VA_ARGS__), Q8_EMALFORMED)
-
-#endif

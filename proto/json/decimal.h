@@ -1,6 +1,5 @@
 /* JSON numbers of any length, read exactly. decimal_quick.h has the short cut for usual ones. */
-#ifndef Q8_DECIMAL_H
-#define Q8_DECIMAL_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -37,5 +36,3 @@ static inline double q8_power_of_ten(int exponent)
 {
     return q8_powers_of_ten[Q8_MAX_POWER_OF_TEN + exponent];
 }
-
-#endif

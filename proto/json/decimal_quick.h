@@ -2,8 +2,7 @@
  * Usual JSON numbers, read eight digits at a time. Each function returns the end of the number, or
  * NULL to leave it to decimal.h: when it is unusual or invalid.
  */
-#ifndef Q8_DECIMAL_QUICK_H
-#define Q8_DECIMAL_QUICK_H
+#pragma once
 
 #include "proto/base/bytes.h"
 #include "proto/json/decimal.h"
@@ -151,5 +150,3 @@ Q8_ALWAYS_INLINE const char *q8_quick_float(const char *at, q8_float_block *bloc
 
 /** Rounds correctly, or gives what is not finite for a number that is too close to call. */
 void q8_round_floats(const q8_float_block *block, size_t count, float *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* Numbers in JSON text: finding their extent and shape quickly, and converting them later. */
-#ifndef Q8_NUMBERS_H
-#define Q8_NUMBERS_H
+#pragma once
 
 #include "proto/base/element.h"
 #include "proto/json/read.h"
@@ -74,5 +73,3 @@ typedef struct {
 /** Allocates `*data` and fills it; at once if there are at most Q8_SMALL_TENSOR elements. */
 q8_status q8_numbers_convert(q8_work *work, const q8_numbers *numbers, const q8_conversion *how,
                              void **data, q8_error *err);
-
-#endif

@@ -87,8 +87,8 @@ static q8_status convert_exactly(const converting *job, const char **at, size_t 
     if (element->dtype == Q8_FLOAT32)
         return q8_decimal_float(&number, (float *)job->data + place, err);
     int64_t value = 0;
-    if (q8_decimal_integer(&number, element->min, element->max, &value, err) != Q8_OK)
-        return q8_fail_in(err, "as %s", q8_dtype_name(element->dtype));
+    Q8_TRY_IN(q8_decimal_integer(&number, element->min, element->max, &value, err), err, "as %s",
+              q8_dtype_name(element->dtype));
     store_integer(job->data, place, element->dtype, value);
     return Q8_OK;
 }
@@ -218,8 +218,7 @@ q8_status q8_numbers_convert(q8_work *work, const q8_numbers *numbers, const q8_
 {
     const size_t count = q8_shape_count(&how->shape);
     *data = q8_alloc(work->arena, q8_mul(count, q8_dtype_size(how->element->dtype)), err);
-    if (!*data)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(*data, err);
     if (!count)
         return Q8_OK;
     converting job = {.numbers = numbers,
@@ -229,10 +228,10 @@ q8_status q8_numbers_convert(q8_work *work, const q8_numbers *numbers, const q8_
                       .stride = how->transpose ? how->shape.dims[0] : 1,
                       .at = numbers->text};
     const q8_pass pass = {.run = convert_tiles,
-                          .context = &job,
+                          Q8_COPY_OF(job),
                           .tiles = q8_ceil_div((size_t)(numbers->end - numbers->text), TILE_BYTES),
                           .cost_ns = count * NUMBER_NS,
                           .is_serial = true,
                           .place = how->place};
-    return q8_run_or_add(work, pass, sizeof job, count <= Q8_SMALL_TENSOR, err);
+    return q8_work_run_or_add(work, &pass, count <= Q8_SMALL_TENSOR, err);
 }

@@ -1,6 +1,5 @@
 /* Numbers to JSON text. Each function returns the end of its text, and writes no NUL. */
-#ifndef Q8_PRINT_H
-#define Q8_PRINT_H
+#pragma once
 
 #include "kernels/base/tensor.h"
 
@@ -20,5 +19,3 @@ char *q8_print_integer(char *out, int64_t value);
 
 /** Prints the sizes of a shape. Each takes up to Q8_LONGEST_SIZE bytes, separator and slack too. */
 char *q8_print_dims(char *out, const q8_shape *shape, const char *separator);
-
-#endif

@@ -15,8 +15,7 @@ q8_status q8_percent_decode(q8_arena *arena, const char *text, size_t length, bo
                             char **out, q8_error *err)
 {
     char *decoded = q8_alloc(arena, q8_add(length, 1), err);
-    if (!decoded)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(decoded, err);
     const int shown = (int)q8_min(length, 64);
     size_t size = 0;
     for (size_t i = 0; i < length; i++) {
@@ -58,8 +57,7 @@ q8_status q8_value_from_query(q8_arena *arena, const char *text, q8_value *out, 
     const size_t numbers = count_numbers(text);
     if (numbers || *text == '[' || *text == '{') {
         const char *json = numbers > 1 ? q8_sprintf(arena, err, "[%s]", text) : text;
-        if (!json)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(json, err);
         Q8_TRY(q8_read_json_text(arena, json, out, err));
     } else if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0) {
         *out = (q8_value){.kind = Q8_VALUE_BOOL, .truth = *text == 't'};
@@ -79,8 +77,7 @@ static q8_status read_pair(q8_arena *arena, const char *pair, size_t length, q8_
     const size_t value_start = q8_min(key_length + 1, length);
     char *key = NULL;
     char *text = NULL;
-    if (q8_percent_decode(arena, pair, key_length, true, &key, err) != Q8_OK)
-        return q8_fail_in(err, "query");
+    Q8_TRY_IN(q8_percent_decode(arena, pair, key_length, true, &key, err), err, "query");
     if (q8_percent_decode(arena, pair + value_start, length - value_start, true, &text, err) !=
             Q8_OK ||
         q8_value_from_query(arena, text, out, err) != Q8_OK)

@@ -257,8 +257,7 @@ q8_status q8_read_json_within(q8_work *work, q8_bytes text, size_t max_values, q
                               q8_error *err)
 {
     json_reading *reading = q8_alloc(work->arena, sizeof *reading, err);
-    if (!reading)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(reading, err);
     memset(reading, 0, offsetof(json_reading, mixed));
     reading->work = work;
     reading->document = text;

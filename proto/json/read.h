@@ -1,6 +1,5 @@
 /* JSON text and query strings to values. The text must outlive the values. */
-#ifndef Q8_JSON_READ_H
-#define Q8_JSON_READ_H
+#pragma once
 
 #include "proto/base/bytes.h"
 #include "proto/base/value.h"
@@ -33,5 +32,3 @@ q8_status q8_read_query(q8_arena *arena, const char *query, q8_value *out, q8_er
 /** Undoes percent-encoding. Fails on a bad escape, on NUL and on what is not UTF-8. */
 q8_status q8_percent_decode(q8_arena *arena, const char *text, size_t length, bool plus_is_space,
                             char **out, q8_error *err);
-
-#endif

@@ -76,8 +76,7 @@ static q8_status report(const q8_json_string *string, size_t size, json_error_t 
 static q8_status decode_piece(q8_arena *scratch, q8_json_string *string, size_t size, q8_error *err)
 {
     char *quoted = q8_alloc(scratch, size + 2, err);
-    if (!quoted)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(quoted, err);
     quoted[0] = quoted[size + 1] = '"';
     memcpy(quoted + 1, string->at, size);
     json_t *node = NULL;

@@ -1,6 +1,5 @@
 /* Reading a string of JSON text, a piece at a time. */
-#ifndef Q8_JSON_STRING_H
-#define Q8_JSON_STRING_H
+#pragma once
 
 #include "proto/json/read.h"
 
@@ -23,5 +22,3 @@ static inline q8_json_string q8_json_string_at(const q8_bytes *document, const c
 /** Goes over about `*allowance` bytes at most, and takes them off it. Each is gone over twice. */
 q8_status q8_json_string_continue(q8_arena *arena, q8_json_string *string, size_t *allowance,
                                   q8_error *err);
-
-#endif

@@ -7,8 +7,7 @@ static q8_status add_item(q8_arena *arena, q8_json_level *level, const q8_value 
 {
     level->items =
         q8_grow(arena, level->items, level->count, &level->item_capacity, sizeof *value, err);
-    if (!level->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(level->items, err);
     level->items[level->count] = *value;
     level->items[level->count++].key = level->key;
     return Q8_OK;
@@ -18,8 +17,7 @@ static q8_status add_string(q8_arena *arena, q8_json_level *level, const char *t
 {
     level->strings =
         q8_grow(arena, level->strings, level->count, &level->string_capacity, sizeof text, err);
-    if (!level->strings)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(level->strings, err);
     level->strings[level->count++] = text;
     return Q8_OK;
 }
@@ -57,8 +55,7 @@ q8_status q8_json_tree_open(q8_json_tree *tree, bool is_object, q8_error *err)
     if (!*link)
         *link = q8_alloc_zeroed(tree->arena, 1, sizeof **link, err);
     q8_json_level *level = *link;
-    if (!level)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(level, err);
     level->outer = tree->open;
     level->kind = is_object ? Q8_VALUE_OBJECT : Q8_VALUE_STRINGS;
     level->key = NULL;
@@ -91,8 +88,7 @@ static q8_status take_items(q8_arena *arena, q8_json_level *level, q8_value *out
         level->items = NULL;
         level->item_capacity = 0;
     }
-    if (!out->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(out->items, err);
     return out->kind == Q8_VALUE_OBJECT ? q8_index_members(arena, out, err) : Q8_OK;
 }
 

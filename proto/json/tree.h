@@ -1,6 +1,5 @@
 /* Building a tree of values in the order in which they are written. */
-#ifndef Q8_JSON_TREE_H
-#define Q8_JSON_TREE_H
+#pragma once
 
 #include "proto/base/value.h"
 
@@ -32,5 +31,3 @@ q8_status q8_json_tree_open(q8_json_tree *tree, bool is_object, q8_error *err);
 
 /** Ends the innermost list or object and adds it. A repeated key is Q8_EMALFORMED. */
 q8_status q8_json_tree_close(q8_json_tree *tree, q8_error *err);
-
-#endif

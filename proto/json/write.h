@@ -1,6 +1,5 @@
 /* Writing JSON. Commas, colons and brackets come from here alone. */
-#ifndef Q8_JSON_WRITE_H
-#define Q8_JSON_WRITE_H
+#pragma once
 
 #include "proto/base/output.h"
 #include "proto/json/print.h"
@@ -40,5 +39,3 @@ void q8_json_borrow(q8_json *json, const char *key, const char *text);
 
 /** The axes from `first_axis` on. A length of SIZE_MAX, which stands for any, is written as -1. */
 void q8_json_shape(q8_json *json, const char *key, const q8_shape *shape, int first_axis);
-
-#endif

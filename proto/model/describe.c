@@ -129,8 +129,7 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
     for (size_t i = 0; i < Q8_MODEL_TEXTS; i++) {
         outs[i].arena = &model->arena;
         model->texts[i] = q8_output_join(&outs[i], err);
-        if (!model->texts[i])
-            return q8_failure(err);
+        Q8_TRY_ALLOC(model->texts[i], err);
     }
     return Q8_OK;
 }

@@ -58,8 +58,7 @@ static q8_status list_tensors(q8_model *model, q8_error *err)
     const q8_graph *graph = &model->graph;
     q8_tensor_list *tensors = &model->tensors;
     tensors->items = q8_alloc(&model->arena, graph->slot_count * sizeof *tensors->items, err);
-    if (!tensors->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(tensors->items, err);
     model->tensor_names.arena = &model->arena;
     for (size_t i = 0; i < graph->slot_count; i++) {
         const q8_slot *slot = &graph->slots[i];
@@ -84,8 +83,7 @@ static q8_status list_ports(q8_model *model, const q8_tensor_spec *specs, q8_err
     q8_ports *outputs = &model->outputs;
     inputs->items = q8_alloc(&model->arena, input_count * sizeof(q8_port), err);
     outputs->items = q8_alloc(&model->arena, graph->outputs.count * sizeof(q8_port), err);
-    if (!inputs->items || !outputs->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(inputs->items && outputs->items, err);
     for (size_t i = 0; i < graph->slot_count; i++) {
         if (graph->slots[i].kind == Q8_SLOT_INPUT)
             inputs->items[inputs->count++] = (q8_port){graph->slots[i].name, i, specs[i]};

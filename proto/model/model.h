@@ -1,6 +1,5 @@
 /* A model: compiled steps with their constants. Immutable once loaded, and reference-counted. */
-#ifndef Q8_MODEL_H
-#define Q8_MODEL_H
+#pragma once
 
 #include "proto/classifier/classifier.h"
 #include "proto/formats/write.h"
@@ -82,5 +81,3 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
 
 /** Writes the JSON description, which refers to the model's memory. */
 void q8_model_describe(const q8_model *model, q8_output *out, bool with_labels);
-
-#endif

@@ -78,20 +78,17 @@ static q8_status hash_tiles(void *context, size_t begin, size_t end, void *scrat
 
 static q8_status hash_tensor(q8_work *work, checksum *sum, q8_named_tensor item, q8_error *err)
 {
-    tensor_part *part = q8_alloc(work->arena, sizeof *part, err);
-    if (!part)
-        return q8_failure(err);
     const size_t bytes = q8_tensor_bytes(item.tensor);
     const q8_packed *packed = item.tensor->packed;
     const size_t unit_bytes = packed && bytes ? q8_packed_depth(packed) : 1;
-    *part = (tensor_part){sum, item, unit_bytes, bytes / unit_bytes,
-                          q8_ceil_div(TILE_BYTES, unit_bytes)};
+    tensor_part part = {sum, item, unit_bytes, bytes / unit_bytes,
+                        q8_ceil_div(TILE_BYTES, unit_bytes)};
     const q8_pass pass = {
         .run = hash_tiles,
-        .context = part,
-        .tiles = 1 + q8_ceil_div(part->units, part->units_per_tile),
+        Q8_COPY_OF(part),
+        .tiles = 1 + q8_ceil_div(part.units, part.units_per_tile),
         .cost_ns = bytes / HASHED_BYTES_PER_NS,
-        .scratch_bytes = packed ? q8_min(bytes, part->units_per_tile * unit_bytes) : 0,
+        .scratch_bytes = packed ? q8_min(bytes, part.units_per_tile * unit_bytes) : 0,
         .is_serial = true,
     };
     return q8_work_add(work, &pass, err);
@@ -115,8 +112,7 @@ static q8_status add_checksum(q8_work *work, const char *const *texts, q8_tensor
                               char *digits, const char *expected, q8_error *err)
 {
     checksum *sum = q8_alloc(work->arena, sizeof *sum, err);
-    if (!sum)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(sum, err);
     *sum = (checksum){.digits = digits, .expected = expected};
     XXH3_128bits_reset(&sum->state);
     for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
@@ -179,8 +175,7 @@ q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err
     char *digits = q8_alloc(work->arena, Q8_CHECKSUM_DIGITS + 1, err);
     q8_tensor_list tensors = {
         q8_alloc(work->arena, body->root.count * sizeof(q8_named_tensor), err), body->root.count};
-    if (!digits || !tensors.items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(digits && tensors.items, err);
     const char *expected = NULL;
     Q8_TRY(read_metadata(body, checksum_key, &expected, err));
     for (size_t i = 0; i < tensors.count; i++) {

@@ -1,6 +1,5 @@
 /* The portable model file and its checksum; docs/models.md defines both. */
-#ifndef Q8_MODEL_FILE_H
-#define Q8_MODEL_FILE_H
+#pragma once
 
 #include "proto/model/model.h"
 
@@ -15,5 +14,3 @@ q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err
 
 /** Computes `model->checksum` from its texts and tensors. */
 q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err);
-
-#endif

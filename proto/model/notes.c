@@ -18,8 +18,7 @@ q8_status q8_notes_warn(q8_arena *arena, q8_notes *notes, const char *sentence, 
     if (notes->warning_count == Q8_MAX_WARNINGS)
         return Q8_OK;
     const char *copy = q8_copy(arena, text, strlen(text), err);
-    if (!copy)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(copy, err);
     notes->warnings[notes->warning_count++] = copy;
     return Q8_OK;
 }
@@ -35,8 +34,7 @@ q8_status q8_notes_drop(q8_arena *arena, q8_notes *notes, const char *name, q8_e
         while (length && !q8_utf8_length(name + length))
             length--;
         name = q8_sprintf(arena, err, "%.*s...", (int)length, name);
-        if (!name)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(name, err);
     }
     notes->dropped_names[notes->dropped_name_count++] = name;
     return Q8_OK;

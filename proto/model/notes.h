@@ -1,6 +1,5 @@
 /* What importing found doubtful in a model, and what it left out. Neither is in the checksum. */
-#ifndef Q8_NOTES_H
-#define Q8_NOTES_H
+#pragma once
 
 #include "proto/formats/read.h"
 
@@ -26,5 +25,3 @@ q8_status q8_notes_drop(q8_arena *arena, q8_notes *notes, const char *name, q8_e
 
 /** Adds the notes in a file's metadata. They are advice, so unreadable ones are passed over. */
 q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *notes, q8_error *err);
-
-#endif

@@ -15,10 +15,8 @@ q8_status q8_read_tensor(q8_work *work, const q8_value *value, q8_tensor_reading
                          const char *place, const q8_tensor **out, q8_error *err)
 {
     q8_tensor *tensor = q8_alloc(work->arena, sizeof *tensor, err);
-    if (!place || !tensor)
-        return q8_failure(err);
-    if (q8_value_tensor(work, value, reading, place, tensor, err) != Q8_OK)
-        return q8_fail_in(err, "%s", place);
+    Q8_TRY_ALLOC(place && tensor, err);
+    Q8_TRY_IN(q8_value_tensor(work, value, reading, place, tensor, err), err, "%s", place);
     *out = tensor;
     return Q8_OK;
 }
@@ -48,8 +46,7 @@ q8_status q8_steps_begin(q8_step_reader *reader, q8_strings inputs, q8_error *er
     reader->default_input = Q8_NONE;
     reader->tensor_slots =
         q8_alloc_zeroed(arena, tensors->count, sizeof *reader->tensor_slots, err);
-    if (!reader->tensor_slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(reader->tensor_slots, err);
     for (size_t i = 0; i < tensors->count; i++)
         Q8_TRY(q8_names_set(&reader->tensor_names, tensors->items[i].key, i, err));
     for (size_t i = 0; i < inputs.count; i++) {
@@ -208,8 +205,7 @@ static q8_status read_tensors(q8_step_reader *reader, position at, const q8_valu
     if (is_list && list_items(arena, value, &list, err) != Q8_OK)
         return fail_at(at, err);
     size_t *slots = q8_alloc(arena, list.count * sizeof *slots, err);
-    if (!slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(slots, err);
     for (size_t i = 0; i < list.count; i++) {
         at.item = is_list ? i : Q8_NONE;
         Q8_TRY(read_item(reader, at, &list.items[i], &slots[i], err));
@@ -334,8 +330,7 @@ static q8_status read_step(q8_step_reader *reader, const q8_value *value, size_t
         read_op_name(&arguments, &step.op, err) != Q8_OK)
         return q8_fail_in(err, "step %zu", number);
     step.place = q8_sprintf(arena, err, "step %zu (%s)", number, step.op->name);
-    if (!step.place)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(step.place, err);
 
     const char *names[Q8_MAX_OUTPUTS];
     memcpy(names, step.op->outputs, sizeof names);
@@ -380,8 +375,7 @@ q8_status q8_steps_set_outputs(q8_step_reader *reader, q8_strings names, q8_erro
         return q8_fail(err, Q8_EINVAL, "outputs: there are %zu; the limit is %d", outputs->count,
                        Q8_MAX_LIST);
     outputs->slots = q8_alloc(graph->arena, outputs->count * sizeof(size_t), err);
-    if (!outputs->slots)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(outputs->slots, err);
     if (last)
         memcpy(outputs->slots, last->results, outputs->count * sizeof(size_t));
     for (size_t i = 0; i < names.count; i++) {

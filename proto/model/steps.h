@@ -1,6 +1,5 @@
 /* Reads steps as clients write them into a graph, resolving every name. */
-#ifndef Q8_STEPS_H
-#define Q8_STEPS_H
+#pragma once
 
 #include "kernels/graph/graph.h"
 #include "kernels/ops/table.h"
@@ -59,5 +58,3 @@ q8_status q8_read_input(q8_work *work, const q8_slot *input, const q8_value *val
 /** Converts a value into a new tensor. `place` goes before the message of any failure. */
 q8_status q8_read_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
                          const char *place, const q8_tensor **out, q8_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* The limits that control groups, of either version, put on this process. */
-#ifndef Q8_CGROUP_H
-#define Q8_CGROUP_H
+#pragma once
 
 #include <stddef.h>
 
@@ -15,5 +14,3 @@ typedef struct {
  * limit. `root` goes before every path, and is "" outside tests.
  */
 q8_cgroup_limits q8_cgroup_read(const char *root);
-
-#endif

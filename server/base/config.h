@@ -1,6 +1,5 @@
 /* The settings of `q8d serve`. The table in cli/serve.c says what each means. */
-#ifndef Q8_CONFIG_H
-#define Q8_CONFIG_H
+#pragma once
 
 #include "proto/base/value.h"
 
@@ -29,5 +28,3 @@ typedef struct {
     int log_format;
     bool access_log;
 } q8_config;
-
-#endif

@@ -1,6 +1,5 @@
 /* Intrusive doubly linked lists. */
-#ifndef Q8_LIST_H
-#define Q8_LIST_H
+#pragma once
 
 #include <stddef.h>
 
@@ -51,5 +50,3 @@ static inline void q8_list_move_to_end(q8_list *list, q8_link *link)
     q8_list_remove(list, link);
     q8_list_append(list, link);
 }
-
-#endif

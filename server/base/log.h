@@ -1,6 +1,5 @@
 /* The log: one line for each event, on standard error. Safe on any thread. */
-#ifndef Q8_LOG_H
-#define Q8_LOG_H
+#pragma once
 
 #include "kernels/base/words.h"
 
@@ -45,5 +44,3 @@ static inline q8_log_field q8_number_field(const char *name, double number, bool
 /** Logs a message with fields: members in JSON, and NAME=VALUE in text. */
 void q8_log_fields(q8_log_level level, const char *message, const q8_log_field *fields,
                    size_t count);
-
-#endif

@@ -2,8 +2,7 @@
  * The way from the log to standard error. Once the queue is started, a thread of its own does the
  * writing, so a reader that stalls holds up nothing else. Safe on any thread.
  */
-#ifndef Q8_LOG_QUEUE_H
-#define Q8_LOG_QUEUE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -18,5 +17,3 @@ void q8_log_queue_add(const char *line, size_t size);
 
 /** Waits until all has been written, but for no longer than two seconds. */
 void q8_log_queue_flush(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the machine and the control group let this process use. */
-#ifndef Q8_MACHINE_H
-#define Q8_MACHINE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -9,5 +8,3 @@ size_t q8_allowed_cpus(void);
 
 /** The smaller of physical memory and the limit, in bytes. */
 size_t q8_allowed_memory(void);
-
-#endif

@@ -2,8 +2,7 @@
  * How a model has been used: the one set of counters behind /metrics and the statistics of /v2.
  * Only the loop thread touches them, so counting takes no lock.
  */
-#ifndef Q8_USAGE_H
-#define Q8_USAGE_H
+#pragma once
 
 #include "kernels/base/memory.h"
 
@@ -69,5 +68,3 @@ static inline void q8_outcomes_add(q8_outcomes *outcomes, bool is_success)
 {
     ++*(is_success ? &outcomes->successes : &outcomes->failures);
 }
-
-#endif

@@ -31,8 +31,7 @@ static q8_status add_to_query(q8_arena *arena, const char *key, const char *text
                               q8_error *err)
 {
     q8_value value;
-    if (q8_value_from_query(arena, text, &value, err) != Q8_OK)
-        return q8_fail_in(err, "%s", key);
+    Q8_TRY_IN(q8_value_from_query(arena, text, &value, err), err, "%s", key);
     q8_fields_put(query, key, &value);
     return Q8_OK;
 }
@@ -57,8 +56,7 @@ static q8_status check_output(q8_arena *arena, const char *path, q8_error *err)
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return q8_fail(err, Q8_EINVAL, "the output '%s' is not a regular file", path);
     const char *folder = q8_parent_path(arena, path, err);
-    if (!folder)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(folder, err);
     return access(folder, W_OK) == 0 ? Q8_OK : q8_file_error(err, "write to", folder);
 }
 
@@ -69,8 +67,7 @@ static q8_status write_atomically(q8_arena *arena, const char *path, const q8_ch
     const int folder_length = (int)(q8_base_name(path) - path);
     const char *temporary =
         q8_sprintf(arena, err, "%.*s.q8d-convert-%ld", folder_length, path, (long)getpid());
-    if (!temporary)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(temporary, err);
     /* An interrupt waits, so that it leaves no temporary file behind. */
     sigset_t all;
     sigset_t before;
@@ -105,8 +102,7 @@ static q8_status read_inputs(q8_convert_job *job, q8_strings paths, const char *
                              q8_body *body, q8_error *err)
 {
     q8_checkpoint *checkpoint = q8_alloc_zeroed(&job->arena, 1, sizeof *checkpoint, err);
-    if (!checkpoint)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(checkpoint, err);
     checkpoint->arena = &job->arena;
     for (size_t i = 0; i < paths.count; i++) {
         q8_progress_show("Reading", paths.items[i]);

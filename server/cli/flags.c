@@ -83,8 +83,7 @@ static q8_status append(q8_arena *arena, q8_strings *list, const char *text, q8_
 {
     const size_t bytes = list->count * sizeof(char *);
     list->items = q8_resize(arena, list->items, bytes, bytes + sizeof(char *), err);
-    if (!list->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(list->items, err);
     list->items[list->count++] = text;
     return Q8_OK;
 }
@@ -141,8 +140,7 @@ static q8_status set_from_variable(q8_arena *arena, const q8_flag *flag, const c
     if (flag->kind != Q8_FLAG_PATHS)
         return set_flag(arena, flag, value, settings, err);
     char *rest = q8_copy(arena, value, strlen(value), err);
-    if (!rest)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(rest, err);
     for (const char *path; (path = strsep(&rest, ":"));) {
         if (*path)
             Q8_TRY(set_flag(arena, flag, path, settings, err));
@@ -225,8 +223,7 @@ q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args
                                                                : *++args;
             if (!value)
                 return q8_fail(err, Q8_EMISSING, "--%s needs a value", flag->name);
-            if (set_flag(arena, flag, value, settings, err) != Q8_OK)
-                return q8_fail_in(err, "--%s", flag->name);
+            Q8_TRY_IN(set_flag(arena, flag, value, settings, err), err, "--%s", flag->name);
             given |= UINT64_C(1) << (flag - command->flags);
         }
     }

@@ -1,6 +1,5 @@
 /* Command lines, read by table. */
-#ifndef Q8_FLAGS_H
-#define Q8_FLAGS_H
+#pragma once
 
 #include "server/base/config.h"
 
@@ -52,5 +51,3 @@ void q8_flags_print_help(const q8_command *command);
 
 /** The value of a flag's variable; NULL if it is unset, empty, or a link that Kubernetes set. */
 const char *q8_flag_variable(const char *name);
-
-#endif

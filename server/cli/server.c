@@ -270,8 +270,7 @@ static void connect_parts(server *s)
 static q8_status choose_isa(server *s, q8_error *err)
 {
     const q8_isa *failed;
-    if (q8_isa_choose(s->config->isa, &s->runtime.engine.isa, &failed, err) != Q8_OK)
-        return q8_fail_in(err, "--isa");
+    Q8_TRY_IN(q8_isa_choose(s->config->isa, &s->runtime.engine.isa, &failed, err), err, "--isa");
     if (failed)
         q8_log(Q8_WARNING, "the %s kernels gave wrong results in their self-check; using %s",
                failed->name, s->runtime.engine.isa->name);

@@ -14,8 +14,7 @@ static q8_status bind_samples(q8_convert_job *job, const q8_graph *graph, const 
         q8_fields_of_body(&job->arena, samples, job->model->inputs.items[0].name, &members, err));
     Q8_TRY(q8_fields_join(&job->arena, &members, &(q8_value){0}, &named, err));
     *inputs = q8_alloc_zeroed(&job->arena, graph->slot_count, sizeof(void *), err);
-    if (!*inputs)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(*inputs, err);
     for (size_t i = 0; i < graph->slot_count; i++) {
         const q8_slot *slot = &graph->slots[i];
         if (slot->kind != Q8_SLOT_INPUT)

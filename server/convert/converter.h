@@ -1,6 +1,5 @@
 /* The parts of q8d convert. */
-#ifndef Q8_CONVERT_JOB_H
-#define Q8_CONVERT_JOB_H
+#pragma once
 
 #include <math.h>
 
@@ -61,5 +60,3 @@ q8_status q8_convert_check(q8_convert_job *job, const q8_body *samples, q8_outpu
  * graph must have been seen to run on the same inputs as it was.
  */
 q8_status q8_graph_use_floats(q8_graph *graph, q8_error *err);
-
-#endif

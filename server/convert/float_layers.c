@@ -86,11 +86,11 @@ static q8_status plan_float_layer(q8_op_call *call, q8_error *err)
     layer.output = call->outputs[0];
     const q8_pass pass = {
         .run = compute_rows,
-        .context = &layer,
+        Q8_COPY_OF(layer),
         .tiles = q8_shape_product(&shape, 0, shape.rank - 1),
         .cost_ns = q8_mul(q8_shape_count(&shape), layer.k) / MULTIPLY_ADDS_PER_NS,
     };
-    return q8_plan_pass(call, &pass, sizeof layer, err);
+    return q8_plan_pass(call, &pass, err);
 }
 
 /* An operator with the same arguments and defaults, whose weight is left as it is. */
@@ -120,8 +120,7 @@ q8_status q8_graph_use_floats(q8_graph *graph, q8_error *err)
                            step->place);
         if (q8_step_is(step, Q8_ROLE_LAYER))
             step->op = float_twin(graph->arena, step->op, err);
-        if (!step->op)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(step->op, err);
     }
     return Q8_OK;
 }

@@ -41,8 +41,7 @@ static q8_status measure(q8_arena *arena, const q8_tensor *weight, const float *
 {
     const size_t depth = q8_packed_depth(weight->packed);
     int8_t *codes = q8_alloc(arena, depth, err);
-    if (!codes)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(codes, err);
     for (size_t row = 0; row < q8_packed_rows(weight->packed); row++) {
         const double scale = q8_scale_at(&weight->qparams, row);
         q8_unpack_rows(weight->packed, row, 1, codes);

@@ -10,14 +10,12 @@
 static q8_status read_file(q8_checkpoint *c, const char *path, q8_bytes *bytes, q8_error *err)
 {
     q8_strings *paths = &c->paths_read;
-    if (!path)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(path, err);
     if (path != c->named_path && q8_is_special_file(path))
         return q8_fail(err, Q8_EFORMAT, "'%s' is not a regular file", path);
     paths->items =
         q8_grow(c->arena, paths->items, paths->count, &c->path_capacity, sizeof path, err);
-    if (!paths->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(paths->items, err);
     paths->items[paths->count++] = path;
     return q8_file_read(c->arena, path, bytes, err);
 }
@@ -44,8 +42,7 @@ static q8_status read_part(q8_checkpoint *c, const char *path, q8_part like, q8_
     like.path = path;
     Q8_TRY(read_file(c, path, &like.bytes, err));
     c->parts = q8_grow(c->arena, c->parts, c->part_count, &c->part_capacity, sizeof like, err);
-    if (!c->parts)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(c->parts, err);
     c->parts[c->part_count++] = like;
     return Q8_OK;
 }
@@ -66,8 +63,7 @@ static q8_status read_shards(q8_checkpoint *c, const char *path, q8_part like, q
 {
     const char *index_name = q8_base_name(path);
     const q8_folder folder = {.path = q8_parent_path(c->arena, path, err)};
-    if (!folder.path)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(folder.path, err);
     q8_value root;
     Q8_TRY(read_json(c, path, &root, err));
     like.index = q8_value_member(&root, "weight_map");
@@ -77,13 +73,13 @@ static q8_status read_shards(q8_checkpoint *c, const char *path, q8_part like, q
     q8_names seen = {.arena = c->arena};
     for (size_t i = 0; i < like.index->count; i++) {
         const q8_value *shard = &like.index->items[i];
-        if (check_entry_name(shard, err) != Q8_OK)
-            return q8_fail_in(err, "%s: the shard of '%.100s'", index_name, shard->key);
+        Q8_TRY_IN(check_entry_name(shard, err), err, "%s: the shard of '%.100s'", index_name,
+                  shard->key);
         if (q8_names_get(&seen, shard->string) != Q8_NONE)
             continue;
         Q8_TRY(q8_names_set(&seen, shard->string, i, err));
-        if (read_part(c, q8_folder_path(c->arena, &folder, shard->string, err), like, err) != Q8_OK)
-            return q8_fail_in(err, "a shard that %s names", index_name);
+        Q8_TRY_IN(read_part(c, q8_folder_path(c->arena, &folder, shard->string, err), like, err),
+                  err, "a shard that %s names", index_name);
     }
     return Q8_OK;
 }
@@ -174,11 +170,9 @@ static const char *module_type(const q8_value *entry)
 static q8_status read_subfolder(q8_checkpoint *c, const q8_folder *parent, const q8_value *name,
                                 q8_module *module, q8_error *err)
 {
-    if (check_entry_name(name, err) != Q8_OK)
-        return q8_fail_in(err, "%s: path", Q8_MODULES_FILE);
+    Q8_TRY_IN(check_entry_name(name, err), err, "%s: path", Q8_MODULES_FILE);
     const char *path = q8_folder_path(c->arena, parent, name->string, err);
-    if (!path)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(path, err);
     /* Git does not keep the empty folder of a module that has no weights. */
     q8_folder folder = {0};
     if (q8_is_folder(path))
@@ -211,8 +205,7 @@ static q8_status read_module(q8_checkpoint *c, const q8_folder *folder, size_t o
         module.config = c->parts[module.part].config;
     c->modules =
         q8_grow(c->arena, c->modules, c->module_count, &c->module_capacity, sizeof module, err);
-    if (!c->modules)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(c->modules, err);
     c->modules[c->module_count++] = module;
     return Q8_OK;
 }

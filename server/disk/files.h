@@ -1,6 +1,5 @@
 /* Blocking file operations, for start-up, the disk worker and the offline commands. */
-#ifndef Q8_STORE_FILES_H
-#define Q8_STORE_FILES_H
+#pragma once
 
 #include "proto/base/output.h"
 #include "proto/formats/read.h"
@@ -13,5 +12,3 @@ q8_status q8_file_read(q8_arena *arena, const char *path, q8_bytes *out, q8_erro
 
 /** Creates or empties `name` in the directory `dir_fd`, writes the chunks and syncs them. */
 q8_status q8_file_write(int dir_fd, const char *name, const q8_chunk *chunks, q8_error *err);
-
-#endif

@@ -17,12 +17,10 @@ static q8_status copy_names(q8_arena *arena, struct dirent **entries, q8_strings
                             q8_error *err)
 {
     names->items = q8_alloc(arena, names->count * sizeof(char *), err);
-    if (!names->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(names->items, err);
     for (size_t i = 0; i < names->count; i++) {
         names->items[i] = q8_copy(arena, entries[i]->d_name, strlen(entries[i]->d_name), err);
-        if (!names->items[i])
-            return q8_failure(err);
+        Q8_TRY_ALLOC(names->items[i], err);
     }
     return Q8_OK;
 }

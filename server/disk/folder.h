@@ -1,6 +1,5 @@
 /* What a directory holds, told by the names in it. The functions that take a path block. */
-#ifndef Q8_FOLDER_H
-#define Q8_FOLDER_H
+#pragma once
 
 #include "proto/import/checkpoint.h"
 
@@ -35,5 +34,3 @@ bool q8_folder_has_checkpoint(const q8_folder *folder);
 
 /** Adds a file, the shards that an index names, or the checkpoint in a folder. It blocks. */
 q8_status q8_checkpoint_read(q8_checkpoint *checkpoint, const char *path, q8_error *err);
-
-#endif

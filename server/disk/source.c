@@ -56,7 +56,8 @@ static q8_status mix_in_path(q8_arena *arena, const char *path, int levels, uint
     Q8_TRY(q8_folder_list(arena, path, &folder, err));
     for (size_t i = 0; i < folder.names.count; i++) {
         const char *entry = q8_folder_path(arena, &folder, folder.names.items[i], err);
-        Q8_TRY(entry ? mix_in_path(arena, entry, levels - 1, hash, err) : q8_failure(err));
+        Q8_TRY_ALLOC(entry, err);
+        Q8_TRY(mix_in_path(arena, entry, levels - 1, hash, err));
     }
     return Q8_OK;
 }
@@ -66,14 +67,12 @@ static q8_status mix_in_path(q8_arena *arena, const char *path, int levels, uint
 /* `root` is the file or the folder that all of the source's files are in. */
 static q8_status add_source(q8_sources *sources, q8_source source, const char *root, q8_error *err)
 {
-    if (!source.name)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(source.name, err);
     Q8_TRY(mix_in_path(sources->arena, root, FOLDER_LEVELS, &source.fingerprint, err));
     source.fingerprint |= 1;
     sources->items = q8_grow(sources->arena, sources->items, sources->count, &sources->capacity,
                              sizeof source, err);
-    if (!sources->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(sources->items, err);
     sources->items[sources->count++] = source;
     return Q8_OK;
 }
@@ -102,8 +101,7 @@ static const char *folder_name(q8_arena *arena, const char *path, q8_error *err)
 static q8_status add_checkpoint(q8_sources *sources, const char *path, const char *folder,
                                 q8_error *err)
 {
-    if (!folder)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(folder, err);
     const q8_source source = {.name = folder_name(sources->arena, folder, err), .path = path};
     return add_source(sources, source, folder, err);
 }
@@ -125,8 +123,7 @@ static q8_status add_entry(q8_sources *sources, const q8_folder *folder, const c
                            bool is_stored, q8_error *err)
 {
     const char *path = q8_folder_path(sources->arena, folder, name, err);
-    if (!path)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(path, err);
     if (q8_is_folder(path))
         return is_stored ? Q8_OK : add_subfolder(sources, path, err);
     const char *extension = known_extension(name);
@@ -194,8 +191,7 @@ q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_er
         (status == Q8_OK && name_sources(sources, first, location, err) == Q8_OK))
         return status;
     const q8_error *failure = q8_copy(sources->arena, err, sizeof *err, err);
-    if (!failure)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(failure, err);
     err->status = Q8_OK;
     sources->count = first;
     const q8_source source = {.name = location->name, .path = location->path, .failure = failure};

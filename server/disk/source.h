@@ -1,6 +1,5 @@
 /* Where models come from on disk. */
-#ifndef Q8_SOURCE_H
-#define Q8_SOURCE_H
+#pragma once
 
 #include "server/disk/folder.h"
 
@@ -52,5 +51,3 @@ q8_status q8_source_read(q8_arena *arena, const q8_source *source, q8_source_con
 
 /** Adds the work that makes `content->body` of them. It fails for what is no model. */
 q8_status q8_source_parse(q8_work *work, q8_source_content *content, q8_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* The directory that keeps uploads. Its functions block, and run one at a time. */
-#ifndef Q8_STATE_DIR_H
-#define Q8_STATE_DIR_H
+#pragma once
 
 #include "proto/base/output.h"
 
@@ -25,5 +24,3 @@ q8_status q8_state_dir_change(q8_state_dir *dir, const char *model, const q8_chu
 
 /** Fails unless the model could be loaded again. */
 q8_status q8_state_dir_check_file(q8_state_dir *dir, const char *model, q8_error *err);
-
-#endif

@@ -170,8 +170,7 @@ static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
     char *body = arena == old_arena
                      ? q8_resize(arena, request->body, request->body_size, capacity, err)
                      : q8_alloc(arena, capacity, err);
-    if (!body)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(body, err);
     if (arena != old_arena) {
         memcpy(body, request->body, request->body_size);
         q8_drop(old_arena, request->body);
@@ -300,8 +299,7 @@ q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err)
         return Q8_OK;
     q8_work *work = &request->job.work;
     inflation *job = q8_alloc(work->arena, sizeof *job, err);
-    if (!job)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(job, err);
     *job = (inflation){.work = work,
                        .body = body,
                        .packed = *body,

@@ -2,8 +2,7 @@
  * Entity tags, If-Match and If-None-Match (RFC 9110, section 13). A model's tag is its checksum.
  * Its file is other bytes than its description, so the file's tag has a suffix.
  */
-#ifndef Q8_CONDITIONS_H
-#define Q8_CONDITIONS_H
+#pragma once
 
 #include "server/http/request.h"
 
@@ -17,5 +16,3 @@ q8_status q8_check_conditions(const q8_request *request, const char *checksum, q
 
 /** For a GET of `request->model`: makes the status 304 if the client has the reply, and tells. */
 bool q8_answer_if_unmodified(q8_request *request);
-
-#endif

@@ -1,6 +1,5 @@
 /* Connections: their deadlines, their number, and libmicrohttpd's callbacks. */
-#ifndef Q8_CONNECTION_H
-#define Q8_CONNECTION_H
+#pragma once
 
 #include "server/http/request.h"
 
@@ -70,5 +69,3 @@ void q8_handshake_begin(q8_connection *connection, struct MHD_Connection *mhd);
 
 /** Forgets the handshake, if there is one. It must not be suspended. */
 void q8_handshake_end(q8_connection *connection);
-
-#endif

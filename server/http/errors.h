@@ -1,6 +1,5 @@
 /* The statuses that only HTTP has. */
-#ifndef Q8_HTTP_ERRORS_H
-#define Q8_HTTP_ERRORS_H
+#pragma once
 
 #include "kernels/base/status.h"
 
@@ -23,5 +22,3 @@ static inline const char *q8_error_code(q8_status status)
     return status < Q8_FIRST_FREE_STATUS ? q8_status_name(status)
                                          : names[status - Q8_FIRST_FREE_STATUS];
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Request headers whose value is a list, which may be spread over several lines. */
-#ifndef Q8_HEADERS_H
-#define Q8_HEADERS_H
+#pragma once
 
 #include "server/http/request.h"
 
@@ -19,5 +18,3 @@ bool q8_header_items(const q8_request *request, const char *name, q8_item_fn *vi
 bool q8_prefers_json(const q8_request *request);
 
 bool q8_accepts_gzip(const q8_request *request);
-
-#endif

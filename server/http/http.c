@@ -112,10 +112,8 @@ static q8_status read_tls_files(q8_http *http, struct MHD_OptionItem *options, q
         return q8_fail(err, Q8_EINVAL, "--tls-cert: this libmicrohttpd was built without TLS");
     q8_bytes cert;
     q8_bytes key;
-    if (q8_file_read(&http->arena, config->tls_cert, &cert, err) != Q8_OK)
-        return q8_fail_in(err, "--tls-cert");
-    if (q8_file_read(&http->arena, config->tls_key, &key, err) != Q8_OK)
-        return q8_fail_in(err, "--tls-key");
+    Q8_TRY_IN(q8_file_read(&http->arena, config->tls_cert, &cert, err), err, "--tls-cert");
+    Q8_TRY_IN(q8_file_read(&http->arena, config->tls_key, &key, err), err, "--tls-key");
     options[0] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)cert.data};
     options[1] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key.data};
     options[2] =

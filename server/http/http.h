@@ -1,6 +1,5 @@
 /* The HTTP service: libmicrohttpd, driven by the libuv loop. Everything here is for that thread. */
-#ifndef Q8_HTTP_H
-#define Q8_HTTP_H
+#pragma once
 
 #include <microhttpd.h>
 
@@ -77,5 +76,3 @@ static inline void q8_http_wake(q8_http *http)
         uv_idle_start(&http->idle, q8_stay_awake);
     http->needs_run = true;
 }
-
-#endif

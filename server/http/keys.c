@@ -13,8 +13,7 @@ static q8_status split_keys(q8_arena *arena, q8_bytes file, q8_strings *keys, q8
         return q8_fail(err, Q8_EINVAL, "is not plain text; save it as ASCII or UTF-8");
 
     keys->items = q8_alloc(arena, (file.size / 2 + 1) * sizeof(char *), err);
-    if (!keys->items)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(keys->items, err);
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line += strspn(line, " \t");
         size_t length = strlen(line);
@@ -32,10 +31,8 @@ static q8_status read_file(q8_arena *arena, const char *flag, const char *path, 
     q8_bytes file;
     if (!path)
         return Q8_OK;
-    if (q8_file_read(arena, path, &file, err) != Q8_OK)
-        return q8_fail_in(err, "%s", flag);
-    if (split_keys(arena, file, keys, err) != Q8_OK)
-        return q8_fail_in(err, "%s %s", flag, path);
+    Q8_TRY_IN(q8_file_read(arena, path, &file, err), err, "%s", flag);
+    Q8_TRY_IN(split_keys(arena, file, keys, err), err, "%s %s", flag, path);
     return Q8_OK;
 }
 

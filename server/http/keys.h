@@ -1,6 +1,5 @@
 /* Bearer keys. */
-#ifndef Q8_KEYS_H
-#define Q8_KEYS_H
+#pragma once
 
 #include "server/base/config.h"
 
@@ -14,5 +13,3 @@ q8_status q8_keys_read(const q8_config *config, q8_keys *keys, q8_error *err);
 
 /** Takes a time that does not depend on how much of a key is right. */
 bool q8_keys_include(q8_strings keys, const char *key);
-
-#endif

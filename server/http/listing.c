@@ -67,8 +67,7 @@ q8_status q8_listing_start(q8_request *request, const q8_section *sections, size
                            q8_error *err)
 {
     q8_listing *listing = q8_alloc(&request->arena, sizeof *listing, err);
-    if (!listing)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(listing, err);
     *listing = (q8_listing){.http = request->http, .section = sections, .end = sections + count};
     Q8_TRY(q8_listing_write(listing, &request->reply, err));
     if (!q8_listing_has_ended(listing))

@@ -4,8 +4,7 @@
  * between pieces: each section has a name at most once, and has every name that was there
  * throughout.
  */
-#ifndef Q8_LISTING_H
-#define Q8_LISTING_H
+#pragma once
 
 #include "server/http/request.h"
 
@@ -44,5 +43,3 @@ static inline bool q8_listing_has_ended(const q8_listing *listing)
 
 /** For response.c: sends the reply's body, and then the rest of `request->listing`. */
 struct MHD_Response *q8_stream_response(q8_request *request, q8_error *err);
-
-#endif

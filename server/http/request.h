@@ -1,6 +1,5 @@
 /* A request, from its first line to the last byte of its reply. */
-#ifndef Q8_REQUEST_H
-#define Q8_REQUEST_H
+#pragma once
 
 #include "server/http/http.h"
 
@@ -127,5 +126,3 @@ void q8_record_end(const q8_request *request);
 
 /** Queues the reply, or the error. */
 enum MHD_Result q8_response_send(q8_request *request);
-
-#endif

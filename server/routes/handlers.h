@@ -1,6 +1,5 @@
 /* What the routes do; routes.c has their table. */
-#ifndef Q8_HANDLERS_H
-#define Q8_HANDLERS_H
+#pragma once
 
 #include "server/http/request.h"
 
@@ -55,5 +54,3 @@ q8_status q8_refuse_foreign_route(const q8_request *request, q8_error *err);
 
 /** Fails a call of raw bytes, now or by a stage of its work, if its Content-Type shows text. */
 q8_status q8_refuse_text_body(q8_request *request, q8_error *err);
-
-#endif

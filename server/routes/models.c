@@ -170,8 +170,7 @@ q8_status q8_put_model(q8_request *request, q8_error *err)
 {
     q8_work *work = &request->job.work;
     upload *u = q8_alloc_zeroed(work->arena, 1, sizeof *u, err);
-    if (!u)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(u, err);
     u->request = request;
     Q8_TRY(q8_body_decode(request, &u->bytes, err));
     Q8_TRY(q8_work_then(work, prepare_upload, u, err));

@@ -69,9 +69,9 @@ static q8_status decode_parameters(q8_request *request, const segment *parameter
 {
     for (size_t i = 0; i < Q8_MAX_PATH_PARAMETERS && parameters[i].start; i++) {
         char *decoded;
-        if (q8_percent_decode(&request->arena, parameters[i].start, parameters[i].length, false,
-                              &decoded, err) != Q8_OK)
-            return q8_fail_in(err, "path");
+        Q8_TRY_IN(q8_percent_decode(&request->arena, parameters[i].start, parameters[i].length,
+                                    false, &decoded, err),
+                  err, "path");
         request->parameters[i] = decoded;
     }
     return Q8_OK;

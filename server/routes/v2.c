@@ -157,8 +157,7 @@ static q8_status change_model(q8_request *request, q8_change_kind kind)
 static q8_status load_model(q8_request *request, q8_error *err)
 {
     const q8_value *parameters;
-    if (q8_v2_parameters(&request->call.body.root, &parameters, err) != Q8_OK)
-        return q8_fail_in(err, "the request");
+    Q8_TRY_IN(q8_v2_parameters(&request->call.body.root, &parameters, err), err, "the request");
     for (size_t i = 0; i < parameters->count; i++) {
         const char *key = parameters->items[i].key;
         if (strcmp(key, "config") == 0 || strncmp(key, "file:", strlen("file:")) == 0)

@@ -107,8 +107,7 @@ static q8_status merge_members(void *context, q8_error *err)
     q8_batch *batch = context;
     size_t *rows = q8_alloc(&batch->arena, batch->count * sizeof *rows, err);
     q8_call **groups = q8_alloc(&batch->arena, batch->count * sizeof(void *), err);
-    if (!rows || !groups)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(rows && groups, err);
     batch->job.work.arena = &batch->run_arena;
     for (size_t i = 0; i < batch->count; i++)
         rows[i] = mergeable_rows(batch->members[i]);

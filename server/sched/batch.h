@@ -1,6 +1,5 @@
 /* A batch is a job that takes several small calls of one model through one run. */
-#ifndef Q8_BATCH_H
-#define Q8_BATCH_H
+#pragma once
 
 #include "server/sched/job.h"
 
@@ -30,5 +29,3 @@ q8_status q8_batch_begin(q8_batch *batch, q8_error *err);
 void q8_batch_cancel_if_abandoned(q8_batch *batch);
 
 void q8_batch_free(q8_batch *batch);
-
-#endif

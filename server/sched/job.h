@@ -1,6 +1,5 @@
 /* A job is a list of passes on its way through the pool. One worker at a time leads it. */
-#ifndef Q8_JOB_H
-#define Q8_JOB_H
+#pragma once
 
 #include "proto/call/call.h"
 #include "server/base/list.h"
@@ -65,5 +64,3 @@ void q8_worker_help(q8_worker *worker, q8_worker *leader);
 
 /** Lets its helpers go, and frees its scratch space. */
 void q8_worker_end_turn(q8_worker *worker);
-
-#endif

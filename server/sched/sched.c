@@ -316,8 +316,7 @@ q8_status q8_sched_start(q8_sched *sched, q8_error *err)
     snprintf(pool_size, sizeof pool_size, "%zu", sched->threads + 1);
     setenv("UV_THREADPOOL_SIZE", pool_size, 1);
     pool_thread *threads = q8_alloc_zeroed(&sched->arena, sched->threads, sizeof *threads, err);
-    if (!threads)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(threads, err);
     uv_prepare_init(sched->loop, &sched->dispatcher);
     uv_async_init(sched->loop, &sched->finisher, finish_jobs);
     uv_mutex_init(&sched->mutex);

@@ -5,8 +5,7 @@
  * New jobs share a turn, and those of one model are merged. A job that outlasts its first slice
  * joins the long ones, which take turns with each other and with the new.
  */
-#ifndef Q8_SCHED_H
-#define Q8_SCHED_H
+#pragma once
 
 #include <uv.h>
 
@@ -57,5 +56,3 @@ void q8_sched_submit(q8_sched *sched, q8_job *job);
 
 /** Disk tasks run one at a time, in order, on a worker of their own. */
 void q8_sched_submit_disk(q8_sched *sched, q8_disk_task *task);
-
-#endif

@@ -61,8 +61,7 @@ q8_status q8_catalog_reserve(q8_catalog *catalog, q8_error *err)
     if (!catalog->spare) {
         q8_arena arena = {0};
         catalog->spare = q8_alloc_alone(&arena, sizeof(q8_entry), err);
-        if (!catalog->spare)
-            return q8_failure(err);
+        Q8_TRY_ALLOC(catalog->spare, err);
         *catalog->spare = (q8_entry){.arena = arena};
     }
     uv_mutex_lock(&catalog->lock);

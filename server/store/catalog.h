@@ -1,6 +1,5 @@
 /* The models by name. Only the loop thread may use it, except through q8_catalog_retain(). */
-#ifndef Q8_CATALOG_H
-#define Q8_CATALOG_H
+#pragma once
 
 #include <uv.h>
 
@@ -49,5 +48,3 @@ q8_entry *q8_catalog_put(q8_catalog *catalog, const char *name, q8_model *model)
 void q8_catalog_unload(q8_catalog *catalog, q8_entry *entry);
 
 void q8_catalog_remove(q8_catalog *catalog, q8_entry *entry);
-
-#endif

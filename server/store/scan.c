@@ -74,8 +74,7 @@ static bool pause_if_due(scan *s, uint64_t start_ns, scan_fn *next)
 static q8_status count_offers(scan *s, q8_error *err)
 {
     s->offer_counts = q8_alloc_zeroed(&s->arena, s->sources.count, sizeof(size_t), err);
-    if (!s->offer_counts)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(s->offer_counts, err);
     for (size_t i = 0; i < s->sources.count; i++) {
         const char *name = s->sources.items[i].name;
         const size_t place = q8_min(q8_names_get(&s->offered, name), i);
@@ -272,8 +271,7 @@ static q8_status add_all_sources(scan *s, q8_error *err)
 {
     const q8_config *config = s->store->config;
     for (size_t i = 0; i < config->models.count; i++) {
-        if (q8_sources_add(&s->sources, &s->store->locations[i], err) != Q8_OK)
-            return q8_fail_in(err, "--models");
+        Q8_TRY_IN(q8_sources_add(&s->sources, &s->store->locations[i], err), err, "--models");
     }
     const q8_location stored = {.path = config->state_dir, .is_stored = true};
     if (stored.path && s->change->kind != Q8_CHANGE_RESCAN)

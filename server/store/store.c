@@ -20,8 +20,7 @@ static q8_status read_locations(q8_store *store, q8_error *err)
 {
     const q8_strings arguments = store->config->models;
     store->locations = q8_alloc(&store->arena, arguments.count * sizeof *store->locations, err);
-    if (!store->locations)
-        return q8_failure(err);
+    Q8_TRY_ALLOC(store->locations, err);
     for (size_t i = 0; i < arguments.count; i++)
         Q8_TRY(q8_location_parse(&store->arena, arguments.items[i], &store->locations[i], err));
     return Q8_OK;
@@ -31,13 +30,11 @@ q8_status q8_store_open(q8_store *store, q8_error *err)
 {
     q8_catalog_init(&store->catalog);
     store->state_dir = (q8_state_dir){store->config->state_dir, -1};
-    if (read_locations(store, err) != Q8_OK)
-        return q8_fail_in(err, "--models");
+    Q8_TRY_IN(read_locations(store, err), err, "--models");
     if (!store->config->state_dir)
         return Q8_OK;
     Q8_TRY(check_state_dir_is_apart(store, err));
-    if (q8_state_dir_open(&store->state_dir, err) != Q8_OK)
-        return q8_fail_in(err, "--state-dir");
+    Q8_TRY_IN(q8_state_dir_open(&store->state_dir, err), err, "--state-dir");
     return Q8_OK;
 }
 

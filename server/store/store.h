@@ -1,6 +1,5 @@
 /* Changes to the catalog and its directories, one at a time and in order. For the loop thread. */
-#ifndef Q8_STORE_H
-#define Q8_STORE_H
+#pragma once
 
 #include "server/base/config.h"
 #include "server/disk/source.h"
@@ -76,5 +75,3 @@ q8_entry *q8_store_serve(q8_store *store, const char *name, q8_model *model, con
 
 /** Ends the change under way. */
 void q8_store_finish(q8_store *store);
-
-#endif
