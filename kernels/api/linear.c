@@ -20,17 +20,17 @@ static q8_arg given(const q8_tensor *tensor)
 }
 
 /* The output gets its memory from `home`, unless its data is in place already. */
-static q8_status run_planned(q8_op_call *call, q8_arena *home, q8_error *err)
+static q8_status run_planned(q8_node *node, q8_arena *home, q8_error *err)
 {
-    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
-        if (buffer->address == &call->outputs[0]->data && call->outputs[0]->data)
+    for (const q8_buffer *buffer = node->buffers; buffer; buffer = buffer->next) {
+        if (buffer->address == &node->outputs[0]->data && node->outputs[0]->data)
             continue;
-        q8_arena *arena = buffer->output == Q8_TEMPORARY ? call->arena : home;
+        q8_arena *arena = buffer->output == Q8_TEMPORARY ? node->arena : home;
         void *memory = q8_alloc(arena, q8_max(buffer->bytes, Q8_ALIGNMENT), err);
         Q8_TRY_ALLOC(memory, err);
         memcpy(buffer->address, &memory, sizeof memory);
     }
-    return q8_work_finish(&call->passes, err);
+    return q8_passes_finish(&node->passes, err);
 }
 
 static q8_status build(q8_linear *layer, const q8_tensor *weight, const float *bias,
@@ -38,11 +38,11 @@ static q8_status build(q8_linear *layer, const q8_tensor *weight, const float *b
 {
     const q8_isa *failed_isa;
     Q8_TRY(q8_isa_choose(NULL, &layer->isa, &failed_isa, err));
-    q8_op_call call = {
+    q8_node node = {
         .op = &q8_op_pack_weight, .isa = layer->isa, .arena = temporary, .args = {given(weight)}};
-    Q8_TRY(q8_op_plan(&call, err));
-    Q8_TRY(run_planned(&call, &layer->arena, err));
-    layer->weight = *call.outputs[0];
+    Q8_TRY(q8_op_plan(&node, err));
+    Q8_TRY(run_planned(&node, &layer->arena, err));
+    layer->weight = *node.outputs[0];
     if (!bias)
         return Q8_OK;
     layer->bias = (q8_tensor){Q8_FLOAT32, q8_vector_shape(weight->shape.dims[0]), .data = NULL};
@@ -99,15 +99,15 @@ q8_status q8_linear_run(const q8_linear *layer, size_t rows, const float *input,
     const q8_tensor tensor = {
         Q8_FLOAT32, {2, {rows, layer->weight.shape.dims[1]}}, .data = (void *)input};
     q8_arena arena = {0};
-    q8_op_call call = {.op = &q8_op_linear, .isa = layer->isa, .arena = &arena};
-    call.args[Q8_PRODUCT_INPUT] = given(&tensor);
-    call.args[Q8_PRODUCT_WEIGHT] = given(&layer->weight);
+    q8_node node = {.op = &q8_op_linear, .isa = layer->isa, .arena = &arena};
+    node.args[Q8_PRODUCT_INPUT] = given(&tensor);
+    node.args[Q8_PRODUCT_WEIGHT] = given(&layer->weight);
     if (layer->bias.data)
-        call.args[Q8_PRODUCT_BIAS] = given(&layer->bias);
-    q8_status status = q8_op_plan(&call, err);
+        node.args[Q8_PRODUCT_BIAS] = given(&layer->bias);
+    q8_status status = q8_op_plan(&node, err);
     if (status == Q8_OK) {
-        call.outputs[0]->data = output;
-        status = run_planned(&call, &arena, err);
+        node.outputs[0]->data = output;
+        status = run_planned(&node, &arena, err);
     }
     q8_arena_release(&arena);
     return status;

@@ -16,7 +16,7 @@ enum {
     OWN_BLOCK_FROM = 8 << 10,
     /* Mapped blocks cannot fragment the heap, so resident memory falls when they are freed. */
     MAPPED_FROM = 128 << 10,
-    MAPPING_STEP = 64 << 10, /* a multiple of every page size */
+    MAPPING_UNIT = 64 << 10, /* a multiple of every page size */
     HUGE_PAGE_BYTES = 2 << 20,
     MAX_COPIED_BYTES = 4 << 20, /* to resize more, its pages are moved */
 };
@@ -188,7 +188,7 @@ static void refund(q8_arena *arena, size_t bytes)
 
 q8_status q8_arena_check_limit(const q8_arena *arena, size_t bytes, q8_error *err)
 {
-    const size_t total = q8_add(arena->used, bytes);
+    const size_t total = q8_size_add(arena->used, bytes);
     if (arena->limit && total > arena->limit)
         return q8_fail(err, Q8_ETOOLARGE, "this needs at least %zu bytes of memory; %s is %zu",
                        total, arena->limit_name, arena->limit);
@@ -224,8 +224,8 @@ static void *out_of_memory(size_t size, q8_error *err)
 
 size_t q8_block_bytes(size_t size)
 {
-    const size_t bytes = q8_add(size, sizeof(q8_block));
-    return is_mapped(bytes) ? q8_round_up(bytes, MAPPING_STEP) : bytes;
+    const size_t bytes = q8_size_add(size, sizeof(q8_block));
+    return is_mapped(bytes) ? q8_round_up(bytes, MAPPING_UNIT) : bytes;
 }
 
 static q8_block *add_block(q8_arena *arena, size_t payload, q8_error *err)
@@ -297,13 +297,13 @@ void *q8_alloc(q8_arena *arena, size_t size, q8_error *err)
 
 void *q8_alloc_zeroed(q8_arena *arena, size_t count, size_t size, q8_error *err)
 {
-    void *memory = q8_alloc(arena, q8_mul(count, size), err);
+    void *memory = q8_alloc(arena, q8_size_mul(count, size), err);
     return memory ? memset(memory, 0, count * size) : NULL;
 }
 
 void *q8_copy(q8_arena *arena, const void *bytes, size_t size, q8_error *err)
 {
-    char *copy = q8_alloc(arena, q8_add(size, 1), err);
+    char *copy = q8_alloc(arena, q8_size_add(size, 1), err);
     if (!copy)
         return NULL;
     if (size)
@@ -351,7 +351,7 @@ void q8_drop(q8_arena *arena, const void *allocation)
 static void *remap_block(q8_arena *arena, q8_block **link, size_t kept, size_t size, q8_error *err)
 {
     const size_t old_bytes = (*link)->bytes;
-    const size_t bytes = q8_round_up(q8_add(size, sizeof(q8_block)), MAPPING_STEP);
+    const size_t bytes = q8_round_up(q8_size_add(size, sizeof(q8_block)), MAPPING_UNIT);
     const size_t growth = bytes - q8_min(bytes, old_bytes);
     if (charge(arena, growth, err) != Q8_OK)
         return NULL;
@@ -389,7 +389,7 @@ void *q8_grow(q8_arena *arena, void *items, size_t count, size_t *capacity, size
     if (count < *capacity)
         return items;
     const size_t larger = 2 * count + 2;
-    void *resized = q8_resize(arena, items, count * size, q8_mul(larger, size), err);
+    void *resized = q8_resize(arena, items, count * size, q8_size_mul(larger, size), err);
     if (resized)
         *capacity = larger;
     return resized;

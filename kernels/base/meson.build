@@ -1,1 +1,1 @@
-kernels_sources += files('memory.c', 'names.c', 'status.c', 'tensor.c', 'words.c', 'work.c')
+kernels_sources += files('memory.c', 'names.c', 'passes.c', 'status.c', 'tensor.c', 'words.c')

@@ -23,11 +23,11 @@ void q8_error_set(q8_error *err, q8_status status, const char *format, ...)
 
 void q8_error_prefix(q8_error *err, const char *format, ...)
 {
-    char place[sizeof err->message / 2];
+    char error_prefix[sizeof err->message / 2];
     va_list args;
     va_start(args, format);
-    vsnprintf(place, sizeof place, format, args);
+    vsnprintf(error_prefix, sizeof error_prefix, format, args);
     va_end(args);
     const q8_error cause = *err;
-    q8_error_set(err, cause.status, "%s: %s", place, cause.message);
+    q8_error_set(err, cause.status, "%s: %s", error_prefix, cause.message);
 }

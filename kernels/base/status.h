@@ -57,16 +57,16 @@ static inline bool q8_status_is_shortage(q8_status status)
 /** Puts "PLACE: " before the message of a failure and yields its status. */
 #define q8_fail_in(err, ...) (q8_error_prefix(err, __VA_ARGS__), q8_failure(err))
 
-/** Returns from the calling function unless `call` gives Q8_OK. */
-#define Q8_TRY(call)                    \
+/** Returns from the calling function unless `node` gives Q8_OK. */
+#define Q8_TRY(node)                    \
     do {                                \
-        q8_status try_status_ = (call); \
+        q8_status try_status_ = (node); \
         if (try_status_ != Q8_OK)       \
             return try_status_;         \
     } while (0)
 
 /** The same, and puts a prefix, from a printf format, before the message. */
-#define Q8_TRY_IN(call, err, ...) Q8_TRY((call) == Q8_OK ? Q8_OK : q8_fail_in(err, __VA_ARGS__))
+#define Q8_TRY_IN(node, err, ...) Q8_TRY((node) == Q8_OK ? Q8_OK : q8_fail_in(err, __VA_ARGS__))
 
 /** The same after allocations, which give NULL and fill in `err` if they fail. */
 #define Q8_TRY_ALLOC(pointer, err) Q8_TRY((pointer) ? Q8_OK : q8_failure(err))

@@ -27,7 +27,7 @@ size_t q8_shape_product(const q8_shape *shape, int begin, int end)
 {
     size_t product = 1;
     for (int axis = begin; axis < end; axis++)
-        product = q8_mul(product, shape->dims[axis]);
+        product = q8_size_mul(product, shape->dims[axis]);
     return product;
 }
 
@@ -40,7 +40,7 @@ size_t q8_shape_extent(const q8_shape *shape)
 {
     size_t extent = 1;
     for (int axis = 0; axis < shape->rank; axis++)
-        extent = q8_mul(extent, q8_max(shape->dims[axis], 1));
+        extent = q8_size_mul(extent, q8_max(shape->dims[axis], 1));
     return extent;
 }
 

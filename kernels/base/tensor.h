@@ -110,7 +110,7 @@ static inline size_t q8_tensor_count(const q8_tensor *tensor)
 
 static inline size_t q8_tensor_bytes(const q8_tensor *tensor)
 {
-    return q8_mul(q8_tensor_count(tensor), q8_dtype_size(tensor->dtype));
+    return q8_size_mul(q8_tensor_count(tensor), q8_dtype_size(tensor->dtype));
 }
 
 /** True for integers with no scale and no zero point. */

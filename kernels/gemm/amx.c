@@ -13,7 +13,7 @@ enum {
     REGISTERS = 8,
     FIRST_WEIGHT_REGISTER = 6,
     REGISTER_ROWS = 16,
-    REGISTER_DEPTH = Q8_LONG_STEP,
+    REGISTER_DEPTH = Q8_LONG_SLAB,
     REGISTER_BYTES = REGISTER_DEPTH * Q8_PANEL,
     PANEL_ROW_BYTES = Q8_PANEL * sizeof(int32_t), /* of sums or outputs */
 };
@@ -214,7 +214,7 @@ const q8_gemm_kernel q8_gemm_amx = {
     .tile_rows = 2 * REGISTER_ROWS,
     .least_tile_rows = REGISTER_ROWS, /* or the registers would reach past a tile */
     .weight_flip = 0x80,
-    .reads_long_steps = true,
+    .reads_long_slabs = true,
     .multiply = multiply,
     .multiply_and_store = multiply_and_store,
     .row_ops = &q8_row_ops_avx512,

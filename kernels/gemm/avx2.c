@@ -22,7 +22,7 @@ static float estimate_cycles(const q8_rows *rows, const void *summary, float pan
     /* A chunk stays unsafe after a spill about as often as it was at first. */
     const size_t safe = samples * q8_chunk_count(rows->depth, level) - unsafe;
     const float spills_per_chunk = (float)unsafe / ((float)safe + 0.01F);
-    const float spills_per_quad = spills_per_chunk / (float)(Q8_STEP_QUADS << level);
+    const float spills_per_quad = spills_per_chunk / (float)(Q8_SLAB_QUADS << level);
     return deep_cycles[level] + proof_cycles / panels +
            spills_per_quad * (spill_cycles + removal_cycles / panels);
 }

@@ -11,7 +11,7 @@
 
 enum {
     Q8_AVX2_TILE_ROWS = 4,
-    Q8_LEVELS = 3, /* deep widens after each chunk of 2^level steps */
+    Q8_LEVELS = 3, /* deep widens after each chunk of 2^level slabs */
     Q8_FLIP = -1,  /* in place of a level */
 };
 
@@ -25,7 +25,7 @@ typedef struct {
 
 /**
  * Follows a row's padded codes, and is followed by as many bytes again. For flip those are masks,
- * and the codes have become magnitudes. For deep they are a start for each step, then the spills.
+ * and the codes have become magnitudes. For deep they are a start for each slab, then the spills.
  */
 typedef struct {
     _Alignas(Q8_ALIGNMENT) int level; /* the same for all rows of a tile */
@@ -43,7 +43,7 @@ static inline uint8_t *q8_masks_of(const q8_rows *rows, size_t row)
     return (uint8_t *)(q8_notes_of(rows, row) + 1);
 }
 
-/** For each step, the pair of 16-bit values that the sums of its chunk start from. */
+/** For each slab, the pair of 16-bit values that the sums of its chunk start from. */
 static inline uint32_t *q8_starts_of(const q8_rows *rows, size_t row)
 {
     return (uint32_t *)(q8_notes_of(rows, row) + 1);
@@ -51,19 +51,19 @@ static inline uint32_t *q8_starts_of(const q8_rows *rows, size_t row)
 
 static inline size_t q8_spill_capacity(size_t depth)
 {
-    return q8_padded_depth(depth) / Q8_STEP;
+    return q8_padded_depth(depth) / Q8_SLAB;
 }
 
 static inline q8_spill *q8_spills_of(const q8_rows *rows, size_t row)
 {
-    return (q8_spill *)(q8_starts_of(rows, row) + q8_padded_depth(rows->depth) / Q8_STEP);
+    return (q8_spill *)(q8_starts_of(rows, row) + q8_padded_depth(rows->depth) / Q8_SLAB);
 }
 
-_Static_assert(sizeof(uint32_t) + sizeof(q8_spill) <= Q8_STEP, "a start and a spill for each step");
+_Static_assert(sizeof(uint32_t) + sizeof(q8_spill) <= Q8_SLAB, "a start and a spill for each step");
 
 static inline size_t q8_chunk_count(size_t depth, int level)
 {
-    return (q8_step_count(depth) + (1U << level) - 1) >> level;
+    return (q8_slab_count(depth) + (1U << level) - 1) >> level;
 }
 
 /* ---- The summary of the weights ---- */
@@ -71,7 +71,7 @@ static inline size_t q8_chunk_count(size_t depth, int level)
 /** What deep's proofs need to know about all columns. */
 typedef struct {
     const uint8_t *corners[2]; /* for each pair of k, two weight pairs that bound every column's */
-    const uint32_t *limits;    /* for each step, 16-bit bounds on its chunk's squared norms */
+    const uint32_t *limits;    /* for each slab, 16-bit bounds on its chunk's squared norms */
 } q8_bounds;
 
 extern const q8_summary_ops q8_avx2_summary;
@@ -98,8 +98,8 @@ Q8_TEMPLATE void q8_prefetch_lines(q8_prefetch *next, size_t count)
     next->from += count * Q8_QUAD_BYTES;
 }
 
-/** The share of one step of `panels` panels. A loop here would cost more than the tests do. */
-Q8_TEMPLATE void q8_prefetch_step(q8_prefetch *next, size_t panels)
+/** The share of one slab of `panels` panels. A loop here would cost more than the tests do. */
+Q8_TEMPLATE void q8_prefetch_slab(q8_prefetch *next, size_t panels)
 {
     if (next->lines == 0)
         return;

@@ -5,7 +5,7 @@
 #include "kernels/gemm/avx2.h"
 
 /* A pass has 8 vectors of 16-bit sums, which leaves registers for only a few of their totals. */
-enum { PASS_VECTORS = 8, TOTALS_IN_REGISTERS = 3, MAX_CHUNK_STEPS = 1 << (Q8_LEVELS - 1) };
+enum { PASS_VECTORS = 8, TOTALS_IN_REGISTERS = 3, MAX_CHUNK_SLABS = 1 << (Q8_LEVELS - 1) };
 
 /** One walk along the depth, for some rows and panels. */
 typedef struct {
@@ -18,10 +18,10 @@ typedef struct {
     __m256i totals[PASS_VECTORS]; /* [row][panel][2] */
 } pass;
 
-Q8_TEMPLATE void add_step(pass *at, __m256i halves[PASS_VECTORS], bool is_first, size_t panels,
+Q8_TEMPLATE void add_slab(pass *at, __m256i halves[PASS_VECTORS], bool is_first, size_t panels,
                           size_t rows)
 {
-    Q8_UNROLLED (q, Q8_STEP_QUADS)
+    Q8_UNROLLED (q, Q8_SLAB_QUADS)
         Q8_UNROLLED (p, panels) {
             const uint8_t *quad = at->weights + p * at->panel_bytes + q * Q8_QUAD_BYTES;
             const __m256i weights[2] = {load(quad), load(quad + 32)};
@@ -40,10 +40,10 @@ Q8_TEMPLATE void add_step(pass *at, __m256i halves[PASS_VECTORS], bool is_first,
                 }
             }
         }
-    q8_prefetch_step(&at->next, panels);
-    at->codes += Q8_STEP;
+    q8_prefetch_slab(&at->next, panels);
+    at->codes += Q8_SLAB;
     at->starts += sizeof(uint32_t);
-    at->weights += Q8_STEP_BYTES;
+    at->weights += Q8_SLAB_BYTES;
 }
 
 Q8_TEMPLATE int32_t *sums_of(const pass *at, size_t vector, size_t panels)
@@ -51,13 +51,13 @@ Q8_TEMPLATE int32_t *sums_of(const pass *at, size_t vector, size_t panels)
     return at->sums + vector / (2 * panels) * Q8_STRIP + vector % (2 * panels) * 8;
 }
 
-Q8_TEMPLATE void add_chunk(pass *at, size_t steps, size_t panels, size_t rows)
+Q8_TEMPLATE void add_chunk(pass *at, size_t slabs, size_t panels, size_t rows)
 {
     __m256i halves[PASS_VECTORS];
-    add_step(at, halves, true, panels, rows);
-    Q8_UNROLLED (step, MAX_CHUNK_STEPS - 1)
-        if (step + 1 < steps)
-            add_step(at, halves, false, panels, rows);
+    add_slab(at, halves, true, panels, rows);
+    Q8_UNROLLED (slab, MAX_CHUNK_SLABS - 1)
+        if (slab + 1 < slabs)
+            add_slab(at, halves, false, panels, rows);
     Q8_UNROLLED (v, 2 * panels * rows)
         if (v < TOTALS_IN_REGISTERS)
             add_to_32(&at->totals[v], widen(halves[v]));
@@ -66,7 +66,7 @@ Q8_TEMPLATE void add_chunk(pass *at, size_t steps, size_t panels, size_t rows)
 }
 
 Q8_TEMPLATE void multiply_chunks(const q8_tile *tile, size_t first, size_t panels, size_t rows,
-                                 size_t chunk_steps)
+                                 size_t chunk_slabs)
 {
     pass at = {
         .codes = tile->rows.codes,
@@ -77,14 +77,14 @@ Q8_TEMPLATE void multiply_chunks(const q8_tile *tile, size_t first, size_t panel
         .next = q8_prefetch_from_panel(tile, first),
         .sums = &tile->sums[0][first * Q8_PANEL],
     };
-    const size_t steps = q8_step_count(tile->rows.depth);
+    const size_t slabs = q8_slab_count(tile->rows.depth);
     Q8_UNROLLED (v, 2 * panels * rows)
         if (v >= TOTALS_IN_REGISTERS)
             store(sums_of(&at, v, panels), _mm256_setzero_si256());
-    for (size_t chunks = steps / chunk_steps; chunks; chunks--)
-        add_chunk(&at, chunk_steps, panels, rows);
-    if (steps % chunk_steps)
-        add_chunk(&at, steps % chunk_steps, panels, rows);
+    for (size_t chunks = slabs / chunk_slabs; chunks; chunks--)
+        add_chunk(&at, chunk_slabs, panels, rows);
+    if (slabs % chunk_slabs)
+        add_chunk(&at, slabs % chunk_slabs, panels, rows);
     Q8_UNROLLED (v, 2 * panels * rows)
         if (v < TOTALS_IN_REGISTERS)
             store(sums_of(&at, v, panels), at.totals[v]);

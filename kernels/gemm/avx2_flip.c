@@ -33,16 +33,16 @@ void q8_flip_encode(const q8_rows *rows)
 }
 
 /**
- * One row waits for memory, so it asks for each quad some steps ahead. Near the end of a panel,
+ * One row waits for memory, so it asks for each quad some slabs ahead. Near the end of a panel,
  * that is in the same panel of the next strip.
  */
-Q8_TEMPLATE void prefetch_ahead(const uint8_t *quad, size_t steps_left, size_t panels,
+Q8_TEMPLATE void prefetch_ahead(const uint8_t *quad, size_t slabs_left, size_t panels,
                                 size_t panel_bytes)
 {
-    enum { STEPS_AHEAD = 4 };
-    const size_t skipped = steps_left > STEPS_AHEAD ? 0 : (Q8_STRIP_PANELS - 1) * panel_bytes;
+    enum { SLABS_AHEAD = 4 };
+    const size_t skipped = slabs_left > SLABS_AHEAD ? 0 : (Q8_STRIP_PANELS - 1) * panel_bytes;
     Q8_UNROLLED (p, panels)
-        __builtin_prefetch(quad + p * panel_bytes + STEPS_AHEAD * Q8_STEP_BYTES + skipped);
+        __builtin_prefetch(quad + p * panel_bytes + SLABS_AHEAD * Q8_SLAB_BYTES + skipped);
 }
 
 Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panels, size_t rows)
@@ -59,8 +59,8 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
         Q8_UNROLLED (v, 2 * panels)
             sums[r][v] = broadcast_quad(&q8_notes_of(&tile->rows, r)->shortfall);
 
-    for (size_t left = q8_step_count(tile->rows.depth); left; left--) {
-        Q8_UNROLLED (q, Q8_STEP_QUADS) {
+    for (size_t left = q8_slab_count(tile->rows.depth); left; left--) {
+        Q8_UNROLLED (q, Q8_SLAB_QUADS) {
             const uint8_t *quad = weights + q * Q8_QUAD_BYTES;
             if (rows == 1)
                 prefetch_ahead(quad, left, panels, panel_bytes);
@@ -73,10 +73,10 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
             }
         }
         if (rows > 1)
-            q8_prefetch_step(&next, panels);
-        weights += Q8_STEP_BYTES;
-        magnitudes += Q8_STEP;
-        masks += Q8_STEP;
+            q8_prefetch_slab(&next, panels);
+        weights += Q8_SLAB_BYTES;
+        magnitudes += Q8_SLAB;
+        masks += Q8_SLAB;
     }
 
     q8_strip_sums *out = tile->sums;

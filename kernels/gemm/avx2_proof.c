@@ -3,15 +3,15 @@
 
 #include "kernels/gemm/avx2.h"
 
-/* A group of steps is checked at once, and a span's verdicts fill a mask, one bit for each step. */
-enum { GROUP_STEPS = 8, GROUP_VECTORS = 4, SPAN_STEPS = 64 };
+/* A group of slabs is checked at once, and a span's verdicts fill a mask, one bit for each slab. */
+enum { GROUP_SLABS = 8, GROUP_VECTORS = 4, SPAN_SLABS = 64 };
 
-_Static_assert(Q8_ROW_PADDING % (GROUP_STEPS * Q8_STEP) == 0, "rows hold whole groups");
+_Static_assert(Q8_ROW_PADDING % (GROUP_SLABS * Q8_SLAB) == 0, "rows hold whole groups");
 
 typedef struct {
     int8_t *codes;
     uint32_t *starts;
-    size_t steps;
+    size_t slabs;
     q8_bounds bounds;
     int level;
 } row_proof;
@@ -21,7 +21,7 @@ static row_proof proof_for(const q8_rows *rows, size_t row, const void *summary,
     return (row_proof){
         .codes = rows->codes + row * rows->pitch,
         .starts = q8_starts_of(rows, row),
-        .steps = q8_step_count(rows->depth),
+        .slabs = q8_slab_count(rows->depth),
         .bounds = q8_avx2_bounds(summary, rows->depth, level),
         .level = level,
     };
@@ -38,7 +38,7 @@ Q8_TEMPLATE __m256i add(addition kind, __m256i a, __m256i b)
 
 /**
  * Adds up the quads of each chunk, keeping their two 16-bit halves apart as the kernel does.
- * Lane i of the result has the totals of the chunk that holds step i.
+ * Lane i of the result has the totals of the chunk that holds slab i.
  */
 Q8_TEMPLATE __m256i chunk_totals(addition kind, const __m256i quads[GROUP_VECTORS], int level)
 {
@@ -66,15 +66,15 @@ Q8_TEMPLATE __m256i may_saturate(const q8_bounds *bounds, size_t k, __m256i code
     return _mm256_srai_epi16(_mm256_add_epi16(peak, _mm256_set1_epi16(1)), 15);
 }
 
-/** Writes the starts of the group from step `first` on, and marks each unsafe chunk's first step.
+/** Writes the starts of the group from slab `first` on, and marks each unsafe chunk's first slab.
  */
 static inline uint64_t check_group(const row_proof *proof, size_t first)
 {
-    static const uint8_t first_steps[Q8_LEVELS] = {0xFF, 0x55, 0x11};
+    static const uint8_t first_slabs[Q8_LEVELS] = {0xFF, 0x55, 0x11};
     __m256i norms[GROUP_VECTORS];
     __m256i offsets[GROUP_VECTORS];
     Q8_UNROLLED (v, GROUP_VECTORS) {
-        const size_t k = first * Q8_STEP + v * sizeof(__m256i);
+        const size_t k = first * Q8_SLAB + v * sizeof(__m256i);
         const __m256i codes = load(proof->codes + k);
         /* A norm of all ones is under no limit. */
         norms[v] = pair_norms(codes) | may_saturate(&proof->bounds, k, codes);
@@ -84,7 +84,7 @@ static inline uint64_t check_group(const row_proof *proof, size_t first)
     const __m256i room = _mm256_subs_epu16(load(proof->bounds.limits + first),
                                            chunk_totals(SATURATING, norms, proof->level));
     const __m256i is_safe = _mm256_cmpeq_epi32(_mm256_cmpeq_epi16(room, zero), zero);
-    const uint64_t unsafe = first_steps[proof->level] & ~_mm256_movemask_ps((__m256)is_safe);
+    const uint64_t unsafe = first_slabs[proof->level] & ~_mm256_movemask_ps((__m256)is_safe);
 
     /* Starting from -128 * sum(a) turns sum(a * (w + 128)) into sum(a * w), modulo 2^16. */
     store(proof->starts + first,
@@ -95,17 +95,17 @@ static inline uint64_t check_group(const row_proof *proof, size_t first)
 static uint64_t check_span(row_proof proof, size_t span)
 {
     uint64_t unsafe = 0;
-    for (size_t at = 0; at < q8_min(SPAN_STEPS, proof.steps - span); at += GROUP_STEPS)
+    for (size_t at = 0; at < q8_min(SPAN_SLABS, proof.slabs - span); at += GROUP_SLABS)
         unsafe |= check_group(&proof, span + at) << at;
     return unsafe;
 }
 
-/** The same, but only for the groups that have a step in `changed`. */
+/** The same, but only for the groups that have a slab in `changed`. */
 static uint64_t check_again(row_proof proof, size_t span, uint64_t changed)
 {
     uint64_t unsafe = 0;
     while (changed) {
-        const size_t at = (size_t)__builtin_ctzll(changed) / GROUP_STEPS * GROUP_STEPS;
+        const size_t at = (size_t)__builtin_ctzll(changed) / GROUP_SLABS * GROUP_SLABS;
         unsafe |= check_group(&proof, span + at) << at;
         changed &= ~(UINT64_C(0xFF) << at);
     }
@@ -116,7 +116,7 @@ size_t q8_deep_count_unsafe(const q8_rows *rows, size_t row, const void *summary
 {
     const row_proof proof = proof_for(rows, row, summary, level);
     size_t count = 0;
-    for (size_t span = 0; span < proof.steps; span += SPAN_STEPS)
+    for (size_t span = 0; span < proof.slabs; span += SPAN_SLABS)
         count += (size_t)__builtin_popcountll(check_span(proof, span));
     return count;
 }
@@ -124,11 +124,11 @@ size_t q8_deep_count_unsafe(const q8_rows *rows, size_t row, const void *summary
 /* ---- Spills ---- */
 
 /** Where the quad with the chunk's heaviest pair is. That pair is the likeliest culprit. */
-static size_t heaviest_quad(const row_proof *proof, size_t first_step)
+static size_t heaviest_quad(const row_proof *proof, size_t first_slab)
 {
-    const size_t first = first_step * Q8_STEP;
+    const size_t first = first_slab * Q8_SLAB;
     uint32_t best = UINT32_MAX; /* the complement of a norm, above the k of its pair */
-    for (size_t k = first; k < first + (Q8_STEP << proof->level); k += Q8_STEP) {
+    for (size_t k = first; k < first + (Q8_SLAB << proof->level); k += Q8_SLAB) {
         const __m256i codes = _mm256_zextsi128_si256(_mm_loadu_si128((void *)(proof->codes + k)));
         const __m128i norms = _mm256_castsi256_si128(pair_norms(codes));
         const uint32_t found = (uint32_t)_mm_cvtsi128_si32(_mm_minpos_epu16(~norms));
@@ -170,7 +170,7 @@ static bool encode_row(const q8_rows *rows, size_t row, const void *summary, int
     q8_spill *spills = q8_spills_of(rows, row);
     *notes = (q8_row_notes){.level = level};
     const row_proof proof = proof_for(rows, row, summary, level);
-    for (size_t span = 0; span < proof.steps; span += SPAN_STEPS)
+    for (size_t span = 0; span < proof.slabs; span += SPAN_SLABS)
         for (uint64_t unsafe = check_span(proof, span); unsafe;
              unsafe = check_again(proof, span, unsafe)) {
             if (notes->spill_count + __builtin_popcountll(unsafe) > q8_spill_capacity(rows->depth))

@@ -12,14 +12,14 @@ typedef _Atomic uint32_t maximum;
 /** The summary's sections. A half is the first or the second pair of each quad. */
 typedef struct {
     uint8_t *corners[2]; /* [k] */
-    uint32_t *limits;    /* [level][step] */
-    maximum *norms;      /* [level][first step of a chunk][half]: the sum of w^2 */
+    uint32_t *limits;    /* [level][slab] */
+    maximum *norms;      /* [level][first slab of a chunk][half]: the sum of w^2 */
     maximum *pair_sums;  /* [k / 2]: (w0 + 128) + (w1 + 128) */
 } sections;
 
-static size_t padded_steps(size_t k)
+static size_t padded_slabs(size_t k)
 {
-    return q8_padded_depth(k) / Q8_STEP;
+    return q8_padded_depth(k) / Q8_SLAB;
 }
 
 static sections sections_of(const void *summary, size_t k)
@@ -28,8 +28,8 @@ static sections sections_of(const void *summary, size_t k)
     at.corners[0] = (uint8_t *)summary;
     at.corners[1] = at.corners[0] + q8_padded_depth(k);
     at.limits = (uint32_t *)(at.corners[1] + q8_padded_depth(k));
-    at.norms = (maximum *)(at.limits + Q8_LEVELS * padded_steps(k));
-    at.pair_sums = at.norms + 2 * Q8_LEVELS * padded_steps(k);
+    at.norms = (maximum *)(at.limits + Q8_LEVELS * padded_slabs(k));
+    at.pair_sums = at.norms + 2 * Q8_LEVELS * padded_slabs(k);
     return at;
 }
 
@@ -38,13 +38,13 @@ static size_t summary_bytes(size_t n, size_t k)
     if (n < MIN_COLUMNS || k > Q8_PART)
         return 0;
     const size_t padded = q8_padded_depth(k);
-    return 2 * padded + (3 * Q8_LEVELS * padded_steps(k) + padded / 2) * sizeof(uint32_t);
+    return 2 * padded + (3 * Q8_LEVELS * padded_slabs(k) + padded / 2) * sizeof(uint32_t);
 }
 
 q8_bounds q8_avx2_bounds(const void *summary, size_t k, int level)
 {
     const sections at = sections_of(summary, k);
-    return (q8_bounds){{at.corners[0], at.corners[1]}, at.limits + level * padded_steps(k)};
+    return (q8_bounds){{at.corners[0], at.corners[1]}, at.limits + level * padded_slabs(k)};
 }
 
 /* ---- Gathering ---- */
@@ -82,14 +82,14 @@ static inline void add_pairs(panel_values *values, size_t v, __m256i pairs)
     half[1][v] = _mm256_add_epi32(half[1][v], _mm256_srli_epi32(pairs, 16));
 }
 
-/** Takes in one step's pair sums, and returns its norms. */
-static inline panel_values add_step(maximum *pair_sums, const uint8_t *step)
+/** Takes in one slab's pair sums, and returns its norms. */
+static inline panel_values add_slab(maximum *pair_sums, const uint8_t *slab)
 {
     panel_values norms = {0};
-    Q8_UNROLLED (q, Q8_STEP_QUADS) {
+    Q8_UNROLLED (q, Q8_SLAB_QUADS) {
         panel_values sums = {0};
         Q8_UNROLLED (v, 2) {
-            const __m256i stored = load(step + q * Q8_QUAD_BYTES + v * 32);
+            const __m256i stored = load(slab + q * Q8_QUAD_BYTES + v * 32);
             add_pairs(&sums, v, _mm256_maddubs_epi16(stored, _mm256_set1_epi8(1)));
             add_pairs(&norms, v, pair_norms(stored ^ _mm256_set1_epi8(INT8_MIN)));
         }
@@ -108,14 +108,14 @@ static inline void add_values(panel_values *total, const panel_values *more)
 static void add_segment(void *summary, size_t k, const uint8_t *segment, size_t first, size_t count)
 {
     const sections at = sections_of(summary, k);
-    const size_t end = (first + q8_padded_depth(count)) / Q8_STEP;
+    const size_t end = (first + q8_padded_depth(count)) / Q8_SLAB;
     panel_values chunk_norms[Q8_LEVELS] = {0};
-    for (size_t step = first / Q8_STEP; step < end; step++, segment += Q8_STEP_BYTES) {
-        const panel_values norms = add_step(at.pair_sums + step * Q8_STEP / 2, segment);
+    for (size_t slab = first / Q8_SLAB; slab < end; slab++, segment += Q8_SLAB_BYTES) {
+        const panel_values norms = add_slab(at.pair_sums + slab * Q8_SLAB / 2, segment);
         Q8_UNROLLED (level, Q8_LEVELS) {
             add_values(&chunk_norms[level], &norms);
-            if ((step + 1) % (1U << level) == 0) {
-                const size_t chunk = level * padded_steps(k) + (step >> level << level);
+            if ((slab + 1) % (1U << level) == 0) {
+                const size_t chunk = level * padded_slabs(k) + (slab >> level << level);
                 raise_halves(at.norms + 2 * chunk, &chunk_norms[level]);
                 chunk_norms[level] = (panel_values){0};
             }
@@ -143,10 +143,10 @@ static void finish(void *summary, size_t k)
         at.corners[0][2 * pair + 1] = at.corners[1][2 * pair] = rest;
     }
     for (size_t level = 0; level < Q8_LEVELS; level++)
-        for (size_t step = 0; step < padded_steps(k); step++) {
-            const size_t base = level * padded_steps(k);
-            const maximum *norms = at.norms + 2 * (base + (step >> level << level));
-            at.limits[base + step] = norm_limit(norms[0]) | norm_limit(norms[1]) << 16;
+        for (size_t slab = 0; slab < padded_slabs(k); slab++) {
+            const size_t base = level * padded_slabs(k);
+            const maximum *norms = at.norms + 2 * (base + (slab >> level << level));
+            at.limits[base + slab] = norm_limit(norms[0]) | norm_limit(norms[1]) << 16;
         }
 }
 

@@ -16,20 +16,20 @@ Q8_TEMPLATE int32x4_t add_products(int32x4_t sums, int8x16_t weights, int8x16_t 
 
 Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panels, size_t rows)
 {
-    const int8_t *step = (const int8_t *)tile->weights + first * tile->panel_bytes;
+    const int8_t *slab = (const int8_t *)tile->weights + first * tile->panel_bytes;
     const size_t vectors = panels * PANEL_VECTORS;
     int32x4_t sums[TILE_ROWS][MOST_VECTORS];
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, vectors)
             sums[r][v] = vdupq_n_s32(0);
 
-    for (size_t k = 0; k < tile->rows.depth; k += Q8_STEP, step += Q8_STEP_BYTES) {
+    for (size_t k = 0; k < tile->rows.depth; k += Q8_SLAB, slab += Q8_SLAB_BYTES) {
         int8x16_t codes[TILE_ROWS];
         Q8_UNROLLED (r, rows)
             codes[r] = vld1q_s8(tile->rows.codes + r * tile->rows.pitch + k);
-        Q8_UNROLLED (q, Q8_STEP_QUADS)
+        Q8_UNROLLED (q, Q8_SLAB_QUADS)
             Q8_UNROLLED (v, vectors) {
-                const int8x16_t weights = vld1q_s8(step + v / PANEL_VECTORS * tile->panel_bytes +
+                const int8x16_t weights = vld1q_s8(slab + v / PANEL_VECTORS * tile->panel_bytes +
                                                    q * Q8_QUAD_BYTES + v % PANEL_VECTORS * 16);
                 Q8_UNROLLED (r, rows)
                     sums[r][v] = add_products(sums[r][v], weights, codes[r], q);

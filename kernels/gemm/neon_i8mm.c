@@ -7,11 +7,11 @@
 
 enum {
     ROW_PAIRS = 4,
-    HALF_STEP = Q8_STEP / 2,
+    HALF_SLAB = Q8_SLAB / 2,
     MOST_COLUMN_PAIRS = Q8_PANEL / 2,
 };
 
-/** Room for an odd last row to be read half a step past its padding. */
+/** Room for an odd last row to be read half a slab past its padding. */
 static size_t note_bytes(size_t depth)
 {
     (void)depth;
@@ -19,7 +19,7 @@ static size_t note_bytes(size_t depth)
 }
 
 /**
- * Of each step of a pair of rows, the upper row gets both first halves, and the lower row both
+ * Of each slab of a pair of rows, the upper row gets both first halves, and the lower row both
  * second halves. An odd last row stays as it is.
  */
 static void encode(const q8_rows *rows, const void *summary, size_t columns)
@@ -30,7 +30,7 @@ static void encode(const q8_rows *rows, const void *summary, size_t columns)
     for (size_t row = 0; row + 1 < rows->count; row += 2) {
         int8_t *upper = rows->codes + row * rows->pitch;
         int8_t *lower = upper + rows->pitch;
-        for (size_t k = 0; k < depth; k += Q8_STEP) {
+        for (size_t k = 0; k < depth; k += Q8_SLAB) {
             const int8x16_t above = vld1q_s8(upper + k);
             const int8x16_t below = vld1q_s8(lower + k);
             vst1q_s8(upper + k, vcombine_s8(vget_low_s8(above), vget_low_s8(below)));
@@ -49,8 +49,8 @@ Q8_TEMPLATE int32x4_t add_products(int32x4_t sums, int8x16_t codes, int8x16_t we
 Q8_TEMPLATE void multiply_columns(const q8_tile *tile, size_t first, size_t column_pairs,
                                   size_t row_pairs)
 {
-    const int8_t *step = (const int8_t *)tile->weights + first / Q8_PANEL * tile->panel_bytes +
-                         first % Q8_PANEL * HALF_STEP;
+    const int8_t *slab = (const int8_t *)tile->weights + first / Q8_PANEL * tile->panel_bytes +
+                         first % Q8_PANEL * HALF_SLAB;
     int32x4_t sums[ROW_PAIRS][MOST_COLUMN_PAIRS];
     Q8_UNROLLED (r, row_pairs)
         Q8_UNROLLED (c, column_pairs)
@@ -59,8 +59,8 @@ Q8_TEMPLATE void multiply_columns(const q8_tile *tile, size_t first, size_t colu
     /* From first halves to second ones. An odd last row is in effect paired with the codes that
      * follow each of its halves, whose sums land in an unused row. */
     const size_t pitch = tile->rows.pitch;
-    const size_t last_gap = tile->rows.count % 2 ? HALF_STEP : pitch;
-    for (size_t k = 0; k < tile->rows.depth; k += Q8_STEP, step += Q8_STEP_BYTES)
+    const size_t last_gap = tile->rows.count % 2 ? HALF_SLAB : pitch;
+    for (size_t k = 0; k < tile->rows.depth; k += Q8_SLAB, slab += Q8_SLAB_BYTES)
         Q8_UNROLLED (half, 2) {
             int8x16_t codes[ROW_PAIRS];
             Q8_UNROLLED (r, row_pairs) {
@@ -68,7 +68,7 @@ Q8_TEMPLATE void multiply_columns(const q8_tile *tile, size_t first, size_t colu
                 codes[r] = vld1q_s8(tile->rows.codes + 2 * r * pitch + half * gap + k);
             }
             Q8_UNROLLED (c, column_pairs) {
-                const int8x16_t weights = vld1q_s8(step + half * HALF_STEP * Q8_PANEL + c * 16);
+                const int8x16_t weights = vld1q_s8(slab + half * HALF_SLAB * Q8_PANEL + c * 16);
                 Q8_UNROLLED (r, row_pairs)
                     sums[r][c] = add_products(sums[r][c], codes[r], weights);
             }

@@ -14,24 +14,24 @@ _Static_assert(Q8_PART % Q8_SEGMENT == 0, "a segment must lie in one part");
 
 static size_t aligned_end(size_t at, size_t bytes)
 {
-    return q8_round_up(q8_add(at, bytes), Q8_ALIGNMENT);
+    return q8_round_up(q8_size_add(at, bytes), Q8_ALIGNMENT);
 }
 
 static size_t sums_bytes(size_t n, size_t k)
 {
-    return q8_mul(q8_mul(q8_part_count(k), n), sizeof(int32_t));
+    return q8_size_mul(q8_size_mul(q8_part_count(k), n), sizeof(int32_t));
 }
 
 static size_t panels_bytes(const q8_packed *packed)
 {
-    return q8_mul(packed->n, q8_stored_depth(packed));
+    return q8_size_mul(packed->n, q8_stored_depth(packed));
 }
 
-/* Kernels read to the end of a step, which may lie past the last panel. */
+/* Kernels read to the end of a slab, which may lie past the last panel. */
 static size_t slack_bytes(const q8_isa *isa, size_t k)
 {
-    const bool reads_further = isa->gemm->reads_long_steps && k % Q8_LONG_STEP;
-    return (reads_further ? Q8_LONG_STEP : Q8_STEP) * Q8_PANEL;
+    const bool reads_further = isa->gemm->reads_long_slabs && k % Q8_LONG_SLAB;
+    return (reads_further ? Q8_LONG_SLAB : Q8_SLAB) * Q8_PANEL;
 }
 
 static void lay_out(q8_packed *packed, const q8_isa *isa, size_t n, size_t k)
@@ -51,7 +51,7 @@ size_t q8_packed_bytes(const q8_isa *isa, size_t n, size_t k)
 {
     q8_packed packed;
     lay_out(&packed, isa, n, k);
-    return q8_add(packed.panels_at, q8_add(panels_bytes(&packed), slack_bytes(isa, k)));
+    return q8_size_add(packed.panels_at, q8_size_add(panels_bytes(&packed), slack_bytes(isa, k)));
 }
 
 q8_packed *q8_packed_start(void *memory, const q8_isa *isa, q8_dtype dtype, size_t n, size_t k)
@@ -133,7 +133,7 @@ void q8_widen_panel(const q8_packed *packed, size_t panel, size_t part, uint8_t 
     const uint8_t *in = (const uint8_t *)packed + q8_panel_offset(packed, panel, part * Q8_PART);
     const size_t columns = q8_panel_columns(packed, panel);
     const size_t run = q8_run_length(packed->isa->gemm);
-    const size_t depth = q8_step_count(q8_part_depth(packed->k, part)) * Q8_STEP;
+    const size_t depth = q8_slab_count(q8_part_depth(packed->k, part)) * Q8_SLAB;
     for (size_t at = 0; at < run * Q8_PANEL; at += Q8_QUAD_BYTES)
         for (size_t k = 0; k < depth; k += run)
             memcpy(out + k * Q8_PANEL + at, in + k * columns + at, Q8_QUAD_BYTES);

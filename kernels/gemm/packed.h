@@ -75,7 +75,7 @@ static inline size_t q8_panel_offset(const q8_packed *packed, size_t panel, size
 /** Bytes that q8_widen_panel() may write, and that a kernel may then read. */
 static inline size_t q8_widened_bytes(size_t k)
 {
-    return q8_round_up(q8_part_depth(k, 0), Q8_LONG_STEP) * Q8_PANEL;
+    return q8_round_up(q8_part_depth(k, 0), Q8_LONG_SLAB) * Q8_PANEL;
 }
 
 /** Copies one part of a narrow last panel in the layout of a full one, with junk in the rest. */

@@ -14,9 +14,9 @@ static inline q8_quad_prefetch q8_quad_prefetch_for(const q8_tile *tile, size_t 
                                                     size_t panels)
 {
     const q8_prefetch next = q8_prefetch_from_panel(tile, first);
-    if (next.lines == 0 || next.lines == Q8_STEP_QUADS)
+    if (next.lines == 0 || next.lines == Q8_SLAB_QUADS)
         return (q8_quad_prefetch){tile->weights, 0};
-    return (q8_quad_prefetch){next.from, next.lines * panels * Q8_QUAD_BYTES / Q8_STEP_QUADS};
+    return (q8_quad_prefetch){next.from, next.lines * panels * Q8_QUAD_BYTES / Q8_SLAB_QUADS};
 }
 
 Q8_TEMPLATE void q8_prefetch_quad(q8_quad_prefetch *ahead, size_t panels)

@@ -64,8 +64,8 @@ static bool can_stay_literal(const q8_arg_def *arg, const q8_tensor *tensor)
 static q8_status copy_step(compactor *c, q8_step step, q8_error *err)
 {
     q8_graph *graph = c->graph;
-    step.place = q8_copy(graph->arena, step.place, strlen(step.place), err);
-    Q8_TRY_ALLOC(step.place, err);
+    step.error_prefix = q8_copy(graph->arena, step.error_prefix, strlen(step.error_prefix), err);
+    Q8_TRY_ALLOC(step.error_prefix, err);
     for (int i = 0; step.op->args[i].name; i++) {
         q8_operand *operand = &step.operands[i];
         operand->slots = renumber(c, operand->slots, operand->count, err);

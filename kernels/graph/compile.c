@@ -19,10 +19,10 @@ typedef struct {
 } rewriter;
 
 static q8_status add_conversion(q8_graph *graph, conversion kind, q8_scaling scaling,
-                                const char *place, size_t *slot, q8_error *err)
+                                const char *error_prefix, size_t *slot, q8_error *err)
 {
     const q8_slot source = graph->slots[*slot];
-    q8_step step = {.op = converters[kind], .place = place, .is_conversion = true};
+    q8_step step = {.op = converters[kind], .error_prefix = error_prefix, .is_conversion = true};
     Q8_TRY(q8_graph_bind(graph, &step.operands[0], *slot, err));
     if (kind == PACK_WEIGHT || kind == PACK_FILTER)
         step.operands[1] = (q8_operand){.is_given = true, .word = (int)scaling};
@@ -34,11 +34,13 @@ static q8_status add_conversion(q8_graph *graph, conversion kind, q8_scaling sca
 
 q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling, q8_error *err)
 {
-    const char *place = q8_sprintf(graph->arena, err, "tensor '%s'", graph->slots[*slot].name);
-    return place ? add_conversion(graph, PACK_WEIGHT, scaling, place, slot, err) : q8_failure(err);
+    const char *error_prefix =
+        q8_sprintf(graph->arena, err, "tensor '%s'", graph->slots[*slot].name);
+    return error_prefix ? add_conversion(graph, PACK_WEIGHT, scaling, error_prefix, slot, err)
+                        : q8_failure(err);
 }
 
-static q8_status convert(rewriter *r, conversion kind, const char *place, size_t *slot,
+static q8_status convert(rewriter *r, conversion kind, const char *error_prefix, size_t *slot,
                          q8_error *err)
 {
     size_t *known = &r->converted[*slot][kind];
@@ -46,21 +48,21 @@ static q8_status convert(rewriter *r, conversion kind, const char *place, size_t
         *slot = *known - 1;
         return Q8_OK;
     }
-    Q8_TRY(add_conversion(r->graph, kind, r->scaling, place, slot, err));
+    Q8_TRY(add_conversion(r->graph, kind, r->scaling, error_prefix, slot, err));
     *known = *slot + 1;
     return Q8_OK;
 }
 
 /* Converts those of the slots that are constants and not packed. */
-static q8_status convert_list(rewriter *r, conversion kind, const char *place, const size_t *slots,
-                              size_t count, size_t **out, q8_error *err)
+static q8_status convert_list(rewriter *r, conversion kind, const char *error_prefix,
+                              const size_t *slots, size_t count, size_t **out, q8_error *err)
 {
     size_t *list = q8_copy(r->graph->arena, slots, count * sizeof *slots, err);
     Q8_TRY_ALLOC(list, err);
     for (size_t i = 0; i < count; i++) {
         const q8_tensor *constant = r->graph->slots[list[i]].tensor;
         if (constant && !constant->packed)
-            Q8_TRY(convert(r, kind, place, &list[i], err));
+            Q8_TRY(convert(r, kind, error_prefix, &list[i], err));
     }
     *out = list;
     return Q8_OK;
@@ -71,7 +73,8 @@ static q8_status convert_operand(rewriter *r, conversion kind, const q8_step *st
 {
     size_t *slots = NULL;
     if (operand->count)
-        Q8_TRY(convert_list(r, kind, step->place, operand->slots, operand->count, &slots, err));
+        Q8_TRY(
+            convert_list(r, kind, step->error_prefix, operand->slots, operand->count, &slots, err));
     operand->slots = slots;
     return Q8_OK;
 }
@@ -134,15 +137,15 @@ static q8_status copy_constants(q8_graph *graph, q8_error *err)
 /* ---- Folding ---- */
 
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     const q8_engine *engine;
     q8_graph *graph;
-    q8_prepare_options options;
+    q8_compile_options options;
     q8_arena *arena;
     q8_graph *prepared;
     q8_graph constant_part;
     q8_plan plan;
-} preparation;
+} compiler;
 
 static bool is_name_shared(const q8_graph *graph, const bool *is_constant, size_t slot)
 {
@@ -223,29 +226,28 @@ static q8_status check_limits(const q8_plan *plan, const q8_engine *engine, q8_e
     size_t any_scratch = 0;
     size_t other_scratch = 0;
     for (size_t i = 0; i < plan->graph->step_count; i++) {
-        const q8_op_call *call = q8_plan_step_call(plan, i);
-        any_scratch = q8_max(any_scratch, q8_op_scratch_bytes(call));
+        const q8_node *node = q8_plan_node(plan, i);
+        any_scratch = q8_max(any_scratch, q8_op_scratch_bytes(node));
         if (!packs_sent_values(plan->graph, &plan->graph->steps[i])) {
-            other_scratch = q8_max(other_scratch, q8_op_scratch_bytes(call));
+            other_scratch = q8_max(other_scratch, q8_op_scratch_bytes(node));
             continue;
         }
-        packing_work = q8_add(packing_work, call->work);
-        for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next)
-            packing_memory = q8_add(packing_memory, buffer->bytes);
+        packing_work = q8_size_add(packing_work, node->work);
+        for (const q8_buffer *buffer = node->buffers; buffer; buffer = buffer->next)
+            packing_memory = q8_size_add(packing_memory, buffer->bytes);
     }
     rest.work -= q8_min(rest.work, packing_work);
-    rest.memory -= q8_min(rest.memory, q8_add(packing_memory, any_scratch - other_scratch));
+    rest.memory -= q8_min(rest.memory, q8_size_add(packing_memory, any_scratch - other_scratch));
     return q8_plan_check_limits(&rest, engine, 0, err);
 }
 
 /* Runs the constant steps. Their results are constants at once, and complete after the passes. */
-static q8_status fold(preparation *p, const q8_engine *limits, q8_output_arenas arenas,
-                      q8_error *err)
+static q8_status fold(compiler *p, const q8_engine *limits, q8_output_arenas arenas, q8_error *err)
 {
     Q8_TRY(split_constant_part(p->graph, p->options.keeps_steps, &p->constant_part, err));
-    Q8_TRY(q8_plan_make(p->work->arena, p->engine, &p->constant_part, NULL, 1, &p->plan, err));
+    Q8_TRY(q8_plan_make(p->passes->arena, p->engine, &p->constant_part, NULL, 1, &p->plan, err));
     Q8_TRY(check_limits(&p->plan, limits, err));
-    Q8_TRY(q8_plan_start(&p->plan, p->work, arenas, err));
+    Q8_TRY(q8_plan_start(&p->plan, p->passes, arenas, err));
     for (size_t i = 0; i < p->constant_part.outputs.count; i++) {
         const size_t slot = p->constant_part.outputs.slots[i];
         p->graph->slots[slot].kind = Q8_SLOT_CONSTANT;
@@ -256,15 +258,15 @@ static q8_status fold(preparation *p, const q8_engine *limits, q8_output_arenas 
 
 static q8_status fold_steps(void *context, q8_error *err)
 {
-    preparation *p = context;
+    compiler *p = context;
     Q8_TRY(q8_graph_pack_weights(p->graph, p->options.scaling, err));
-    return fold(p, p->engine, (q8_output_arenas){p->work->arena, p->arena}, err);
+    return fold(p, p->engine, (q8_output_arenas){p->passes->arena, p->arena}, err);
 }
 
 /* Folding may have made new weights. All else that is constant is copied to its final home. */
 static q8_status settle_constants(void *context, q8_error *err)
 {
-    preparation *p = context;
+    compiler *p = context;
     Q8_TRY(q8_graph_pack_weights(p->graph, p->options.scaling, err));
     Q8_TRY(copy_constants(p->graph, err));
     return fold(p, &(q8_engine){0}, (q8_output_arenas){p->arena, p->arena}, err);
@@ -272,23 +274,23 @@ static q8_status settle_constants(void *context, q8_error *err)
 
 static q8_status compact(void *context, q8_error *err)
 {
-    preparation *p = context;
+    compiler *p = context;
     return q8_graph_compact(p->graph, p->arena, p->prepared, err);
 }
 
-q8_status q8_graph_prepare(q8_work *work, const q8_engine *engine, q8_graph *graph,
-                           q8_prepare_options options, q8_arena *arena, q8_graph *prepared,
+q8_status q8_graph_compile(q8_passes *passes, const q8_engine *engine, q8_graph *graph,
+                           q8_compile_options options, q8_arena *arena, q8_graph *prepared,
                            q8_error *err)
 {
-    preparation *p = q8_alloc(work->arena, sizeof *p, err);
+    compiler *p = q8_alloc(passes->arena, sizeof *p, err);
     Q8_TRY_ALLOC(p, err);
-    *p = (preparation){.work = work,
-                       .engine = engine,
-                       .graph = graph,
-                       .options = options,
-                       .arena = arena,
-                       .prepared = prepared};
-    Q8_TRY(q8_work_then(work, fold_steps, p, err));
-    Q8_TRY(q8_work_then(work, settle_constants, p, err));
-    return q8_work_then(work, compact, p, err);
+    *p = (compiler){.passes = passes,
+                    .engine = engine,
+                    .graph = graph,
+                    .options = options,
+                    .arena = arena,
+                    .prepared = prepared};
+    Q8_TRY(q8_passes_then(passes, fold_steps, p, err));
+    Q8_TRY(q8_passes_then(passes, settle_constants, p, err));
+    return q8_passes_then(passes, compact, p, err);
 }

@@ -174,19 +174,19 @@ size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err
     return last_uses;
 }
 
-q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values, q8_op_call *call,
+q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values, q8_node *node,
                             q8_error *err)
 {
-    call->op = step->op;
+    node->op = step->op;
     for (int i = 0; step->op->args[i].name; i++) {
         const q8_operand *operand = &step->operands[i];
-        q8_arg *arg = &call->args[i];
+        q8_arg *arg = &node->args[i];
         *arg = (q8_arg){.is_given = operand->is_given, .word = operand->word};
         if (step->op->args[i].kind != Q8_ARG_TENSORS) {
             arg->tensor = operand->count ? values[operand->slots[0]] : NULL;
             continue;
         }
-        const q8_tensor **tensors = q8_alloc(call->arena, operand->count * sizeof(void *), err);
+        const q8_tensor **tensors = q8_alloc(node->arena, operand->count * sizeof(void *), err);
         Q8_TRY_ALLOC(tensors, err);
         for (size_t item = 0; item < operand->count; item++)
             tensors[item] = values[operand->slots[item]];

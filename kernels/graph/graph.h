@@ -44,7 +44,7 @@ typedef struct {
 
 typedef struct {
     const q8_op_def *op;
-    const char *place; /* for messages: "step 2 (linear)" */
+    const char *error_prefix; /* for messages: "step 2 (linear)" */
     q8_operand operands[Q8_MAX_ARGS];
     size_t results[Q8_MAX_OUTPUTS];
     bool is_conversion; /* of a constant; preparation added it */
@@ -150,6 +150,6 @@ q8_status q8_graph_copy(const q8_graph *graph, q8_arena *arena, q8_graph *copy, 
 /** For each slot, the last step that reads it, step_count if it is kept, or Q8_NONE. */
 size_t *q8_graph_last_uses(const q8_graph *graph, q8_arena *arena, q8_error *err);
 
-/** Fills in the operator and the arguments of `call`, whose arena is set, from slots' values. */
-q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values, q8_op_call *call,
+/** Fills in the operator and the arguments of `node`, whose arena is set, from slots' values. */
+q8_status q8_step_arguments(const q8_step *step, const q8_tensor *const *values, q8_node *node,
                             q8_error *err);

@@ -16,8 +16,8 @@ typedef struct region {
 enum { TEMPORARY = Q8_MAX_OUTPUTS, REGIONS };
 
 struct q8_planned_step {
-    q8_op_call call; /* its op is NULL if the step was fused into the next */
-    const char *place;
+    q8_node node; /* its op is NULL if the step was fused into the next */
+    const char *error_prefix;
     region regions[REGIONS];
     region *ending; /* those of any step whose lives end with this one */
 };
@@ -30,7 +30,7 @@ static size_t region_of(const q8_buffer *buffer)
 static size_t padded(const q8_buffer *buffer)
 {
     enum { GAP = Q8_ADDRESS_SANITIZER ? Q8_ALIGNMENT : 0 };
-    return q8_add(q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT), GAP);
+    return q8_size_add(q8_round_up(q8_max(buffer->bytes, 1), Q8_ALIGNMENT), GAP);
 }
 
 /* Inputs that decide shapes are the only ones whose data planning may read. */
@@ -89,23 +89,23 @@ static bool only_data_varies(const q8_graph *graph, const q8_step *step)
 static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *planned,
                            q8_error *err)
 {
-    q8_op_call *call = &planned->call;
-    Q8_TRY(q8_step_arguments(step, plan->values, call, err));
+    q8_node *node = &planned->node;
+    Q8_TRY(q8_step_arguments(step, plan->values, node, err));
     for (int i = 0; step->op->args[i].name; i++) {
         if (step->op->args[i].kind == Q8_ARG_SIZES && step->operands[i].count)
-            call->args[i].tensor = setting_in(plan, step->operands[i].slots[0]);
+            node->args[i].tensor = setting_in(plan, step->operands[i].slots[0]);
     }
-    Q8_TRY_IN(q8_op_plan(call, err), err, "%s", step->place);
-    planned->place = step->place;
+    Q8_TRY_IN(q8_op_plan(node, err), err, "%s", step->error_prefix);
+    planned->error_prefix = step->error_prefix;
     for (size_t i = 0; i < q8_op_output_count(step->op); i++)
-        plan->values[step->results[i]] = call->outputs[i];
-    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
+        plan->values[step->results[i]] = node->outputs[i];
+    for (const q8_buffer *buffer = node->buffers; buffer; buffer = buffer->next) {
         region *home = &planned->regions[region_of(buffer)];
-        home->bytes = q8_add(home->bytes, padded(buffer));
+        home->bytes = q8_size_add(home->bytes, padded(buffer));
     }
-    plan->work = q8_add(plan->work, call->work);
+    plan->work = q8_size_add(plan->work, node->work);
     const q8_stacking stacking =
-        only_data_varies(plan->graph, step) ? call->stacking : Q8_STACK_NEVER;
+        only_data_varies(plan->graph, step) ? node->stacking : Q8_STACK_NEVER;
     plan->stacking = stacking < plan->stacking ? stacking : plan->stacking;
     return Q8_OK;
 }
@@ -117,7 +117,7 @@ static void place_region(q8_plan *plan, region **live, region *placed, size_t st
         if ((*live)->last_step < step) {
             *live = (*live)->next_live;
         } else if ((*live)->offset - placed->offset < placed->bytes) {
-            placed->offset = q8_add((*live)->offset, (*live)->bytes);
+            placed->offset = q8_size_add((*live)->offset, (*live)->bytes);
             live = &(*live)->next_live;
         } else {
             break;
@@ -125,7 +125,7 @@ static void place_region(q8_plan *plan, region **live, region *placed, size_t st
     }
     placed->next_live = *live;
     *live = placed;
-    plan->shared_bytes = q8_max(plan->shared_bytes, q8_add(placed->offset, placed->bytes));
+    plan->shared_bytes = q8_max(plan->shared_bytes, q8_size_add(placed->offset, placed->bytes));
 }
 
 /* What a view looks at lives as long as the view. */
@@ -134,7 +134,7 @@ static void keep_viewed(q8_plan *plan)
     for (size_t i = plan->graph->step_count; i-- > 0;) {
         const q8_step *step = &plan->graph->steps[i];
         const size_t last_use = plan->last_uses[step->results[0]];
-        if (plan->steps[i].call.is_view && last_use != Q8_NONE) {
+        if (plan->steps[i].node.is_view && last_use != Q8_NONE) {
             size_t *viewed = &plan->last_uses[step->operands[0].slots[0]];
             *viewed = q8_max(*viewed, last_use);
         }
@@ -156,13 +156,13 @@ static void lay_out_memory(q8_plan *plan)
                 r == TEMPORARY ? i : plan->last_uses[graph->steps[i].results[r]];
             home->last_step = last_use == Q8_NONE ? i : last_use;
             if (home->last_step == graph->step_count)
-                plan->memory = q8_add(plan->memory, home->bytes);
+                plan->memory = q8_size_add(plan->memory, home->bytes);
             else
                 place_region(plan, &live, home, i);
         }
-        scratch_bytes = q8_max(scratch_bytes, q8_op_scratch_bytes(&planned->call));
+        scratch_bytes = q8_max(scratch_bytes, q8_op_scratch_bytes(&planned->node));
     }
-    plan->memory = q8_add(plan->memory, q8_add(plan->shared_bytes, scratch_bytes));
+    plan->memory = q8_size_add(plan->memory, q8_size_add(plan->shared_bytes, scratch_bytes));
 }
 
 /* To an operator, an input looks like the result of an earlier step until the run starts. */
@@ -204,11 +204,11 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
     for (size_t i = 0; i < graph->step_count; i++) {
         const q8_step step =
             feeds_only_ranking(plan, i) ? fuse_ranking(plan, i++) : graph->steps[i];
-        q8_op_call *call = &plan->steps[i].call;
-        call->isa = engine->isa;
-        call->arena = arena;
-        call->stacked_calls = stacked_calls;
-        call->nonfinite_rows = engine->nonfinite_rows;
+        q8_node *node = &plan->steps[i].node;
+        node->isa = engine->isa;
+        node->arena = arena;
+        node->stacked_calls = stacked_calls;
+        node->nonfinite_rows = engine->nonfinite_rows;
         Q8_TRY(plan_step(plan, &step, &plan->steps[i], err));
     }
     keep_viewed(plan);
@@ -219,7 +219,7 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
 q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, size_t other_memory,
                                q8_error *err)
 {
-    const size_t memory = q8_add(plan->memory, other_memory);
+    const size_t memory = q8_size_add(plan->memory, other_memory);
     const q8_limit *limit = &engine->max_work;
     if (limit->value && plan->work > limit->value)
         return q8_fail(
@@ -232,15 +232,15 @@ q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, siz
     return Q8_OK;
 }
 
-const q8_op_call *q8_plan_step_call(const q8_plan *plan, size_t step)
+const q8_node *q8_plan_node(const q8_plan *plan, size_t step)
 {
-    return &plan->steps[step].call;
+    return &plan->steps[step].node;
 }
 
-const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot)
+const q8_node *q8_plan_producer(const q8_plan *plan, size_t slot)
 {
     const q8_step *step = q8_graph_producer(plan->graph, slot);
-    return step && step->results[0] == slot ? &plan->steps[step - plan->graph->steps].call : NULL;
+    return step && step->results[0] == slot ? &plan->steps[step - plan->graph->steps].node : NULL;
 }
 
 bool q8_plan_chose_scale(const q8_plan *plan, size_t slot)
@@ -251,7 +251,7 @@ bool q8_plan_chose_scale(const q8_plan *plan, size_t slot)
         const q8_step *step = &plan->graph->steps[i];
         if (step->results[0] != slot)
             continue;
-        if (plan->steps[i].call.chose_scale)
+        if (plan->steps[i].node.chose_scale)
             return true;
         if (q8_step_operand(step, "scale") || q8_step_operand(step, "out_scale"))
             return false;
@@ -269,7 +269,7 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
         if (!home->bytes)
             continue;
         if (r != TEMPORARY && home->last_step == plan->graph->step_count) {
-            q8_arena *arena = planned->call.outputs[r]->is_packed ? outputs.packed : outputs.plain;
+            q8_arena *arena = planned->node.outputs[r]->is_packed ? outputs.packed : outputs.plain;
             home->start = q8_alloc(arena, home->bytes, err);
         } else {
             home->start = shared + home->offset;
@@ -280,7 +280,7 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
         Q8_TRY_ALLOC(next[r], err);
         q8_poison(home->start, home->bytes);
     }
-    for (const q8_buffer *buffer = planned->call.buffers; buffer; buffer = buffer->next) {
+    for (const q8_buffer *buffer = planned->node.buffers; buffer; buffer = buffer->next) {
         char **address = &next[region_of(buffer)];
         memcpy(buffer->address, address, sizeof *address);
         *address += padded(buffer);
@@ -304,7 +304,7 @@ static q8_status mark_buffers(void *context, q8_error *err)
         q8_mark_released(ended->start, ended->bytes);
     if (at->next_step == at->step_count)
         return Q8_OK;
-    for (const q8_buffer *buffer = at->steps[at->next_step].call.buffers; buffer;
+    for (const q8_buffer *buffer = at->steps[at->next_step].node.buffers; buffer;
          buffer = buffer->next) {
         void *start;
         memcpy(&start, buffer->address, sizeof start);
@@ -313,26 +313,27 @@ static q8_status mark_buffers(void *context, q8_error *err)
     return Q8_OK;
 }
 
-static q8_status add_boundary(const q8_plan *plan, size_t next_step, q8_work *work, q8_error *err)
+static q8_status add_boundary(const q8_plan *plan, size_t next_step, q8_passes *passes,
+                              q8_error *err)
 {
     boundary at = {plan->steps, plan->graph->step_count, next_step};
     const q8_pass stage = {.stage = mark_buffers, Q8_COPY_OF(at), .tiles = 1, .is_serial = true};
-    return Q8_POISONS ? q8_work_add(work, &stage, err) : Q8_OK;
+    return Q8_POISONS ? q8_passes_add(passes, &stage, err) : Q8_OK;
 }
 
-q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err)
+q8_status q8_plan_start(q8_plan *plan, q8_passes *passes, q8_output_arenas outputs, q8_error *err)
 {
     for (size_t i = 0; plan->inputs && i < plan->graph->slot_count; i++) {
         if (plan->graph->slots[i].kind == Q8_SLOT_INPUT)
             *(q8_tensor *)plan->values[i] = *plan->inputs[i]; /* the plan's own header */
     }
-    char *shared = q8_alloc(work->arena, plan->shared_bytes, err);
+    char *shared = q8_alloc(passes->arena, plan->shared_bytes, err);
     Q8_TRY_ALLOC(shared, err);
     for (size_t i = 0; i < plan->graph->step_count; i++) {
         q8_planned_step *planned = &plan->steps[i];
         Q8_TRY(place_buffers(plan, planned, shared, outputs, err));
-        Q8_TRY(add_boundary(plan, i, work, err));
-        Q8_TRY(q8_work_add_all(work, &planned->call.passes, planned->place, err));
+        Q8_TRY(add_boundary(plan, i, passes, err));
+        Q8_TRY(q8_passes_add_all(passes, &planned->node.passes, planned->error_prefix, err));
     }
-    return add_boundary(plan, plan->graph->step_count, work, err);
+    return add_boundary(plan, plan->graph->step_count, passes, err);
 }

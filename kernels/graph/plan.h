@@ -44,10 +44,10 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
 q8_status q8_plan_check_limits(const q8_plan *plan, const q8_engine *engine, size_t other_memory,
                                q8_error *err);
 
-const q8_op_call *q8_plan_step_call(const q8_plan *plan, size_t step);
+const q8_node *q8_plan_node(const q8_plan *plan, size_t step);
 
-/** The operator call that computes a slot as its first output, or NULL. */
-const q8_op_call *q8_plan_producer(const q8_plan *plan, size_t slot);
+/** The node that computes a slot as its first output, or NULL. */
+const q8_node *q8_plan_producer(const q8_plan *plan, size_t slot);
 
 /** True if a slot has a scale that a step chose, and that the client therefore cannot know. */
 bool q8_plan_chose_scale(const q8_plan *plan, size_t slot);
@@ -59,6 +59,6 @@ typedef struct {
 
 /**
  * Allocates the run's memory and adds its passes, once. The inputs have their memory by now, and
- * their data by the time that the work gets here.
+ * their data by the time that the passes get here.
  */
-q8_status q8_plan_start(q8_plan *plan, q8_work *work, q8_output_arenas outputs, q8_error *err);
+q8_status q8_plan_start(q8_plan *plan, q8_passes *passes, q8_output_arenas outputs, q8_error *err);

@@ -40,7 +40,7 @@ static bool shape_asked_by(const q8_graph *graph, const q8_step *step, const q8_
         const double count =
             groups && groups->data && q8_tensor_count(groups) ? q8_number_at(groups, 0) : 1;
         asked->shape.dims[1] =
-            q8_mul(shape->dims[1], count > 1 && count < 1e10 ? (size_t)count : 1);
+            q8_size_mul(shape->dims[1], count > 1 && count < 1e10 ? (size_t)count : 1);
     } else if (def->kind == Q8_ARG_WEIGHT && shape->rank) {
         asked->is_flattened = rank > 1 && q8_step_word(step, "flatten");
         asked->shape.rank = asked->is_flattened ? 2 : asked->shape.rank;
@@ -94,7 +94,7 @@ typedef struct {
 typedef struct {
     const q8_graph *graph;
     const q8_isa *isa;
-    q8_work *work;
+    q8_passes *passes;
     bool is_declared; /* every input is, so nothing is inferred and every failure counts */
     variable *variables;
     const q8_tensor **values;
@@ -164,23 +164,23 @@ static void set_example_shape(variable *v, const q8_step *step, const q8_shape *
 }
 
 static q8_status plan_example(checker *c, const q8_step *step, const pattern *data, size_t length,
-                              q8_op_call *call, q8_error *err)
+                              q8_node *node, q8_error *err)
 {
     variable *v;
     EACH_VARIABLE (v, false)
         set_example_shape(v, step, &v->pattern->shape, length);
     EACH_VARIABLE (v, true)
         set_example_shape(v, step, &(c->is_declared ? v->pattern : data)->shape, length);
-    call->isa = c->isa;
-    call->arena = c->work->arena;
-    Q8_TRY(q8_step_arguments(step, c->values, call, err));
-    return q8_op_plan(call, err);
+    node->isa = c->isa;
+    node->arena = c->passes->arena;
+    Q8_TRY(q8_step_arguments(step, c->values, node, err));
+    return q8_op_plan(node, err);
 }
 
 /* Tries each type on the data that has none yet. It fails, as the first did, only if they all do.
  */
 static q8_status plan_with_any_type(checker *c, const q8_step *step, const pattern *data,
-                                    q8_op_call *call, q8_work *checks, q8_error *err)
+                                    q8_node *node, q8_passes *checks, q8_error *err)
 {
     static const q8_tensor types[] = {
         {.dtype = Q8_FLOAT32}, {.dtype = Q8_INT8}, {.dtype = Q8_INT8, .qparams.scale_count = 1}};
@@ -188,10 +188,10 @@ static q8_status plan_with_any_type(checker *c, const q8_step *step, const patte
         variable *v;
         EACH_VARIABLE (v, true)
             v->example = v->has_type ? v->example : types[i];
-        *checks = (q8_work){.arena = c->work->arena};
-        *call = (q8_op_call){.value_checks = checks};
+        *checks = (q8_passes){.arena = c->passes->arena};
+        *node = (q8_node){.value_checks = checks};
         q8_error failure;
-        if (plan_example(c, step, data, 1, call, &failure) == Q8_OK)
+        if (plan_example(c, step, data, 1, node, &failure) == Q8_OK)
             return Q8_OK;
         if (i == 0 || q8_status_is_shortage(failure.status))
             *err = failure;
@@ -205,7 +205,7 @@ static q8_status plan_with_any_type(checker *c, const q8_step *step, const patte
 }
 
 /* A length that differs between the two plans is the request's to decide. So is a ranking's. */
-static void record_results(checker *c, const q8_step *step, const q8_op_call calls[2])
+static void record_results(checker *c, const q8_step *step, const q8_node nodes[2])
 {
     const variable *data = next_variable(c, step, true, &(q8_cursor){0});
     const bool passes_type_on =
@@ -214,7 +214,7 @@ static void record_results(checker *c, const q8_step *step, const q8_op_call cal
                                               !next_variable(c, step, false, &(q8_cursor){0}));
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         variable *result = &c->variables[step->results[i]];
-        const q8_tensor *output = calls[0].outputs[i];
+        const q8_tensor *output = nodes[0].outputs[i];
         /* Parameters per axis would not survive a change of shape. */
         result->example = (q8_tensor){
             .dtype = output->dtype,
@@ -226,7 +226,7 @@ static void record_results(checker *c, const q8_step *step, const q8_op_call cal
         q8_shape *shape = &result->pattern->shape;
         *shape = output->shape;
         for (int axis = 0; axis < shape->rank; axis++) {
-            const q8_tensor *other = calls[1].outputs[i];
+            const q8_tensor *other = nodes[1].outputs[i];
             if (!is_steady || !other || other->shape.dims[axis] != shape->dims[axis])
                 shape->dims[axis] = Q8_ANY_LENGTH;
         }
@@ -244,31 +244,31 @@ static q8_status check_step(checker *c, const q8_step *step, q8_error *err)
     if (!c->is_declared)
         Q8_TRY(infer_shape(c, step, &data, &is_settled, err));
 
-    q8_op_call calls[2] = {0};
-    q8_work checks;
+    q8_node nodes[2] = {0};
+    q8_passes checks;
     q8_error failure;
-    if (plan_with_any_type(c, step, &data, &calls[0], &checks, &failure) != Q8_OK)
+    if (plan_with_any_type(c, step, &data, &nodes[0], &checks, &failure) != Q8_OK)
         return failure.status == Q8_ESHAPE && !is_settled ? Q8_OK : (*err = failure).status;
-    if (plan_example(c, step, &data, 2, &calls[1], &failure) != Q8_OK &&
+    if (plan_example(c, step, &data, 2, &nodes[1], &failure) != Q8_OK &&
         q8_status_is_shortage(failure.status))
         return (*err = failure).status;
-    record_results(c, step, calls);
+    record_results(c, step, nodes);
     /* A plan only schedules the checks of large constants, and its other passes never run. */
-    return q8_work_add_all(c->work, &checks, step->place, err);
+    return q8_passes_add_all(c->passes, &checks, step->error_prefix, err);
 }
 
-q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted, q8_work *work,
-                         q8_tensor_spec **specs, q8_error *err)
+q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted,
+                         q8_passes *passes, q8_tensor_spec **specs, q8_error *err)
 {
     const size_t count = graph->slot_count;
     checker c = {graph,
                  isa,
-                 work,
+                 passes,
                  true,
-                 q8_alloc(work->arena, count * sizeof(variable), err),
-                 q8_alloc(work->arena, count * sizeof(void *), err)};
-    pattern *patterns = q8_alloc(work->arena, count * sizeof *patterns, err);
-    *specs = q8_alloc(work->arena, count * sizeof **specs, err);
+                 q8_alloc(passes->arena, count * sizeof(variable), err),
+                 q8_alloc(passes->arena, count * sizeof(void *), err)};
+    pattern *patterns = q8_alloc(passes->arena, count * sizeof *patterns, err);
+    *specs = q8_alloc(passes->arena, count * sizeof **specs, err);
     Q8_TRY_ALLOC(c.variables && c.values && patterns && *specs, err);
     for (size_t i = 0; i < count; i++) {
         static const q8_tensor_spec list = {Q8_INT32, {1, {Q8_ANY_LENGTH}}};
@@ -285,7 +285,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
     for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         if (check_step(&c, step, err) != Q8_OK &&
             (!was_accepted || q8_status_is_shortage(err->status)))
-            return q8_fail_in(err, "%s", step->place);
+            return q8_fail_in(err, "%s", step->error_prefix);
         const variable *data = next_variable(&c, step, true, &(q8_cursor){0});
         if (step->op->keeps_shape && data)
             c.variables[step->results[0]].pattern = data->pattern;

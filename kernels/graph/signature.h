@@ -12,5 +12,5 @@
  * is only the usual form of a request, so the check fails only for what none could get past.
  * If the graph `was_accepted` before, it does not fail at all, except for lack of memory.
  */
-q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted, q8_work *work,
-                         q8_tensor_spec **specs, q8_error *err);
+q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_accepted,
+                         q8_passes *passes, q8_tensor_spec **specs, q8_error *err);

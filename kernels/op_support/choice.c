@@ -41,38 +41,38 @@ static qparams_pair choose(const q8_choice *choice, float lo, float hi)
 typedef struct {
     q8_choice choice;
     const q8_tensor *ranges;
-} choice_job;
+} choice_state;
 
 static q8_status choose_channels(void *context, size_t begin, size_t end, void *scratch,
                                  q8_error *err)
 {
     (void)scratch;
-    const choice_job *job = context;
-    float *scales = job->choice.scale->data;
-    int32_t *zero_points = job->choice.zero_point->data;
+    const choice_state *self = context;
+    float *scales = self->choice.scale->data;
+    int32_t *zero_points = self->choice.zero_point->data;
     for (size_t channel = begin; channel < end; channel++) {
-        const float *range = q8_address_at(job->ranges, 2 * channel);
+        const float *range = q8_address_at(self->ranges, 2 * channel);
         if (isnan(range[1]))
             return q8_fail(err, Q8_EINVAL,
                            "input: holds NaN or infinity; a scale is chosen from finite numbers");
-        const qparams_pair pair = choose(&job->choice, -range[0], range[1]);
+        const qparams_pair pair = choose(&self->choice, -range[0], range[1]);
         scales[channel] = pair.scale;
         zero_points[channel] = pair.zero_point;
     }
     return Q8_OK;
 }
 
-q8_status q8_plan_choice(q8_op_call *call, const q8_tensor *input, const q8_choice *choice,
+q8_status q8_plan_choice(q8_node *node, const q8_tensor *input, const q8_choice *choice,
                          q8_error *err)
 {
-    choice_job job = {*choice, q8_plan_ranges(call, input, choice->axis, err)};
-    Q8_TRY_ALLOC(job.ranges, err);
+    choice_state self = {*choice, q8_plan_ranges(node, input, choice->axis, err)};
+    Q8_TRY_ALLOC(self.ranges, err);
     const size_t channels = q8_tensor_count(choice->scale);
     const q8_pass pass = {.run = choose_channels,
-                          Q8_COPY_OF(job),
+                          Q8_COPY_OF(self),
                           .tiles = channels,
-                          .cost_ns = q8_mul(channels, 20)};
-    return q8_plan_pass(call, &pass, err);
+                          .cost_ns = q8_size_mul(channels, 20)};
+    return q8_plan_pass(node, &pass, err);
 }
 
 q8_status q8_given_axis(const q8_arg *arg, const q8_shape *shape, int *axis, q8_error *err)

@@ -11,7 +11,7 @@ typedef struct {
 } q8_choice;
 
 /** Adds the passes that fill the two tensors of `choice` from the floats of `input`. */
-q8_status q8_plan_choice(q8_op_call *call, const q8_tensor *input, const q8_choice *choice,
+q8_status q8_plan_choice(q8_node *node, const q8_tensor *input, const q8_choice *choice,
                          q8_error *err);
 
 /** The axis that a client gave, checked and counted from the start, or else Q8_NO_AXIS. */

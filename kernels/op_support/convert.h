@@ -8,35 +8,35 @@
 #include "kernels/op_support/qparams.h"
 
 /** Adds the pass that writes the elements of `in`, packed or not, to the data of `out`. */
-q8_status q8_plan_copy(q8_op_call *call, const q8_tensor *in, const q8_tensor *out, q8_error *err);
+q8_status q8_plan_copy(q8_node *node, const q8_tensor *in, const q8_tensor *out, q8_error *err);
 
-q8_status q8_plan_unpacked(q8_op_call *call, const q8_tensor **tensor, q8_error *err);
+q8_status q8_plan_unpacked(q8_node *node, const q8_tensor **tensor, q8_error *err);
 
 /** Replaces an unpacked tensor by one that holds it `times` over, along axis 0. */
-q8_status q8_plan_repeated(q8_op_call *call, const q8_tensor **tensor, size_t times, q8_error *err);
+q8_status q8_plan_repeated(q8_node *node, const q8_tensor **tensor, size_t times, q8_error *err);
 
 /** Adds the pass that dequantizes `in`, whose parameters are placed, to the data of `out`. */
-q8_status q8_plan_dequantize(q8_op_call *call, const q8_tensor *in, const q8_tensor *out,
+q8_status q8_plan_dequantize(q8_node *node, const q8_tensor *in, const q8_tensor *out,
                              q8_error *err);
 
-/** To float32. `default_axis` is that of q8_qparams_place(). */
-q8_status q8_plan_floats(q8_op_call *call, const char *name, const q8_tensor **tensor,
+/** To float32. `default_axis` is that of q8_qparams_bind_axis(). */
+q8_status q8_plan_floats(q8_node *node, const char *name, const q8_tensor **tensor,
                          int default_axis, q8_error *err);
 
 /** To an integer type that every value must fit, with no parameters applied or kept. */
-q8_status q8_plan_integers(q8_op_call *call, const char *name, const q8_tensor **tensor,
+q8_status q8_plan_integers(q8_node *node, const char *name, const q8_tensor **tensor,
                            q8_dtype dtype, q8_error *err);
 
 /** Checks a float32 or int32 tensor against Q8_ARG_FINITE, _POSITIVE and _NOT_NEGATIVE. */
-q8_status q8_check_values(q8_op_call *call, const char *name, const q8_tensor *tensor,
-                          unsigned flags, q8_error *err);
+q8_status q8_check_values(q8_node *node, const char *name, const q8_tensor *tensor, unsigned flags,
+                          q8_error *err);
 
 /** Checks that the zero points lie within the tensor's type. */
-q8_status q8_check_zero_points(q8_op_call *call, const char *name, const q8_tensor *tensor,
+q8_status q8_check_zero_points(q8_node *node, const char *name, const q8_tensor *tensor,
                                q8_error *err);
 
 /** Checks that `indices` is a list of rows of a weight that has `rows`. */
-q8_status q8_check_indices(q8_op_call *call, const q8_tensor *indices, size_t rows, q8_error *err);
+q8_status q8_check_indices(q8_node *node, const q8_tensor *indices, size_t rows, q8_error *err);
 
 /** One element of any type, with no parameters applied. */
 static inline double q8_number_at(const q8_tensor *tensor, size_t index)

@@ -49,63 +49,62 @@ static void measure_range(const q8_isa *isa, const float *in, size_t n, float *p
 static q8_status clear_peaks(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const search *job = context;
-    memset(q8_address_at(job->out, begin), 0, (end - begin) * sizeof(float));
+    const search *self = context;
+    memset(q8_address_at(self->out, begin), 0, (end - begin) * sizeof(float));
     return Q8_OK;
 }
 
 static q8_status find_peaks(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const search *job = context;
-    size_t channel = begin / job->inner % job->channels;
-    for (size_t at = begin, stop = q8_row_end(begin, end, job->inner); at < end;) {
-        job->measure(job->isa, q8_address_at(job->in, at), stop - at,
-                     q8_address_at(job->out, channel * job->peaks_per_channel));
+    const search *self = context;
+    size_t channel = begin / self->inner % self->channels;
+    for (size_t at = begin, stop = q8_row_end(begin, end, self->inner); at < end;) {
+        self->measure(self->isa, q8_address_at(self->in, at), stop - at,
+                      q8_address_at(self->out, channel * self->peaks_per_channel));
         at = stop;
-        stop += q8_min(job->inner, end - stop);
-        channel = channel + 1 == job->channels ? 0 : channel + 1;
+        stop += q8_min(self->inner, end - stop);
+        channel = channel + 1 == self->channels ? 0 : channel + 1;
     }
     return Q8_OK;
 }
 
-static q8_tensor *plan_search(q8_op_call *call, search job, int axis, int output, q8_error *err)
+static q8_tensor *plan_search(q8_node *node, search self, int axis, int output, q8_error *err)
 {
-    const q8_shape *in = &job.in->shape;
+    const q8_shape *in = &self.in->shape;
     const size_t count = q8_shape_count(in);
-    job.isa = call->isa;
-    job.channels = axis == Q8_NO_AXIS ? 1 : in->dims[axis];
-    job.inner = job.channels == 1 ? count : q8_shape_product(in, axis + 1, in->rank);
+    self.isa = node->isa;
+    self.channels = axis == Q8_NO_AXIS ? 1 : in->dims[axis];
+    self.inner = self.channels == 1 ? count : q8_shape_product(in, axis + 1, in->rank);
 
-    const q8_shape shape = {job.peaks_per_channel > 1 ? 2 : 1,
-                            {job.channels, job.peaks_per_channel}};
-    q8_tensor *out = q8_plan_tensor(call, Q8_FLOAT32, &shape, output, err);
+    const q8_shape shape = {self.peaks_per_channel > 1 ? 2 : 1,
+                            {self.channels, self.peaks_per_channel}};
+    q8_tensor *out = q8_plan_tensor(node, Q8_FLOAT32, &shape, output, err);
     if (!out)
         return NULL;
-    job.out = out;
+    self.out = out;
     const size_t peaks = q8_shape_count(&shape);
     const q8_pass clear = {
-        .run = clear_peaks, Q8_COPY_OF(job), .tiles = peaks, .cost_ns = q8_stream_ns(peaks)};
+        .run = clear_peaks, Q8_COPY_OF(self), .tiles = peaks, .cost_ns = q8_stream_ns(peaks)};
     const q8_pass find = {
         .run = find_peaks,
-        Q8_COPY_OF(job),
+        Q8_COPY_OF(self),
         .tiles = count,
-        .cost_ns = job.inner < SHORT_RUN ? q8_mul(count, SHORT_RUN_NS) : q8_stream_ns(count),
+        .cost_ns = self.inner < SHORT_RUN ? q8_size_mul(count, SHORT_RUN_NS) : q8_stream_ns(count),
     };
-    if (q8_plan_pass(call, &clear, err) || q8_plan_pass(call, &find, err))
+    if (q8_plan_pass(node, &clear, err) || q8_plan_pass(node, &find, err))
         return NULL;
     return out;
 }
 
-q8_tensor *q8_plan_max_abs(q8_op_call *call, const q8_tensor *in, int axis, int output,
-                           q8_error *err)
+q8_tensor *q8_plan_max_abs(q8_node *node, const q8_tensor *in, int axis, int output, q8_error *err)
 {
-    const search job = {.measure = measure_magnitude, .in = in, .peaks_per_channel = 1};
-    return plan_search(call, job, axis, output, err);
+    const search self = {.measure = measure_magnitude, .in = in, .peaks_per_channel = 1};
+    return plan_search(node, self, axis, output, err);
 }
 
-q8_tensor *q8_plan_ranges(q8_op_call *call, const q8_tensor *in, int axis, q8_error *err)
+q8_tensor *q8_plan_ranges(q8_node *node, const q8_tensor *in, int axis, q8_error *err)
 {
-    const search job = {.measure = measure_range, .in = in, .peaks_per_channel = 2};
-    return plan_search(call, job, axis, Q8_TEMPORARY, err);
+    const search self = {.measure = measure_range, .in = in, .peaks_per_channel = 2};
+    return plan_search(node, self, axis, Q8_TEMPORARY, err);
 }

@@ -49,7 +49,7 @@ static q8_status choose_method(void *context, size_t begin, size_t end, void *sc
             suits_kernel = false;
     }
     /* Up to this bound, a float32 chain is off by less than a step. */
-    if (sum->call->outputs[0]->dtype == Q8_INT32 || (double)(sum->count + 1) * total > 0x1p22)
+    if (sum->node->outputs[0]->dtype == Q8_INT32 || (double)(sum->count + 1) * total > 0x1p22)
         sum->method = Q8_SUM_IN_FLOAT64;
     else
         sum->method = suits_kernel ? Q8_SUM_BY_KERNEL : Q8_SUM_IN_FLOAT32;
@@ -61,7 +61,7 @@ static void load_codes(const q8_tensor *tensor, size_t first, const q8_span *spa
 {
     const q8_tensor view = {.dtype = tensor->dtype, .data = q8_address_at(tensor, first)};
     for (size_t i = 0; i < span->length; i++)
-        codes[i] = q8_number_at(&view, i) - span->zero_point[span->step ? i : 0];
+        codes[i] = q8_number_at(&view, i) - span->zero_point[span->stride ? i : 0];
 }
 
 static void accumulate_span(const q8_integer_sum *sum, const q8_addend *addend, size_t first,
@@ -71,14 +71,14 @@ static void accumulate_span(const q8_integer_sum *sum, const q8_addend *addend, 
     load_codes(addend->tensor, first, span, codes);
     double factor = multiplier(sum, addend, span->scale[0]);
     /* fma() is a call into libm, and with a total of 0 or a factor of 1 it changes nothing. */
-    if (sum->method == Q8_SUM_IN_FLOAT64 && !span->step &&
+    if (sum->method == Q8_SUM_IN_FLOAT64 && !span->stride &&
         (addend == sum->addends || factor == 1)) {
         for (size_t i = 0; i < span->length; i++)
             totals[i] += factor * codes[i];
         return;
     }
     for (size_t i = 0; i < span->length; i++) {
-        if (span->step)
+        if (span->stride)
             factor = multiplier(sum, addend, span->scale[i]);
         totals[i] = sum->method == Q8_SUM_IN_FLOAT32
                         ? fmaf((float)factor, (float)codes[i], (float)totals[i])
@@ -95,7 +95,7 @@ static double round_to_even(double value)
 static q8_status store_totals(const q8_integer_sum *sum, const double *totals, size_t begin,
                               size_t end, q8_error *err)
 {
-    const q8_tensor *out = sum->call->outputs[0];
+    const q8_tensor *out = sum->node->outputs[0];
     const q8_tensor view = {.dtype = out->dtype, .data = q8_address_at(out, begin)};
     const double min = q8_dtype_min(out->dtype);
     const double max = q8_dtype_max(out->dtype);
@@ -130,9 +130,9 @@ static q8_status add(void *context, size_t begin, size_t end, void *scratch, q8_
 {
     (void)scratch;
     const q8_integer_sum *sum = context;
-    const q8_tensor *out = sum->call->outputs[0];
+    const q8_tensor *out = sum->node->outputs[0];
     if (sum->method == Q8_SUM_BY_KERNEL) {
-        sum->call->isa->vector->sum_quantized(sum->terms, sum->count, begin, end - begin,
+        sum->node->isa->vector->sum_quantized(sum->terms, sum->count, begin, end - begin,
                                               sum->out_zero_point, out->dtype,
                                               q8_address_at(out, begin));
         return Q8_OK;
@@ -142,27 +142,27 @@ static q8_status add(void *context, size_t begin, size_t end, void *scratch, q8_
     return Q8_OK;
 }
 
-q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *err)
+q8_status q8_plan_integer_sum(q8_node *node, q8_integer_sum *sum, q8_error *err)
 {
-    sum->call = call;
-    sum->terms = q8_alloc(call->arena, sum->count * sizeof *sum->terms, err);
+    sum->node = node;
+    sum->terms = q8_alloc(node->arena, sum->count * sizeof *sum->terms, err);
     Q8_TRY_ALLOC(sum->terms, err);
-    bool expects_kernel = call->outputs[0]->dtype != Q8_INT32;
+    bool expects_kernel = node->outputs[0]->dtype != Q8_INT32;
     size_t channels = 0;
     for (size_t i = 0; i < sum->count; i++) {
         const q8_tensor *tensor = sum->addends[i].tensor;
         expects_kernel &= !q8_qparams_per_axis(&tensor->qparams) && tensor->dtype != Q8_INT32;
-        channels = q8_add(channels, q8_qparams_channels(&tensor->qparams));
+        channels = q8_size_add(channels, q8_qparams_channels(&tensor->qparams));
     }
     const q8_pass choice = {
-        .run = choose_method, .context = sum, .tiles = 1, .cost_ns = q8_mul(channels, 10)};
-    Q8_TRY(q8_plan_pass(call, &choice, err));
+        .run = choose_method, .context = sum, .tiles = 1, .cost_ns = q8_size_mul(channels, 10)};
+    Q8_TRY(q8_plan_pass(node, &choice, err));
 
-    const size_t count = q8_tensor_count(call->outputs[0]);
-    const size_t codes = q8_mul(count, sum->count);
-    const size_t cost_ns = expects_kernel ? codes / 12 : q8_mul(codes, 2);
+    const size_t count = q8_tensor_count(node->outputs[0]);
+    const size_t codes = q8_size_mul(count, sum->count);
+    const size_t cost_ns = expects_kernel ? codes / 12 : q8_size_mul(codes, 2);
     const q8_pass pass = {.run = add, .context = sum, .tiles = count, .cost_ns = cost_ns};
-    return q8_plan_pass(call, &pass, err);
+    return q8_plan_pass(node, &pass, err);
 }
 
 q8_status q8_sum_overflow(double value, q8_error *err)

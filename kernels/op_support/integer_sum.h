@@ -16,12 +16,12 @@ typedef struct {
     int32_t out_zero_point;
     bool refuses_overflow; /* otherwise the result saturates */
 
-    const q8_op_call *call;
+    const q8_node *node;
     q8_sum_term *terms;
     enum { Q8_SUM_BY_KERNEL, Q8_SUM_IN_FLOAT32, Q8_SUM_IN_FLOAT64 } method;
 } q8_integer_sum;
 
 /** Adds the passes that write output 0. They keep the pointer. */
-q8_status q8_plan_integer_sum(q8_op_call *call, q8_integer_sum *sum, q8_error *err);
+q8_status q8_plan_integer_sum(q8_node *node, q8_integer_sum *sum, q8_error *err);
 
 q8_status q8_sum_overflow(double value, q8_error *err);

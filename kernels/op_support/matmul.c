@@ -1,12 +1,12 @@
 /*
- * A tile is one block of rows by one range of columns. Ranges are grouped into panels of weights
+ * A tile is one block of rows by one range of columns. Ranges are grouped into bands of weights
  * that stay in the last-level cache while every block passes over them, so tiles are numbered by
- * panel, then block, then range. Neighbouring ranges go to the GEMM in one call.
+ * band, then block, then range. Neighbouring ranges go to the GEMM in one call.
  */
 #include "kernels/op_support/matmul.h"
 
 enum {
-    PANEL_BYTES = 4 << 20,
+    BAND_BYTES = 4 << 20,
     NARROW_RANGE = 16,       /* the columns of a tile when the depth is huge */
     REPACKED_VALUES = 32768, /* a block this small is cheaper packed again than in its own pass */
 };
@@ -81,13 +81,13 @@ static q8_status multiply_ranges(const q8_matmul *matmul, size_t block, size_t f
 static q8_status multiply(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     const q8_matmul *matmul = context;
-    const size_t width = matmul->panel_ranges;
+    const size_t width = matmul->band_ranges;
     for (size_t tile = begin, stop; tile < end; tile = stop) {
         stop = q8_row_end(tile, end, width);
         const size_t block = tile / width % matmul->blocks;
-        const size_t panel = tile / width / matmul->blocks;
-        Q8_TRY(multiply_ranges(matmul, block, panel * width + tile % width, stop - tile, scratch,
-                               err));
+        const size_t band = tile / width / matmul->blocks;
+        Q8_TRY(
+            multiply_ranges(matmul, block, band * width + tile % width, stop - tile, scratch, err));
     }
     return Q8_OK;
 }
@@ -102,30 +102,29 @@ static q8_gemm_blocking choose_blocking(const q8_isa *isa, const q8_matmul *matm
     const size_t range_ns = q8_product_ns(product, best.block_rows, columns);
     if (best.block_rows <= fewest_rows || range_ns <= Q8_TILE_NS)
         return best;
-    const size_t steps = best.block_rows * Q8_TILE_NS / range_ns / fewest_rows;
-    return q8_gemm_blocking_for(isa, q8_max(steps, 1) * fewest_rows, product->k);
+    const size_t units = best.block_rows * Q8_TILE_NS / range_ns / fewest_rows;
+    return q8_gemm_blocking_for(isa, q8_max(units, 1) * fewest_rows, product->k);
 }
 
-static q8_status plan_packing_ahead(q8_op_call *call, q8_matmul *matmul, size_t cost_ns,
-                                    q8_error *err)
+static q8_status plan_packing_ahead(q8_node *node, q8_matmul *matmul, size_t cost_ns, q8_error *err)
 {
-    const size_t bytes = q8_mul(matmul->blocks, matmul->blocking.block_bytes);
-    Q8_TRY(q8_plan_buffer(call, &matmul->packed_blocks, bytes, Q8_TEMPORARY, err));
+    const size_t bytes = q8_size_mul(matmul->blocks, matmul->blocking.block_bytes);
+    Q8_TRY(q8_plan_buffer(node, &matmul->packed_blocks, bytes, Q8_TEMPORARY, err));
     const q8_pass pass = {
         .run = pack_blocks,
         .context = matmul,
         .tiles = matmul->blocks,
         .cost_ns = cost_ns,
     };
-    return q8_plan_pass(call, &pass, err);
+    return q8_plan_pass(node, &pass, err);
 }
 
-q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err)
+q8_status q8_plan_matmul(q8_node *node, q8_matmul *matmul, q8_error *err)
 {
     const q8_product *product = &matmul->product;
     const size_t n = q8_max(product->n, 1);
     const size_t k = q8_max(product->k, 1);
-    call->work = q8_add(call->work, q8_mul(q8_max(matmul->rows, 1), q8_mul(n, k)));
+    node->work = q8_size_add(node->work, q8_size_mul(q8_max(matmul->rows, 1), q8_size_mul(n, k)));
     if (matmul->rows == 0)
         return Q8_OK;
 
@@ -134,31 +133,33 @@ q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err)
         matmul->range_columns = q8_product_ns(product, 1, Q8_PACK_GROUP) < Q8_TILE_NS / 3
                                     ? Q8_PACK_GROUP
                                     : NARROW_RANGE;
-    matmul->nonfinite_rows = call->nonfinite_rows;
-    matmul->blocking = choose_blocking(call->isa, matmul);
+    matmul->nonfinite_rows = node->nonfinite_rows;
+    matmul->blocking = choose_blocking(node->isa, matmul);
     const size_t block_rows = matmul->blocking.block_rows;
     matmul->blocks = q8_ceil_div(matmul->rows, q8_max(block_rows, 1));
     if (is_range_free && matmul->blocks > 1 && q8_product_ns(product, block_rows, n) <= Q8_TILE_NS)
         matmul->range_columns = n;
     const size_t ranges = q8_ceil_div(n, matmul->range_columns);
-    const size_t panels = matmul->blocks == 1 ? 1 : 1 + q8_mul(n, k) / PANEL_BYTES;
-    matmul->panel_ranges = q8_ceil_div(ranges, panels);
+    const size_t bands = matmul->blocks == 1 ? 1 : 1 + q8_size_mul(n, k) / BAND_BYTES;
+    matmul->band_ranges = q8_ceil_div(ranges, bands);
 
     q8_pass pass = {
         .run = multiply,
         .context = matmul,
-        .tiles = q8_mul(q8_mul(q8_min(panels, ranges), matmul->panel_ranges), matmul->blocks),
+        .tiles =
+            q8_size_mul(q8_size_mul(q8_min(bands, ranges), matmul->band_ranges), matmul->blocks),
         .cost_ns = q8_product_ns(product, matmul->rows, n),
-        .scratch_bytes = q8_add(matmul->blocking.scratch_bytes,
-                                q8_mul(block_rows, matmul->scratch_bytes_per_row)),
+        .scratch_bytes = q8_size_add(matmul->blocking.scratch_bytes,
+                                     q8_size_mul(block_rows, matmul->scratch_bytes_per_row)),
     };
     enum { ROW_OVERHEAD_VALUES = 64 };
-    const size_t packing_ns = q8_stream_ns(q8_mul(matmul->rows, q8_add(k, ROW_OVERHEAD_VALUES)));
-    if (ranges > 1 && q8_mul(matmul->rows, k) > REPACKED_VALUES) {
-        Q8_TRY(plan_packing_ahead(call, matmul, packing_ns, err));
+    const size_t packing_ns =
+        q8_stream_ns(q8_size_mul(matmul->rows, q8_size_add(k, ROW_OVERHEAD_VALUES)));
+    if (ranges > 1 && q8_size_mul(matmul->rows, k) > REPACKED_VALUES) {
+        Q8_TRY(plan_packing_ahead(node, matmul, packing_ns, err));
     } else {
-        pass.cost_ns = q8_add(pass.cost_ns, packing_ns);
-        pass.scratch_bytes = q8_add(pass.scratch_bytes, matmul->blocking.block_bytes);
+        pass.cost_ns = q8_size_add(pass.cost_ns, packing_ns);
+        pass.scratch_bytes = q8_size_add(pass.scratch_bytes, matmul->blocking.block_bytes);
     }
-    return q8_plan_pass(call, &pass, err);
+    return q8_plan_pass(node, &pass, err);
 }

@@ -28,9 +28,9 @@ typedef struct {
 
     atomic_size_t *nonfinite_rows;
     q8_gemm_blocking blocking;
-    size_t blocks, panel_ranges;
+    size_t blocks, band_ranges;
     void *packed_blocks; /* NULL if each tile packs its own block */
 } q8_matmul;
 
 /** Adds the passes, which keep the pointer. */
-q8_status q8_plan_matmul(q8_op_call *call, q8_matmul *matmul, q8_error *err);
+q8_status q8_plan_matmul(q8_node *node, q8_matmul *matmul, q8_error *err);

@@ -1,11 +1,11 @@
 /* The contract between operators and their callers. */
 #pragma once
 
+#include "kernels/base/passes.h"
 #include "kernels/base/tensor.h"
-#include "kernels/base/work.h"
 #include "kernels/gemm/instruction_set.h"
 
-enum { Q8_MAX_ARGS = 14, Q8_MAX_OUTPUTS = 3, Q8_MAX_COMPANIONS = 3, Q8_MAX_LIST = 1024 };
+enum { Q8_MAX_ARGS = 14, Q8_MAX_OUTPUTS = 3, Q8_MAX_SIDE_OUTPUTS = 3, Q8_MAX_LIST = 1024 };
 
 /** What an argument accepts, and what q8_op_plan() turns it into before the operator sees it. */
 typedef enum {
@@ -74,7 +74,7 @@ typedef struct {
 typedef struct q8_buffer {
     void *address; /* of a pointer of any type */
     size_t bytes;
-    int output; /* lives as long as this output and its companions, or -1: until the last pass */
+    int output; /* lives as long as this output and its side outputs, or -1: until the last pass */
     struct q8_buffer *next;
 } q8_buffer;
 
@@ -101,18 +101,19 @@ typedef struct {
     q8_arg args[Q8_MAX_ARGS];      /* in the order of op->args */
     atomic_size_t *nonfinite_rows; /* or NULL: counts float rows that gave NaN */
     size_t stacked_calls;          /* how many calls the data stands for, if more than one */
-    q8_work *value_checks; /* or NULL: takes, from `passes`, the checks of values that are there */
+    q8_passes
+        *value_checks; /* or NULL: takes, from `passes`, the checks of values that are there */
 
     q8_tensor *outputs[Q8_MAX_OUTPUTS]; /* in the order of op->outputs */
     /* What a reply needs beside output 0 to give it meaning: the scales of an int32 product. */
-    q8_named_tensor companions[Q8_MAX_COMPANIONS];
+    q8_named_tensor side_outputs[Q8_MAX_SIDE_OUTPUTS];
     q8_buffer *buffers;
-    q8_work passes; /* none of them a stage, and none allocates */
-    size_t work;    /* multiply-adds plus elements, an empty axis counting as 1; saturating */
+    q8_passes passes; /* none of them a stage, and none allocates */
+    size_t work;      /* multiply-adds plus elements, an empty axis counting as 1; saturating */
     q8_stacking stacking;
     bool is_view;     /* output 0 lies in the memory of argument 0; see q8_plan_output_view() */
     bool chose_scale; /* output 0 has parameters that the client did not give */
-} q8_op_call;
+} q8_node;
 
 /** What an operator is to a classifier. Other code asks this, and never which operator it is. */
 typedef enum {
@@ -134,8 +135,8 @@ struct q8_op_def {
     q8_role role;
     const q8_op_def *with_ranking; /* or NULL: it and a ranking in one; its arguments, then `k` */
 
-    /** Checks the arguments and fills in the second part of `call`; q8_op_plan() calls it. */
-    q8_status (*plan)(q8_op_call *call, q8_error *err);
+    /** Checks the arguments and fills in the second part of `node`; q8_op_plan() calls it. */
+    q8_status (*plan)(q8_node *node, q8_error *err);
 };
 
 size_t q8_op_output_count(const q8_op_def *op);
@@ -144,7 +145,7 @@ size_t q8_op_output_count(const q8_op_def *op);
 int q8_op_arg_index(const q8_op_def *op, const char *name);
 
 /** The argument of that name, or NULL if the operator has none. */
-const q8_arg *q8_op_arg(const q8_op_call *call, const char *name);
+const q8_arg *q8_op_arg(const q8_node *node, const char *name);
 
 static inline bool q8_arg_is_data(const q8_arg_def *def)
 {
@@ -158,7 +159,7 @@ static inline bool q8_arg_is_data(const q8_arg_def *def)
  * argument at fault. A failure that another shape of a data argument could avoid is Q8_ESHAPE;
  * another type, Q8_ETYPE.
  */
-q8_status q8_op_plan(q8_op_call *call, q8_error *err);
+q8_status q8_op_plan(q8_node *node, q8_error *err);
 
-/** The most that any pass of a planned call needs. */
-size_t q8_op_scratch_bytes(const q8_op_call *call);
+/** The most that any pass of a planned node needs. */
+size_t q8_op_scratch_bytes(const q8_node *node);

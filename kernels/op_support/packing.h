@@ -4,12 +4,11 @@
 #include "kernels/op_support/qparams.h"
 
 /** Packs `in` as `kind`, Q8_ARG_WEIGHT or Q8_ARG_FILTER, asks. `*out` lives as long as `output`. */
-q8_status q8_plan_packing(q8_op_call *call, q8_arg_kind kind, const q8_tensor *in,
-                          q8_scaling scaling, int output, q8_tensor **out, q8_error *err);
+q8_status q8_plan_packing(q8_node *node, q8_arg_kind kind, const q8_tensor *in, q8_scaling scaling,
+                          int output, q8_tensor **out, q8_error *err);
 
 /** Replaces `*weight` by such a packing, unless it is one. */
-q8_status q8_plan_packed(q8_op_call *call, q8_arg_kind kind, const q8_tensor **weight,
-                         q8_error *err);
+q8_status q8_plan_packed(q8_node *node, q8_arg_kind kind, const q8_tensor **weight, q8_error *err);
 
 static inline q8_picking q8_pick_indices(const q8_tensor *indices)
 {
@@ -17,5 +16,5 @@ static inline q8_picking q8_pick_indices(const q8_tensor *indices)
 }
 
 /** Replaces a packed matrix by one of its rows `indices`, which this checks. */
-q8_status q8_plan_gathered(q8_op_call *call, const q8_tensor **weight, const q8_tensor *indices,
+q8_status q8_plan_gathered(q8_node *node, const q8_tensor **weight, const q8_tensor *indices,
                            q8_error *err);

@@ -41,9 +41,9 @@ static inline void copy_patch(size_t size, const q8_conv_geometry *geometry, con
     for (size_t tap = 0; tap < taps; tap++) {
         const bool is_inside = offsets[tap] != IN_PADDING;
         const char *from = is_inside ? data + offsets[tap] * size : padding;
-        const size_t step = is_inside ? geometry->plane * size : 0;
+        const size_t stride = is_inside ? geometry->plane * size : 0;
         for (size_t channel = 0; channel < channels; channel++)
-            memcpy(patch + (channel * taps + tap) * size, from + channel * step, size);
+            memcpy(patch + (channel * taps + tap) * size, from + channel * stride, size);
     }
 }
 

@@ -65,35 +65,35 @@ static inline size_t q8_stream_ns(size_t count)
     return count / 4;
 }
 
-q8_status q8_plan_buffer(q8_op_call *call, void *address, size_t bytes, int output, q8_error *err);
+q8_status q8_plan_buffer(q8_node *node, void *address, size_t bytes, int output, q8_error *err);
 
 /** A tensor with no memory and no parameters, or NULL. */
-q8_tensor *q8_plan_header(q8_op_call *call, q8_dtype dtype, const q8_shape *shape, q8_error *err);
+q8_tensor *q8_plan_header(q8_node *node, q8_dtype dtype, const q8_shape *shape, q8_error *err);
 
 /** A tensor whose data lives as long as `output`, or NULL. */
-q8_tensor *q8_plan_tensor(q8_op_call *call, q8_dtype dtype, const q8_shape *shape, int output,
+q8_tensor *q8_plan_tensor(q8_node *node, q8_dtype dtype, const q8_shape *shape, int output,
                           q8_error *err);
 
-q8_status q8_plan_output(q8_op_call *call, int output, q8_dtype dtype, const q8_shape *shape,
+q8_status q8_plan_output(q8_node *node, int output, q8_dtype dtype, const q8_shape *shape,
                          q8_error *err);
 
 /**
  * A new header for the memory of `source`, or NULL. The caller may change its shape and the axis of
  * its parameters. The values of `scale` and `zero_point`, unless NULL, replace the source's own.
  */
-q8_tensor *q8_plan_view(q8_op_call *call, const q8_tensor *source, const q8_tensor *scale,
+q8_tensor *q8_plan_view(q8_node *node, const q8_tensor *source, const q8_tensor *scale,
                         const q8_tensor *zero_point, q8_error *err);
 
 /** Makes output 0 the elements of argument 0 in another shape, without copying them. */
-q8_status q8_plan_output_view(q8_op_call *call, const q8_shape *shape, q8_error *err);
+q8_status q8_plan_output_view(q8_node *node, const q8_shape *shape, q8_error *err);
 
-static inline q8_status q8_plan_pass(q8_op_call *call, const q8_pass *pass, q8_error *err)
+static inline q8_status q8_plan_pass(q8_node *node, const q8_pass *pass, q8_error *err)
 {
-    return q8_work_add(&call->passes, pass, err);
+    return q8_passes_add(&node->passes, pass, err);
 }
 
-/** Adds a pass whose context is the call and whose tiles are the elements of output 0. */
-q8_status q8_plan_elementwise(q8_op_call *call, q8_tiles_fn *run, size_t cost_ns, q8_error *err);
+/** Adds a pass whose context is the node and whose tiles are the elements of output 0. */
+q8_status q8_plan_elementwise(q8_node *node, q8_tiles_fn *run, size_t cost_ns, q8_error *err);
 
 /** Refuses an `input` that has no last axis; otherwise gives the length of that axis. */
 q8_status q8_input_width(const q8_tensor *input, size_t *width, q8_error *err);

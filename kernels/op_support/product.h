@@ -17,16 +17,16 @@ typedef struct {
     const q8_qparams *input_qparams; /* for all rows or for each */
     const q8_tensor *weight;         /* packed, n by k */
     const q8_tensor *bias, *accumulator_bias;
-    const q8_tensor *input_scale; /* or NULL; a companion for the operator's passes to fill */
+    const q8_tensor *input_scale; /* or NULL; a side output for the operator's passes to fill */
     size_t n, k;
     const q8_gemm_tuning *tuning;
 } q8_product;
 
 /** Plans the operands. Each index of the first `row_axes` axes of the input may have its scale. */
-q8_status q8_plan_operands(q8_op_call *call, q8_product *product, int row_axes, q8_error *err);
+q8_status q8_plan_operands(q8_node *node, q8_product *product, int row_axes, q8_error *err);
 
-/** Plans output 0, in which the weight's rows lie along `row_axes`, and its companions. */
-q8_status q8_plan_product_output(q8_op_call *call, q8_product *product, const q8_shape *shape,
+/** Plans output 0, in which the weight's rows lie along `row_axes`, and its side outputs. */
+q8_status q8_plan_product_output(q8_node *node, q8_product *product, const q8_shape *shape,
                                  int row_axes, q8_error *err);
 
 /** The time to multiply `rows` by `columns` of the weight's rows; saturating. */

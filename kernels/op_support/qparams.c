@@ -27,8 +27,8 @@ static q8_status check_count(const char *name, size_t count, const q8_shape *sha
     return Q8_OK;
 }
 
-q8_status q8_qparams_place(q8_qparams *params, const q8_shape *shape, int default_axis,
-                           q8_error *err)
+q8_status q8_qparams_bind_axis(q8_qparams *params, const q8_shape *shape, int default_axis,
+                               q8_error *err)
 {
     if (!q8_qparams_per_axis(params))
         return Q8_OK;
@@ -40,14 +40,14 @@ q8_status q8_qparams_place(q8_qparams *params, const q8_shape *shape, int defaul
     return check_count("zero_point", params->zero_point_count, shape, params->axis, err);
 }
 
-q8_status q8_plan_placed(q8_op_call *call, const q8_tensor **tensor, int default_axis,
-                         q8_error *err)
+q8_status q8_plan_bind_axis(q8_node *node, const q8_tensor **tensor, int default_axis,
+                            q8_error *err)
 {
     q8_qparams params = (*tensor)->qparams;
-    Q8_TRY(q8_qparams_place(&params, &(*tensor)->shape, default_axis, err));
+    Q8_TRY(q8_qparams_bind_axis(&params, &(*tensor)->shape, default_axis, err));
     if (params.axis == (*tensor)->qparams.axis)
         return Q8_OK;
-    q8_tensor *view = q8_plan_view(call, *tensor, NULL, NULL, err);
+    q8_tensor *view = q8_plan_view(node, *tensor, NULL, NULL, err);
     Q8_TRY_ALLOC(view, err);
     view->qparams.axis = params.axis;
     *tensor = view;
@@ -76,13 +76,13 @@ void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_span *span
         channels > 1 ? q8_shape_product(shape, params.axis + 1, shape->rank) : SIZE_MAX;
     size_t channel = first / inner % channels;
     size_t left = inner - first % inner;
-    span->step = inner < SHORTEST_UNIFORM_SPAN;
-    span->length = q8_min(end - first, span->step ? Q8_SPAN_LENGTH : left);
+    span->stride = inner < SHORTEST_UNIFORM_SPAN;
+    span->length = q8_min(end - first, span->stride ? Q8_SPAN_LENGTH : left);
     if (inner == 1) {
         fill_last_axis(params, channels, channel, span);
         return;
     }
-    for (size_t i = 0; i < (span->step ? span->length : 1); i++) {
+    for (size_t i = 0; i < (span->stride ? span->length : 1); i++) {
         span->scale[i] = q8_scale_at(&params, channel);
         span->zero_point[i] = q8_zero_point_at(&params, channel);
         if (--left == 0) {
@@ -100,7 +100,7 @@ void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, siz
         q8_span_of(in, at, end, &span);
         const float *from = q8_address_at(in, at);
         void *to = (char *)out + (at - begin) * q8_dtype_size(dtype);
-        if (span.step)
+        if (span.stride)
             isa->vector->quantize_each(from, span.length, span.scale, span.zero_point, dtype, to);
         else
             isa->vector->quantize(from, span.length, span.scale[0], span.zero_point[0], dtype, to);
@@ -115,7 +115,7 @@ void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, s
         q8_span_of(in, at, end, &span);
         const void *from = q8_address_at(in, at);
         float *to = out + (at - begin);
-        if (span.step)
+        if (span.stride)
             isa->vector->dequantize_each(from, span.length, span.scale, span.zero_point, in->dtype,
                                          to);
         else
@@ -134,11 +134,11 @@ typedef struct {
 static q8_status pick(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const pick_job *job = context;
-    const q8_picking picking = job->picking;
+    const pick_job *self = context;
+    const q8_picking picking = self->picking;
     const int32_t *indices = picking.indices ? picking.indices->data : NULL;
-    const char *from = q8_fetch(job->from);
-    char *to = q8_fetch(job->to);
+    const char *from = q8_fetch(self->from);
+    char *to = q8_fetch(self->to);
     for (size_t i = begin; i < end; i++) {
         const size_t source = indices ? (size_t)indices[i] : i / picking.repeat % picking.period;
         memcpy(to + i * PICKED_BYTES, from + source * PICKED_BYTES, PICKED_BYTES);
@@ -146,17 +146,19 @@ static q8_status pick(void *context, size_t begin, size_t end, void *scratch, q8
     return Q8_OK;
 }
 
-q8_status q8_plan_pick(q8_op_call *call, const void *from, q8_picking picking, void *to, int output,
+q8_status q8_plan_pick(q8_node *node, const void *from, q8_picking picking, void *to, int output,
                        q8_error *err)
 {
-    Q8_TRY(q8_plan_buffer(call, to, q8_mul(picking.count, PICKED_BYTES), output, err));
-    pick_job job = {from, to, picking};
-    const q8_pass pass = {
-        .run = pick, Q8_COPY_OF(job), .tiles = picking.count, .cost_ns = q8_mul(picking.count, 5)};
-    return q8_plan_pass(call, &pass, err);
+    Q8_TRY(q8_plan_buffer(node, to, q8_size_mul(picking.count, PICKED_BYTES), output, err));
+    pick_job self = {from, to, picking};
+    const q8_pass pass = {.run = pick,
+                          Q8_COPY_OF(self),
+                          .tiles = picking.count,
+                          .cost_ns = q8_size_mul(picking.count, 5)};
+    return q8_plan_pass(node, &pass, err);
 }
 
-q8_status q8_plan_qparams(q8_op_call *call, const q8_qparams *from, const q8_picking *picking,
+q8_status q8_plan_qparams(q8_node *node, const q8_qparams *from, const q8_picking *picking,
                           q8_qparams *to, int output, q8_error *err)
 {
     const q8_picking scales =
@@ -167,9 +169,9 @@ q8_status q8_plan_qparams(q8_op_call *call, const q8_qparams *from, const q8_pic
     if (q8_qparams_per_axis(to) && !picking)
         to->axis = from->axis;
     if (scales.count)
-        Q8_TRY(q8_plan_pick(call, &from->scale, scales, &to->scale, output, err));
+        Q8_TRY(q8_plan_pick(node, &from->scale, scales, &to->scale, output, err));
     if (zero_points.count)
-        Q8_TRY(q8_plan_pick(call, &from->zero_point, zero_points, &to->zero_point, output, err));
+        Q8_TRY(q8_plan_pick(node, &from->zero_point, zero_points, &to->zero_point, output, err));
     return Q8_OK;
 }
 

@@ -7,22 +7,22 @@
  * Settles the axis of parameters, and checks their counts against `shape`. `default_axis` serves if
  * they have none, and may be Q8_NO_AXIS too. The functions below need parameters that are placed.
  */
-q8_status q8_qparams_place(q8_qparams *params, const q8_shape *shape, int default_axis,
-                           q8_error *err);
+q8_status q8_qparams_bind_axis(q8_qparams *params, const q8_shape *shape, int default_axis,
+                               q8_error *err);
 
 /** The same for a tensor, which is replaced by a view if its axis changes. */
-q8_status q8_plan_placed(q8_op_call *call, const q8_tensor **tensor, int default_axis,
-                         q8_error *err);
+q8_status q8_plan_bind_axis(q8_node *node, const q8_tensor **tensor, int default_axis,
+                            q8_error *err);
 
 /** Turns an axis that may count from the end into one that does not. */
 q8_status q8_normalize_axis(int *axis, const q8_shape *shape, q8_error *err);
 
 enum { Q8_SPAN_LENGTH = 256 };
 
-/** The parameters of consecutive elements: element i has those at index i * step. */
+/** The parameters of consecutive elements: element i has those at index i * stride. */
 typedef struct {
     size_t length;
-    size_t step; /* 0, or 1 with a length of at most Q8_SPAN_LENGTH */
+    size_t stride; /* 0, or 1 with a length of at most Q8_SPAN_LENGTH */
     float scale[Q8_SPAN_LENGTH];
     int32_t zero_point[Q8_SPAN_LENGTH];
 } q8_span;
@@ -50,11 +50,11 @@ static inline q8_picking q8_pick_all(size_t count)
 }
 
 /** Gives the pointer at `to` a buffer of 4-byte values, picked from the pointer at `from`. */
-q8_status q8_plan_pick(q8_op_call *call, const void *from, q8_picking picking, void *to, int output,
+q8_status q8_plan_pick(q8_node *node, const void *from, q8_picking picking, void *to, int output,
                        q8_error *err);
 
 /** Copies parameters. With `picking`, those per axis are picked and then lie on axis 0. */
-q8_status q8_plan_qparams(q8_op_call *call, const q8_qparams *from, const q8_picking *picking,
+q8_status q8_plan_qparams(q8_node *node, const q8_qparams *from, const q8_picking *picking,
                           q8_qparams *to, int output, q8_error *err);
 
 /** How to pick placed parameters for the rows that the first `row_axes` axes fold into. */

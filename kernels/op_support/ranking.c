@@ -93,18 +93,18 @@ uint64_t *q8_ranking_clear(const q8_ranking *ranking, size_t row, size_t begin, 
     return memset(q8_ranking_heap(ranking, row, begin), 0, pieces * ranking->k * sizeof(uint64_t));
 }
 
-/* A row's steps offer each key of the later heaps to the first, then empty that, worst first. */
-static void merge_row(const q8_ranking *ranking, size_t row, size_t step, size_t end)
+/* A row's moves offer each key of the later heaps to the first, then empty that, worst first. */
+static void merge_row(const q8_ranking *ranking, size_t row, size_t move, size_t end)
 {
     const size_t k = ranking->k;
-    const size_t steps = ranking->pieces * k;
+    const size_t moves = ranking->pieces * k;
     uint64_t *heap = q8_ranking_heap(ranking, row, 0);
     float *values = q8_address_at(ranking->values, row * k);
     int32_t *indices = q8_address_at(ranking->indices, row * k);
-    for (; step < q8_min(end, steps - k); step++)
-        offer_key(heap, k, heap[k + step]);
-    for (; step < end; step++) {
-        const size_t last = steps - step - 1;
+    for (; move < q8_min(end, moves - k); move++)
+        offer_key(heap, k, heap[k + move]);
+    for (; move < end; move++) {
+        const size_t last = moves - move - 1;
         values[last] = score_of(heap[0]);
         indices[last] = column_of(heap[0]);
         replace_worst(heap, last, heap[last]);
@@ -115,11 +115,11 @@ static q8_status merge(void *context, size_t begin, size_t end, void *scratch, q
 {
     (void)scratch, (void)err;
     const q8_ranking *ranking = context;
-    const size_t steps = ranking->pieces * ranking->k;
-    end *= ranking->steps_per_tile;
-    for (size_t at = begin * ranking->steps_per_tile, stop; at < end; at = stop) {
-        stop = q8_row_end(at, end, steps);
-        merge_row(ranking, at / steps, at % steps, at % steps + (stop - at));
+    const size_t moves = ranking->pieces * ranking->k;
+    end *= ranking->moves_per_tile;
+    for (size_t at = begin * ranking->moves_per_tile, stop; at < end; at = stop) {
+        stop = q8_row_end(at, end, moves);
+        merge_row(ranking, at / moves, at % moves, at % moves + (stop - at));
     }
     return Q8_OK;
 }
@@ -133,7 +133,7 @@ size_t q8_ranking_insert_ns(const q8_ranking *ranking)
     return cost;
 }
 
-q8_ranking *q8_plan_ranking(q8_op_call *call, const q8_shape *scores, const q8_tensor *k,
+q8_ranking *q8_plan_ranking(q8_node *node, const q8_shape *scores, const q8_tensor *k,
                             q8_error *err)
 {
     const int last = scores->rank - 1;
@@ -144,36 +144,36 @@ q8_ranking *q8_plan_ranking(q8_op_call *call, const q8_shape *scores, const q8_t
     }
     q8_shape shape = *scores;
     shape.dims[last] = q8_min((size_t)q8_first_int(k), scores->dims[last]);
-    if (q8_plan_output(call, 0, Q8_FLOAT32, &shape, err) != Q8_OK ||
-        q8_plan_output(call, 1, Q8_INT32, &shape, err) != Q8_OK)
+    if (q8_plan_output(node, 0, Q8_FLOAT32, &shape, err) != Q8_OK ||
+        q8_plan_output(node, 1, Q8_INT32, &shape, err) != Q8_OK)
         return NULL;
     const q8_ranking ranking = {
         .rows = q8_shape_product(scores, 0, last),
         .width = scores->dims[last],
         .k = shape.dims[last],
-        .values = call->outputs[0],
-        .indices = call->outputs[1],
+        .values = node->outputs[0],
+        .indices = node->outputs[1],
     };
-    return q8_copy(call->arena, &ranking, sizeof ranking, err);
+    return q8_copy(node->arena, &ranking, sizeof ranking, err);
 }
 
-q8_status q8_plan_merge(q8_op_call *call, q8_ranking *ranking, q8_error *err)
+q8_status q8_plan_merge(q8_node *node, q8_ranking *ranking, q8_error *err)
 {
     ranking->pieces = q8_ceil_div(ranking->width, ranking->piece_length);
-    const size_t steps = ranking->pieces * ranking->k;
-    const size_t keys = q8_mul(ranking->rows, steps);
-    Q8_TRY(
-        q8_plan_buffer(call, &ranking->heaps, q8_mul(keys, sizeof(uint64_t)), Q8_TEMPORARY, err));
-    const size_t row_ns = steps + 3 * ranking->k * q8_ranking_insert_ns(ranking);
+    const size_t moves = ranking->pieces * ranking->k;
+    const size_t keys = q8_size_mul(ranking->rows, moves);
+    Q8_TRY(q8_plan_buffer(node, &ranking->heaps, q8_size_mul(keys, sizeof(uint64_t)), Q8_TEMPORARY,
+                          err));
+    const size_t row_ns = moves + 3 * ranking->k * q8_ranking_insert_ns(ranking);
     /* A row that is too long for one tile can be interrupted, though not shared. */
     const bool is_long = row_ns > Q8_TILE_NS;
-    ranking->steps_per_tile = is_long ? 1 : steps;
+    ranking->moves_per_tile = is_long ? 1 : moves;
     const q8_pass pass = {
         .run = merge,
         .context = ranking,
         .tiles = is_long ? keys : ranking->rows,
-        .cost_ns = q8_mul(ranking->rows, row_ns),
+        .cost_ns = q8_size_mul(ranking->rows, row_ns),
         .is_serial = is_long,
     };
-    return q8_plan_pass(call, &pass, err);
+    return q8_plan_pass(node, &pass, err);
 }

@@ -18,7 +18,7 @@ typedef struct {
     size_t piece_length, pieces;
     uint64_t *heaps; /* [rows][pieces][k] */
     const q8_tensor *values, *indices;
-    size_t steps_per_tile; /* of the merge */
+    size_t moves_per_tile; /* of the merge */
 } q8_ranking;
 
 /**
@@ -26,9 +26,9 @@ typedef struct {
  * caller then chooses `piece_length`, adds passes that clear every piece and offer every score,
  * and ends with q8_plan_merge().
  */
-q8_ranking *q8_plan_ranking(q8_op_call *call, const q8_shape *scores, const q8_tensor *k,
+q8_ranking *q8_plan_ranking(q8_node *node, const q8_shape *scores, const q8_tensor *k,
                             q8_error *err);
-q8_status q8_plan_merge(q8_op_call *call, q8_ranking *ranking, q8_error *err);
+q8_status q8_plan_merge(q8_node *node, q8_ranking *ranking, q8_error *err);
 
 /** The time that one score takes to find its place in a heap. */
 size_t q8_ranking_insert_ns(const q8_ranking *ranking);

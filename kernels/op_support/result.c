@@ -15,7 +15,7 @@ q8_result q8_result_from(const q8_arg *args)
     };
 }
 
-q8_status q8_plan_result(q8_op_call *call, const q8_result *result, q8_scale_use use,
+q8_status q8_plan_result(q8_node *node, const q8_result *result, q8_scale_use use,
                          const q8_shape *shape, q8_error *err)
 {
     const bool has_qparams = result->scale || result->has_zero_point;
@@ -26,11 +26,11 @@ q8_status q8_plan_result(q8_op_call *call, const q8_result *result, q8_scale_use
     if (use == Q8_SCALE_REQUIRED && !result->scale)
         return q8_fail(err, Q8_EMISSING, "out_scale: is required with out_type %s",
                        q8_dtype_name(result->dtype));
-    Q8_TRY(q8_plan_output(call, 0, result->dtype, shape, err));
+    Q8_TRY(q8_plan_output(node, 0, result->dtype, shape, err));
     if (!has_qparams)
         return Q8_OK;
     const q8_tensor *view =
-        q8_plan_view(call, call->outputs[0], result->scale, result->zero_point, err);
-    return view ? q8_plan_qparams(call, &view->qparams, NULL, &call->outputs[0]->qparams, 0, err)
+        q8_plan_view(node, node->outputs[0], result->scale, result->zero_point, err);
+    return view ? q8_plan_qparams(node, &view->qparams, NULL, &node->outputs[0]->qparams, 0, err)
                 : q8_failure(err);
 }

@@ -30,7 +30,7 @@ q8_result q8_result_from(const q8_arg *args);
 typedef enum { Q8_SCALE_UNUSED, Q8_SCALE_OPTIONAL, Q8_SCALE_REQUIRED } q8_scale_use;
 
 /** Plans output 0 with its parameters, once they are seen to be there as `use` says. */
-q8_status q8_plan_result(q8_op_call *call, const q8_result *result, q8_scale_use use,
+q8_status q8_plan_result(q8_node *node, const q8_result *result, q8_scale_use use,
                          const q8_shape *shape, q8_error *err);
 
 /** For passes. */

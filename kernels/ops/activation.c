@@ -5,34 +5,34 @@
 enum { INPUT };
 
 typedef struct {
-    const q8_op_call *call;
+    const q8_node *node;
     q8_activation activation;
-} activation_job;
+} activation_state;
 
 static q8_status activate(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const activation_job *job = context;
-    const q8_op_call *call = job->call;
-    call->isa->vector->activate(job->activation, q8_address_at(call->args[INPUT].tensor, begin),
-                                end - begin, q8_address_at(call->outputs[0], begin));
+    const activation_state *self = context;
+    const q8_node *node = self->node;
+    node->isa->vector->activate(self->activation, q8_address_at(node->args[INPUT].tensor, begin),
+                                end - begin, q8_address_at(node->outputs[0], begin));
     return Q8_OK;
 }
 
-static q8_status plan_activation(q8_op_call *call, q8_error *err)
+static q8_status plan_activation(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_tensor *input = node->args[INPUT].tensor;
     int activation;
-    Q8_TRY(q8_word_parse(q8_activation_words, call->op->name, &activation, err));
-    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    call->stacking = Q8_STACK_ROWS;
+    Q8_TRY(q8_word_parse(q8_activation_words, node->op->name, &activation, err));
+    Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &input->shape, err));
+    node->stacking = Q8_STACK_ROWS;
     const size_t count = q8_tensor_count(input);
-    activation_job job = {call, (q8_activation)activation};
+    activation_state self = {node, (q8_activation)activation};
     const q8_pass pass = {.run = activate,
-                          Q8_COPY_OF(job),
+                          Q8_COPY_OF(self),
                           .tiles = count,
                           .cost_ns = activation == Q8_RELU ? q8_stream_ns(count) : count};
-    return q8_plan_pass(call, &pass, err);
+    return q8_plan_pass(node, &pass, err);
 }
 
 static const q8_arg_def activation_args[] = {
@@ -58,29 +58,29 @@ const q8_op_def q8_op_sigmoid =
 static q8_status softmax_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const q8_op_call *call = context;
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_node *node = context;
+    const q8_tensor *input = node->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
     for (size_t row = begin; row < end; row++)
-        call->isa->vector->softmax(q8_address_at(input, row * width), width,
-                                   q8_address_at(call->outputs[0], row * width));
+        node->isa->vector->softmax(q8_address_at(input, row * width), width,
+                                   q8_address_at(node->outputs[0], row * width));
     return Q8_OK;
 }
 
-static q8_status plan_softmax(q8_op_call *call, q8_error *err)
+static q8_status plan_softmax(q8_node *node, q8_error *err)
 {
     enum { ROW_NS = 30 };
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_tensor *input = node->args[INPUT].tensor;
     size_t width;
     Q8_TRY(q8_input_width(input, &width, err));
-    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    call->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
+    Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &input->shape, err));
+    node->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     const size_t rows = width ? q8_shape_product(&input->shape, 0, input->shape.rank - 1) : 0;
     const q8_pass pass = {.run = softmax_rows,
-                          .context = call,
+                          .context = node,
                           .tiles = rows,
-                          .cost_ns = q8_mul(rows, q8_add(width, ROW_NS))};
-    return q8_plan_pass(call, &pass, err);
+                          .cost_ns = q8_size_mul(rows, q8_size_add(width, ROW_NS))};
+    return q8_plan_pass(node, &pass, err);
 }
 
 static const q8_arg_def softmax_args[] = {

@@ -4,21 +4,21 @@
 enum { INPUT, DTYPE, AXIS, REDUCE_RANGE, SYMMETRIC };
 enum { SCALE, ZERO_POINT };
 
-static q8_status plan_choose_qparams(q8_op_call *call, q8_error *err)
+static q8_status plan_choose_qparams(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_tensor *input = node->args[INPUT].tensor;
     q8_choice choice = {
-        .dtype = (q8_dtype)call->args[DTYPE].word,
-        .reduce_range = call->args[REDUCE_RANGE].word,
-        .symmetric = call->args[SYMMETRIC].word,
+        .dtype = (q8_dtype)node->args[DTYPE].word,
+        .reduce_range = node->args[REDUCE_RANGE].word,
+        .symmetric = node->args[SYMMETRIC].word,
     };
-    Q8_TRY(q8_given_axis(&call->args[AXIS], &input->shape, &choice.axis, err));
+    Q8_TRY(q8_given_axis(&node->args[AXIS], &input->shape, &choice.axis, err));
     const q8_shape shape = q8_choice_shape(&input->shape, choice.axis);
-    Q8_TRY(q8_plan_output(call, SCALE, Q8_FLOAT32, &shape, err));
-    Q8_TRY(q8_plan_output(call, ZERO_POINT, Q8_INT32, &shape, err));
-    choice.scale = call->outputs[SCALE];
-    choice.zero_point = call->outputs[ZERO_POINT];
-    return q8_plan_choice(call, input, &choice, err);
+    Q8_TRY(q8_plan_output(node, SCALE, Q8_FLOAT32, &shape, err));
+    Q8_TRY(q8_plan_output(node, ZERO_POINT, Q8_INT32, &shape, err));
+    choice.scale = node->outputs[SCALE];
+    choice.zero_point = node->outputs[ZERO_POINT];
+    return q8_plan_choice(node, input, &choice, err);
 }
 
 static const q8_arg_def choose_qparams_args[] = {

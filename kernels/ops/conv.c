@@ -25,7 +25,7 @@ enum { LEADING_AXES = 2 }; /* the batch and the channels */
 enum { GEMM_SCRATCH, PACKED_BLOCK, OFFSETS, PATCHES, RESULTS, ROW_SCALES, SCRATCH_PARTS };
 
 typedef struct {
-    const q8_op_call *call;
+    const q8_node *node;
     q8_product product;
     q8_conv_geometry geometry;
     const q8_tensor *max_abs; /* of each batch item, or NULL for integers */
@@ -78,8 +78,8 @@ static void pack_patches(const convolution *conv, const conv_tile *tile, void *c
     const size_t nonfinite =
         q8_gemm_pack_input(product->weight->packed, &input, tile->end - tile->begin,
                            scratch[PACKED_BLOCK], scratch[ROW_SCALES]);
-    if (tile->is_first && nonfinite && conv->call->nonfinite_rows)
-        atomic_fetch_add(conv->call->nonfinite_rows, 1);
+    if (tile->is_first && nonfinite && conv->node->nonfinite_rows)
+        atomic_fetch_add(conv->node->nonfinite_rows, 1);
     if (tile->is_first && product->input_scale)
         memcpy(q8_address_at(product->input_scale, tile->item), scratch[ROW_SCALES], sizeof(float));
 }
@@ -105,7 +105,7 @@ static q8_status convolve(void *context, size_t begin, size_t end, void *memory,
         const size_t first =
             (tile.item * product->n + tile.begin) * positions + tile.first_position;
         q8_transpose(epilogue.dtype, tile.positions, columns, scratch[RESULTS], columns,
-                     q8_address_at(conv->call->outputs[0], first), positions);
+                     q8_address_at(conv->node->outputs[0], first), positions);
     }
     return Q8_OK;
 }
@@ -114,9 +114,9 @@ static q8_status convolve(void *context, size_t begin, size_t end, void *memory,
 static size_t tile_ns(const convolution *conv, size_t rows, size_t columns)
 {
     enum { ROW_NS = 30, TILE_NS = 100 };
-    const size_t row_ns = q8_add(q8_add(conv->product.k, columns), ROW_NS);
-    return q8_add(q8_add(q8_product_ns(&conv->product, rows, columns), TILE_NS),
-                  q8_mul(rows, row_ns));
+    const size_t row_ns = q8_size_add(q8_size_add(conv->product.k, columns), ROW_NS);
+    return q8_size_add(q8_size_add(q8_product_ns(&conv->product, rows, columns), TILE_NS),
+                       q8_size_mul(rows, row_ns));
 }
 
 /* Fewer positions cost less than fewer channels do, since those need their patches again. */
@@ -141,41 +141,42 @@ static void choose_tiles(const q8_isa *isa, convolution *conv)
     const size_t bytes[SCRATCH_PARTS] = {
         [GEMM_SCRATCH] = blocking.scratch_bytes,
         [PACKED_BLOCK] = blocking.block_bytes,
-        [OFFSETS] = conv->product.k ? q8_mul(conv->geometry.taps, sizeof(size_t)) : 0,
-        [PATCHES] = q8_mul(conv->product.k, rows * q8_dtype_size(conv->product.input->dtype)),
-        [RESULTS] = q8_mul(columns, rows * sizeof(float)),
+        [OFFSETS] = conv->product.k ? q8_size_mul(conv->geometry.taps, sizeof(size_t)) : 0,
+        [PATCHES] = q8_size_mul(conv->product.k, rows * q8_dtype_size(conv->product.input->dtype)),
+        [RESULTS] = q8_size_mul(columns, rows * sizeof(float)),
         [ROW_SCALES] = rows * sizeof(float),
     };
     for (int part = 0; part < SCRATCH_PARTS; part++)
         conv->scratch_at[part + 1] =
-            q8_add(conv->scratch_at[part], q8_round_up(bytes[part], Q8_ALIGNMENT));
+            q8_size_add(conv->scratch_at[part], q8_round_up(bytes[part], Q8_ALIGNMENT));
 }
 
-static q8_status plan_tiles(q8_op_call *call, convolution *conv, q8_error *err)
+static q8_status plan_tiles(q8_node *node, convolution *conv, q8_error *err)
 {
     /* With no output channels only the scales are left to write, and one group does that. */
     if (conv->product.n == 0)
         conv->groups = 1;
     conv->group_outputs = conv->product.n / conv->groups;
-    choose_tiles(call->isa, conv);
-    const size_t images = q8_mul(call->outputs[0]->shape.dims[0], conv->groups);
-    const size_t tiles = q8_mul(images, q8_mul(conv->blocks, conv->ranges));
+    choose_tiles(node->isa, conv);
+    const size_t images = q8_size_mul(node->outputs[0]->shape.dims[0], conv->groups);
+    const size_t tiles = q8_size_mul(images, q8_size_mul(conv->blocks, conv->ranges));
     const q8_pass pass = {
         .run = convolve,
         .context = conv,
         .tiles = tiles,
-        .cost_ns = q8_mul(tiles, tile_ns(conv, conv->block_rows, conv->range_columns)),
+        .cost_ns = q8_size_mul(tiles, tile_ns(conv, conv->block_rows, conv->range_columns)),
         .scratch_bytes = conv->scratch_at[SCRATCH_PARTS],
     };
     const size_t depth = q8_max(conv->product.k, 1);
-    call->work = q8_add(call->work, q8_mul(q8_shape_extent(&call->outputs[0]->shape), depth));
-    return q8_plan_pass(call, &pass, err);
+    node->work =
+        q8_size_add(node->work, q8_size_mul(q8_shape_extent(&node->outputs[0]->shape), depth));
+    return q8_plan_pass(node, &pass, err);
 }
 
-static q8_status check_shapes(const q8_op_call *call, size_t groups, q8_error *err)
+static q8_status check_shapes(const q8_node *node, size_t groups, q8_error *err)
 {
-    const q8_shape *input = &call->args[INPUT].tensor->shape;
-    const q8_shape *weight = &call->args[WEIGHT].tensor->shape;
+    const q8_shape *input = &node->args[INPUT].tensor->shape;
+    const q8_shape *weight = &node->args[WEIGHT].tensor->shape;
     const int axes = weight->rank - LEADING_AXES;
     if (axes < 1 || axes > Q8_CONV_AXES)
         return q8_fail(err, Q8_ESHAPE,
@@ -183,16 +184,16 @@ static q8_status check_shapes(const q8_op_call *call, size_t groups, q8_error *e
                        "axes of the kernel",
                        q8_shape_print(weight).text);
     for (int i = STRIDE; i <= DILATION; i++) {
-        const size_t count = q8_tensor_count(call->args[i].tensor);
+        const size_t count = q8_tensor_count(node->args[i].tensor);
         if (count != 1 && count != (size_t)axes)
             return q8_fail(err, Q8_EINVAL,
                            "%s: has %zu values; expected one, or one for each of %d axes",
-                           call->op->args[i].name, count, axes);
+                           node->op->args[i].name, count, axes);
     }
     if (weight->dims[0] % groups != 0)
         return q8_fail(err, Q8_ESHAPE, "groups: %zu does not divide the %zu outputs of weight",
                        groups, weight->dims[0]);
-    const size_t channels = q8_mul(weight->dims[1], groups);
+    const size_t channels = q8_size_mul(weight->dims[1], groups);
     if (input->rank != weight->rank || input->dims[1] != channels)
         return q8_fail(err, Q8_ESHAPE,
                        "input: has shape %s, but weight %s with groups %zu needs %d axes, with %zu "
@@ -209,11 +210,11 @@ static size_t setting(const q8_arg *arg, int axis)
         size_t)((const int32_t *)arg->tensor->data)[(size_t)axis % q8_tensor_count(arg->tensor)];
 }
 
-static q8_status plan_geometry(const q8_op_call *call, q8_conv_geometry *geometry, q8_shape *out,
+static q8_status plan_geometry(const q8_node *node, q8_conv_geometry *geometry, q8_shape *out,
                                q8_error *err)
 {
-    const q8_shape *input = &call->args[INPUT].tensor->shape;
-    const q8_shape *weight = &call->args[WEIGHT].tensor->shape;
+    const q8_shape *input = &node->args[INPUT].tensor->shape;
+    const q8_shape *weight = &node->args[WEIGHT].tensor->shape;
     const int axes = input->rank - LEADING_AXES;
     *out = (q8_shape){input->rank, {input->dims[0], weight->dims[0]}};
     for (int i = 0; i < Q8_CONV_AXES; i++)
@@ -222,12 +223,12 @@ static q8_status plan_geometry(const q8_op_call *call, q8_conv_geometry *geometr
         q8_conv_axis axis = {
             .in = input->dims[LEADING_AXES + i],
             .taps = weight->dims[LEADING_AXES + i],
-            .stride = setting(&call->args[STRIDE], i),
-            .padding = setting(&call->args[PADDING], i),
-            .dilation = setting(&call->args[DILATION], i),
+            .stride = setting(&node->args[STRIDE], i),
+            .padding = setting(&node->args[PADDING], i),
+            .dilation = setting(&node->args[DILATION], i),
         };
-        const size_t span = q8_add(q8_mul(q8_max(axis.taps, 1) - 1, axis.dilation), 1);
-        const size_t padded = q8_add(axis.in, 2 * axis.padding);
+        const size_t span = q8_size_add(q8_size_mul(q8_max(axis.taps, 1) - 1, axis.dilation), 1);
+        const size_t padded = q8_size_add(axis.in, 2 * axis.padding);
         if (axis.taps == 0)
             return q8_fail(err, Q8_ESHAPE, "weight: has shape %s; a kernel cannot be empty",
                            q8_shape_print(weight).text);
@@ -246,24 +247,24 @@ static q8_status plan_geometry(const q8_op_call *call, q8_conv_geometry *geometr
     return Q8_OK;
 }
 
-static q8_status plan_conv(q8_op_call *call, q8_error *err)
+static q8_status plan_conv(q8_node *node, q8_error *err)
 {
-    convolution *conv = q8_alloc_zeroed(call->arena, 1, sizeof *conv, err);
+    convolution *conv = q8_alloc_zeroed(node->arena, 1, sizeof *conv, err);
     Q8_TRY_ALLOC(conv, err);
-    conv->call = call;
-    conv->groups = (size_t)q8_first_int(call->args[GROUPS].tensor);
-    conv->product.result = q8_result_from(&call->args[OUT_TYPE]);
-    call->stacking = Q8_STACK_ROWS;
+    conv->node = node;
+    conv->groups = (size_t)q8_first_int(node->args[GROUPS].tensor);
+    conv->product.result = q8_result_from(&node->args[OUT_TYPE]);
+    node->stacking = Q8_STACK_ROWS;
     q8_shape shape;
-    Q8_TRY(check_shapes(call, conv->groups, err));
-    Q8_TRY(plan_geometry(call, &conv->geometry, &shape, err));
-    Q8_TRY(q8_plan_operands(call, &conv->product, 1, err));
-    Q8_TRY(q8_plan_product_output(call, &conv->product, &shape, 1, err));
+    Q8_TRY(check_shapes(node, conv->groups, err));
+    Q8_TRY(plan_geometry(node, &conv->geometry, &shape, err));
+    Q8_TRY(q8_plan_operands(node, &conv->product, 1, err));
+    Q8_TRY(q8_plan_product_output(node, &conv->product, &shape, 1, err));
     if (conv->product.input->dtype == Q8_FLOAT32) {
-        conv->max_abs = q8_plan_max_abs(call, conv->product.input, 0, Q8_TEMPORARY, err);
+        conv->max_abs = q8_plan_max_abs(node, conv->product.input, 0, Q8_TEMPORARY, err);
         Q8_TRY_ALLOC(conv->max_abs, err);
     }
-    return plan_tiles(call, conv, err);
+    return plan_tiles(node, conv, err);
 }
 
 static const q8_arg_def conv_args[] = {

@@ -17,17 +17,17 @@ static q8_status transpose_squares(void *context, size_t begin, size_t end, void
                                    q8_error *err)
 {
     (void)scratch, (void)err;
-    const transposition *job = context;
-    const size_t across = q8_ceil_div(job->columns, SIDE);
-    const size_t down = q8_ceil_div(job->rows, SIDE);
+    const transposition *self = context;
+    const size_t across = q8_ceil_div(self->columns, SIDE);
+    const size_t down = q8_ceil_div(self->rows, SIDE);
     for (size_t tile = begin; tile < end; tile++) {
-        const size_t item = tile / across / down * job->rows * job->columns;
+        const size_t item = tile / across / down * self->rows * self->columns;
         const size_t row = tile / across % down * SIDE;
         const size_t column = tile % across * SIDE;
-        q8_transpose(job->in->dtype, q8_min(SIDE, job->rows - row),
-                     q8_min(SIDE, job->columns - column),
-                     q8_address_at(job->in, item + row * job->columns + column), job->columns,
-                     q8_address_at(job->out, item + column * job->rows + row), job->rows);
+        q8_transpose(self->in->dtype, q8_min(SIDE, self->rows - row),
+                     q8_min(SIDE, self->columns - column),
+                     q8_address_at(self->in, item + row * self->columns + column), self->columns,
+                     q8_address_at(self->out, item + column * self->rows + row), self->rows);
     }
     return Q8_OK;
 }
@@ -40,35 +40,36 @@ static int moved_axis(int axis, int split, int rank)
     return axis < split ? axis + rank - split : axis - split + 1;
 }
 
-static q8_status plan_reorder(q8_op_call *call, q8_error *err)
+static q8_status plan_reorder(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_tensor *input = node->args[INPUT].tensor;
     const int rank = input->shape.rank;
     if (rank < 3)
         return q8_fail(err, Q8_ESHAPE, "input: has shape %s; expected at least 3 axes",
                        q8_shape_print(&input->shape).text);
-    Q8_TRY_IN(q8_plan_placed(call, &input, Q8_NO_AXIS, err), err, "input");
+    Q8_TRY_IN(q8_plan_bind_axis(node, &input, Q8_NO_AXIS, err), err, "input");
 
-    const int split = call->op == &q8_op_nchw_to_nhwc ? 2 : rank - 1;
+    const int split = node->op == &q8_op_nchw_to_nhwc ? 2 : rank - 1;
     q8_shape shape = {.rank = rank};
     for (int axis = 0; axis < rank; axis++)
         shape.dims[moved_axis(axis, split, rank)] = input->shape.dims[axis];
-    Q8_TRY(q8_plan_output(call, 0, input->dtype, &shape, err));
-    q8_qparams *params = &call->outputs[0]->qparams;
-    Q8_TRY(q8_plan_qparams(call, &input->qparams, NULL, params, 0, err));
+    Q8_TRY(q8_plan_output(node, 0, input->dtype, &shape, err));
+    q8_qparams *params = &node->outputs[0]->qparams;
+    Q8_TRY(q8_plan_qparams(node, &input->qparams, NULL, params, 0, err));
     if (q8_qparams_per_axis(params))
         params->axis = moved_axis(params->axis, split, rank);
-    call->stacking = Q8_STACK_ROWS;
+    node->stacking = Q8_STACK_ROWS;
 
-    transposition job = {input, call->outputs[0], q8_shape_product(&input->shape, 1, split),
-                         q8_shape_product(&input->shape, split, rank)};
-    const size_t squares = q8_mul(q8_ceil_div(job.rows, SIDE), q8_ceil_div(job.columns, SIDE));
-    const size_t tiles = q8_mul(shape.dims[0], squares);
+    transposition self = {input, node->outputs[0], q8_shape_product(&input->shape, 1, split),
+                          q8_shape_product(&input->shape, split, rank)};
+    const size_t squares =
+        q8_size_mul(q8_ceil_div(self.rows, SIDE), q8_ceil_div(self.columns, SIDE));
+    const size_t tiles = q8_size_mul(shape.dims[0], squares);
     const q8_pass pass = {.run = transpose_squares,
-                          Q8_COPY_OF(job),
+                          Q8_COPY_OF(self),
                           .tiles = tiles,
-                          .cost_ns = q8_add(q8_tensor_count(input), q8_mul(tiles, 20))};
-    return q8_plan_pass(call, &pass, err);
+                          .cost_ns = q8_size_add(q8_tensor_count(input), q8_size_mul(tiles, 20))};
+    return q8_plan_pass(node, &pass, err);
 }
 
 static const q8_arg_def reorder_args[] = {
@@ -92,13 +93,13 @@ const q8_op_def q8_op_nhwc_to_nchw = {
     .plan = plan_reorder,
 };
 
-static q8_status plan_copy(q8_op_call *call, q8_error *err)
+static q8_status plan_copy(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
-    Q8_TRY(q8_plan_output(call, 0, input->dtype, &input->shape, err));
-    Q8_TRY(q8_plan_qparams(call, &input->qparams, NULL, &call->outputs[0]->qparams, 0, err));
-    call->stacking = Q8_STACK_ROWS;
-    return q8_plan_copy(call, input, call->outputs[0], err);
+    const q8_tensor *input = node->args[INPUT].tensor;
+    Q8_TRY(q8_plan_output(node, 0, input->dtype, &input->shape, err));
+    Q8_TRY(q8_plan_qparams(node, &input->qparams, NULL, &node->outputs[0]->qparams, 0, err));
+    node->stacking = Q8_STACK_ROWS;
+    return q8_plan_copy(node, input, node->outputs[0], err);
 }
 
 static const q8_arg_def copy_args[] = {Q8_INPUT_ARG(Q8_ARG_TENSOR, "What to copy."), {0}};

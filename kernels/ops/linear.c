@@ -67,33 +67,32 @@ static q8_status check_arguments(const q8_arg *args, int row_axes, q8_error *err
 }
 
 /* Plans all that comes before the product, and gives that product's shape. */
-static q8_status plan_operands(q8_op_call *call, q8_matmul **planned, q8_shape *shape,
-                               q8_error *err)
+static q8_status plan_operands(q8_node *node, q8_matmul **planned, q8_shape *shape, q8_error *err)
 {
-    const q8_arg *args = call->args;
+    const q8_arg *args = node->args;
     size_t width;
     Q8_TRY(q8_input_width(args[INPUT].tensor, &width, err));
     *shape = args[INPUT].tensor->shape;
     const int row_axes = args[FLATTEN].word && shape->rank > 1 ? 1 : shape->rank - 1;
     Q8_TRY(check_arguments(args, row_axes, err));
 
-    q8_matmul *matmul = *planned = q8_alloc_zeroed(call->arena, 1, sizeof *matmul, err);
+    q8_matmul *matmul = *planned = q8_alloc_zeroed(node->arena, 1, sizeof *matmul, err);
     Q8_TRY_ALLOC(matmul, err);
     q8_product *product = &matmul->product;
     product->result = q8_result_from(&args[OUT_TYPE]);
     product->scale = args[SCALE].is_given ? args[SCALE].tensor : NULL;
     product->indices = args[INDICES].tensor;
-    Q8_TRY(q8_plan_operands(call, product, row_axes, err));
+    Q8_TRY(q8_plan_operands(node, product, row_axes, err));
     matmul->rows = q8_shape_product(shape, 0, row_axes);
     shape->rank = row_axes + 1;
     shape->dims[row_axes] = product->n;
 
     const bool shares_scale =
         product->input->dtype == Q8_FLOAT32 && args[INPUT_SCALING].word == Q8_SCALE_TENSOR;
-    call->stacking = row_axes > 0 && !shares_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
+    node->stacking = row_axes > 0 && !shares_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     if (!shares_scale || matmul->rows <= 1)
         return Q8_OK;
-    matmul->max_abs = q8_plan_max_abs(call, product->input, Q8_NO_AXIS, Q8_TEMPORARY, err);
+    matmul->max_abs = q8_plan_max_abs(node, product->input, Q8_NO_AXIS, Q8_TEMPORARY, err);
     return matmul->max_abs ? Q8_OK : q8_failure(err);
 }
 
@@ -108,15 +107,15 @@ static q8_status write_part(void *context, const q8_matmul_part *part, q8_error 
     return Q8_OK;
 }
 
-static q8_status plan_linear(q8_op_call *call, q8_error *err)
+static q8_status plan_linear(q8_node *node, q8_error *err)
 {
     q8_matmul *matmul;
     q8_shape shape;
-    Q8_TRY(plan_operands(call, &matmul, &shape, err));
-    Q8_TRY(q8_plan_product_output(call, &matmul->product, &shape, shape.rank - 1, err));
+    Q8_TRY(plan_operands(node, &matmul, &shape, err));
+    Q8_TRY(q8_plan_product_output(node, &matmul->product, &shape, shape.rank - 1, err));
     matmul->consume = write_part;
-    matmul->context = call->outputs[0];
-    return q8_plan_matmul(call, matmul, err);
+    matmul->context = node->outputs[0];
+    return q8_plan_matmul(node, matmul, err);
 }
 
 enum {
@@ -144,16 +143,16 @@ static q8_status rank_part(void *context, const q8_matmul_part *part, q8_error *
     return Q8_OK;
 }
 
-static q8_status plan_linear_top_k(q8_op_call *call, q8_error *err)
+static q8_status plan_linear_top_k(q8_node *node, q8_error *err)
 {
-    const q8_result result = q8_result_from(&call->args[OUT_TYPE]);
+    const q8_result result = q8_result_from(&node->args[OUT_TYPE]);
     if (result.dtype != Q8_FLOAT32 || result.scale || result.has_zero_point)
         return q8_fail(err, Q8_EINVAL,
                        "out_type: top_k ranks float32 scores, with no out_scale or out_zero_point");
     q8_matmul *matmul;
     q8_shape shape;
-    Q8_TRY(plan_operands(call, &matmul, &shape, err));
-    q8_ranking *ranking = q8_plan_ranking(call, &shape, call->args[K].tensor, err);
+    Q8_TRY(plan_operands(node, &matmul, &shape, err));
+    q8_ranking *ranking = q8_plan_ranking(node, &shape, node->args[K].tensor, err);
     Q8_TRY_ALLOC(ranking, err);
     if (ranking->k == 0)
         return Q8_OK;
@@ -162,8 +161,8 @@ static q8_status plan_linear_top_k(q8_op_call *call, q8_error *err)
     matmul->consume = rank_part;
     matmul->context = ranking;
     matmul->scratch_bytes_per_row = SCORED_COLUMNS * sizeof(float);
-    Q8_TRY(q8_plan_matmul(call, matmul, err));
-    return q8_plan_merge(call, ranking, err);
+    Q8_TRY(q8_plan_matmul(node, matmul, err));
+    return q8_plan_merge(node, ranking, err);
 }
 
 /* The top_k of a layer's float32 result, which is never held whole. */

@@ -16,7 +16,7 @@ enum { COLUMNS = Q8_ARG_PER_COLUMN | Q8_ARG_FINITE };
 enum { PIECE = 1 << 16 };
 
 typedef struct {
-    const q8_op_call *call;
+    const q8_node *node;
     const q8_vector_kernels *vector;
     bool is_centered; /* layer_norm, as against l2_normalize */
     size_t width, pieces;
@@ -30,13 +30,13 @@ typedef struct {
 } piece;
 
 /** Covers as many of the tiles from `tile` to `end` as a kernel takes at once. */
-static piece piece_at(const normalization *job, size_t tile, size_t end)
+static piece piece_at(const normalization *self, size_t tile, size_t end)
 {
-    const size_t row = tile / job->pieces;
-    const size_t rows = job->pieces == 1 ? q8_min(Q8_ROW_GROUP, end - tile) : 1;
-    const size_t column = tile % job->pieces * PIECE;
-    return (piece){row, rows, column, q8_min(PIECE, job->width - column),
-                   q8_address_at(job->call->args[INPUT].tensor, row * job->width + column)};
+    const size_t row = tile / self->pieces;
+    const size_t rows = self->pieces == 1 ? q8_min(Q8_ROW_GROUP, end - tile) : 1;
+    const size_t column = tile % self->pieces * PIECE;
+    return (piece){row, rows, column, q8_min(PIECE, self->width - column),
+                   q8_address_at(self->node->args[INPUT].tensor, row * self->width + column)};
 }
 
 static double add_in_order(const double *terms, size_t count)
@@ -48,44 +48,45 @@ static double add_in_order(const double *terms, size_t count)
 }
 
 /** Leaves `means` at 0 if the rows are not centered. */
-static void find_means(const normalization *job, const piece *part, double *means)
+static void find_means(const normalization *self, const piece *part, double *means)
 {
-    if (!job->is_centered)
+    if (!self->is_centered)
         return;
-    if (job->pieces == 1)
-        job->vector->total(part->values, part->rows, part->length, means);
+    if (self->pieces == 1)
+        self->vector->total(part->values, part->rows, part->length, means);
     else
-        means[0] = add_in_order(job->sums + part->row * job->pieces, job->pieces);
+        means[0] = add_in_order(self->sums + part->row * self->pieces, self->pieces);
     for (size_t r = 0; r < part->rows; r++)
-        means[r] /= (double)job->width;
+        means[r] /= (double)self->width;
 }
 
-static double factor_for(const normalization *job, double squares)
+static double factor_for(const normalization *self, double squares)
 {
-    if (!job->is_centered)
+    if (!self->is_centered)
         return squares == 0 ? 0 : 1 / sqrt(squares);
-    return 1 / sqrt(squares / (double)job->width + q8_first_float(job->call->args[EPSILON].tensor));
+    return 1 /
+           sqrt(squares / (double)self->width + q8_first_float(self->node->args[EPSILON].tensor));
 }
 
-static void find_factors(const normalization *job, const piece *part, const double *means,
+static void find_factors(const normalization *self, const piece *part, const double *means,
                          double *factors)
 {
     double squares[Q8_ROW_GROUP] = {0};
-    if (job->pieces == 1)
-        job->vector->total_squares(part->values, part->rows, part->length, means, squares);
+    if (self->pieces == 1)
+        self->vector->total_squares(part->values, part->rows, part->length, means, squares);
     else
-        squares[0] = add_in_order(job->squares + part->row * job->pieces, job->pieces);
+        squares[0] = add_in_order(self->squares + part->row * self->pieces, self->pieces);
     for (size_t r = 0; r < part->rows; r++)
-        factors[r] = factor_for(job, squares[r]);
+        factors[r] = factor_for(self, squares[r]);
 }
 
 static q8_status sum_pieces(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const normalization *job = context;
+    const normalization *self = context;
     for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile, end);
-        job->vector->total(part.values, 1, part.length, &job->sums[tile]);
+        const piece part = piece_at(self, tile, end);
+        self->vector->total(part.values, 1, part.length, &self->sums[tile]);
     }
     return Q8_OK;
 }
@@ -94,12 +95,12 @@ static q8_status square_pieces(void *context, size_t begin, size_t end, void *sc
                                q8_error *err)
 {
     (void)scratch, (void)err;
-    const normalization *job = context;
+    const normalization *self = context;
     for (size_t tile = begin; tile < end; tile++) {
-        const piece part = piece_at(job, tile, end);
+        const piece part = piece_at(self, tile, end);
         double means[Q8_ROW_GROUP] = {0};
-        find_means(job, &part, means);
-        job->vector->total_squares(part.values, 1, part.length, means, &job->squares[tile]);
+        find_means(self, &part, means);
+        self->vector->total_squares(part.values, 1, part.length, means, &self->squares[tile]);
     }
     return Q8_OK;
 }
@@ -112,67 +113,68 @@ static const float *columns_from(const q8_arg *arg, size_t column)
 static q8_status normalize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const normalization *job = context;
-    const q8_op_call *call = job->call;
+    const normalization *self = context;
+    const q8_node *node = self->node;
     for (size_t tile = begin; tile < end;) {
-        const piece part = piece_at(job, tile, end);
-        q8_row_scaling scaling = {.weight = columns_from(&call->args[WEIGHT], part.column),
-                                  .bias = columns_from(&call->args[BIAS], part.column)};
-        find_means(job, &part, scaling.means);
-        find_factors(job, &part, scaling.means, scaling.factors);
-        float *out = q8_address_at(call->outputs[0], part.row * job->width + part.column);
-        job->vector->normalize(part.values, part.rows, part.length, &scaling, out);
+        const piece part = piece_at(self, tile, end);
+        q8_row_scaling scaling = {.weight = columns_from(&node->args[WEIGHT], part.column),
+                                  .bias = columns_from(&node->args[BIAS], part.column)};
+        find_means(self, &part, scaling.means);
+        find_factors(self, &part, scaling.means, scaling.factors);
+        float *out = q8_address_at(node->outputs[0], part.row * self->width + part.column);
+        self->vector->normalize(part.values, part.rows, part.length, &scaling, out);
         tile += part.rows;
     }
     return Q8_OK;
 }
 
 /* Plans the output, once the arguments after the input have `width` values, or one if allowed. */
-static q8_status plan_rows(q8_op_call *call, bool allows_single, size_t *width, q8_error *err)
+static q8_status plan_rows(q8_node *node, bool allows_single, size_t *width, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_tensor *input = node->args[INPUT].tensor;
     Q8_TRY(q8_input_width(input, width, err));
     for (int i = WEIGHT; i <= BIAS; i++) {
-        const q8_tensor *values = call->args[i].tensor;
+        const q8_tensor *values = node->args[i].tensor;
         if (!values || (allows_single && q8_tensor_count(values) == 1))
             continue;
         if (!q8_shape_is_vector(&values->shape) || q8_tensor_count(values) != *width)
             return q8_fail(err, Q8_ESHAPE, "%s: has shape %s, but input %s has %zu values per row",
-                           call->op->args[i].name, q8_shape_print(&values->shape).text,
+                           node->op->args[i].name, q8_shape_print(&values->shape).text,
                            q8_shape_print(&input->shape).text, *width);
     }
-    call->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
-    return q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err);
+    node->stacking = input->shape.rank > 1 ? Q8_STACK_ROWS : Q8_STACK_NEVER;
+    return q8_plan_output(node, 0, Q8_FLOAT32, &input->shape, err);
 }
 
-static q8_status plan_piece_sums(q8_op_call *call, q8_pass pass, q8_tiles_fn *run, double **sums,
+static q8_status plan_piece_sums(q8_node *node, q8_pass pass, q8_tiles_fn *run, double **sums,
                                  q8_error *err)
 {
     pass.run = run;
-    Q8_TRY(q8_plan_buffer(call, sums, q8_mul(pass.tiles, sizeof **sums), Q8_TEMPORARY, err));
-    return q8_plan_pass(call, &pass, err);
+    Q8_TRY(q8_plan_buffer(node, sums, q8_size_mul(pass.tiles, sizeof **sums), Q8_TEMPORARY, err));
+    return q8_plan_pass(node, &pass, err);
 }
 
-static q8_status plan_normalization(q8_op_call *call, q8_error *err)
+static q8_status plan_normalization(q8_node *node, q8_error *err)
 {
     enum { PIECE_NS = 40 };
-    normalization *job = q8_alloc(call->arena, sizeof *job, err);
-    Q8_TRY_ALLOC(job, err);
-    *job = (normalization){
-        .call = call, .vector = call->isa->vector, .is_centered = call->op == &q8_op_layer_norm};
-    Q8_TRY(plan_rows(call, false, &job->width, err));
-    const q8_shape *shape = &call->outputs[0]->shape;
-    job->pieces = q8_ceil_div(job->width, PIECE);
-    const size_t tiles = q8_mul(q8_shape_product(shape, 0, shape->rank - 1), job->pieces);
+    normalization *self = q8_alloc(node->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
+    *self = (normalization){
+        .node = node, .vector = node->isa->vector, .is_centered = node->op == &q8_op_layer_norm};
+    Q8_TRY(plan_rows(node, false, &self->width, err));
+    const q8_shape *shape = &node->outputs[0]->shape;
+    self->pieces = q8_ceil_div(self->width, PIECE);
+    const size_t tiles = q8_size_mul(q8_shape_product(shape, 0, shape->rank - 1), self->pieces);
     const q8_pass pass = {.run = normalize,
-                          .context = job,
+                          .context = self,
                           .tiles = tiles,
-                          .cost_ns = q8_add(q8_shape_count(shape), q8_mul(tiles, PIECE_NS))};
-    if (job->pieces > 1 && job->is_centered)
-        Q8_TRY(plan_piece_sums(call, pass, sum_pieces, &job->sums, err));
-    if (job->pieces > 1)
-        Q8_TRY(plan_piece_sums(call, pass, square_pieces, &job->squares, err));
-    return q8_plan_pass(call, &pass, err);
+                          .cost_ns =
+                              q8_size_add(q8_shape_count(shape), q8_size_mul(tiles, PIECE_NS))};
+    if (self->pieces > 1 && self->is_centered)
+        Q8_TRY(plan_piece_sums(node, pass, sum_pieces, &self->sums, err));
+    if (self->pieces > 1)
+        Q8_TRY(plan_piece_sums(node, pass, square_pieces, &self->squares, err));
+    return q8_plan_pass(node, &pass, err);
 }
 
 static const q8_arg_def l2_normalize_args[] = {
@@ -221,27 +223,27 @@ static q8_broadcast from_column(q8_broadcast operand, size_t column)
 static q8_status standardize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const q8_op_call *call = context;
-    const q8_tensor *input = call->args[INPUT].tensor;
+    const q8_node *node = context;
+    const q8_tensor *input = node->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
-    const q8_broadcast mean = broadcast_of(call->args[MEAN].tensor);
-    const q8_broadcast std = broadcast_of(call->args[STD].tensor);
+    const q8_broadcast mean = broadcast_of(node->args[MEAN].tensor);
+    const q8_broadcast std = broadcast_of(node->args[STD].tensor);
     const float *in = input->data;
-    float *out = call->outputs[0]->data;
+    float *out = node->outputs[0]->data;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = q8_row_end(at, end, width);
         const size_t column = at % width;
-        call->isa->vector->standardize(in + at, stop - at, from_column(mean, column),
+        node->isa->vector->standardize(in + at, stop - at, from_column(mean, column),
                                        from_column(std, column), out + at);
     }
     return Q8_OK;
 }
 
-static q8_status plan_standardize(q8_op_call *call, q8_error *err)
+static q8_status plan_standardize(q8_node *node, q8_error *err)
 {
     size_t width;
-    Q8_TRY(plan_rows(call, true, &width, err));
-    return q8_plan_elementwise(call, standardize, q8_tensor_count(call->outputs[0]), err);
+    Q8_TRY(plan_rows(node, true, &width, err));
+    return q8_plan_elementwise(node, standardize, q8_tensor_count(node->outputs[0]), err);
 }
 
 static const q8_arg_def standardize_args[] = {

@@ -14,11 +14,11 @@ static const q8_arg_def pack_args[] = {
     {0},
 };
 
-static q8_status plan_pack(q8_op_call *call, q8_error *err)
+static q8_status plan_pack(q8_node *node, q8_error *err)
 {
-    const q8_arg_kind kind = call->op == &q8_op_pack_filter ? Q8_ARG_FILTER : Q8_ARG_WEIGHT;
-    return q8_plan_packing(call, kind, call->args[WEIGHT].tensor,
-                           (q8_scaling)call->args[SCALING].word, 0, &call->outputs[0], err);
+    const q8_arg_kind kind = node->op == &q8_op_pack_filter ? Q8_ARG_FILTER : Q8_ARG_WEIGHT;
+    return q8_plan_packing(node, kind, node->args[WEIGHT].tensor,
+                           (q8_scaling)node->args[SCALING].word, 0, &node->outputs[0], err);
 }
 
 const q8_op_def q8_op_pack_weight = {

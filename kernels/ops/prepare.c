@@ -10,10 +10,10 @@ enum { WEIGHT, INDICES };
 
 enum { MAGNITUDE = Q8_ARG_SINGLE | Q8_ARG_FINITE | Q8_ARG_NOT_NEGATIVE };
 
-static q8_status plan_maxabsolute(q8_op_call *call, q8_error *err)
+static q8_status plan_maxabsolute(q8_node *node, q8_error *err)
 {
-    call->outputs[0] = q8_plan_max_abs(call, call->args[INPUT].tensor, Q8_NO_AXIS, 0, err);
-    return call->outputs[0] ? Q8_OK : q8_failure(err);
+    node->outputs[0] = q8_plan_max_abs(node, node->args[INPUT].tensor, Q8_NO_AXIS, 0, err);
+    return node->outputs[0] ? Q8_OK : q8_failure(err);
 }
 
 static const q8_arg_def maxabsolute_args[] = {
@@ -33,24 +33,24 @@ const q8_op_def q8_op_maxabsolute = {
 static q8_status prepare(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const q8_op_call *call = context;
-    const q8_symmetric symmetric = q8_symmetric_for(q8_first_float(call->args[MAXABS].tensor));
-    call->isa->vector->prepare(q8_address_at(call->args[INPUT].tensor, begin), end - begin,
-                               symmetric.multiplier, q8_address_at(call->outputs[0], begin));
+    const q8_node *node = context;
+    const q8_symmetric symmetric = q8_symmetric_for(q8_first_float(node->args[MAXABS].tensor));
+    node->isa->vector->prepare(q8_address_at(node->args[INPUT].tensor, begin), end - begin,
+                               symmetric.multiplier, q8_address_at(node->outputs[0], begin));
     return Q8_OK;
 }
 
-static q8_status plan_codes(q8_op_call *call, q8_error *err)
+static q8_status plan_codes(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
-    Q8_TRY(q8_plan_output(call, 0, Q8_INT8, &input->shape, err));
-    return q8_plan_elementwise(call, prepare, q8_stream_ns(q8_tensor_count(input)), err);
+    const q8_tensor *input = node->args[INPUT].tensor;
+    Q8_TRY(q8_plan_output(node, 0, Q8_INT8, &input->shape, err));
+    return q8_plan_elementwise(node, prepare, q8_stream_ns(q8_tensor_count(input)), err);
 }
 
-static q8_status plan_prepare_data(q8_op_call *call, q8_error *err)
+static q8_status plan_prepare_data(q8_node *node, q8_error *err)
 {
-    call->stacking = Q8_STACK_ROWS;
-    return plan_codes(call, err);
+    node->stacking = Q8_STACK_ROWS;
+    return plan_codes(node, err);
 }
 
 static const q8_arg_def prepare_data_args[] = {
@@ -69,31 +69,31 @@ const q8_op_def q8_op_prepare_data = {
     .plan = plan_prepare_data,
 };
 
-static q8_status plan_quantized_weight(q8_op_call *call, q8_error *err)
+static q8_status plan_quantized_weight(q8_node *node, q8_error *err)
 {
-    const q8_tensor *weight = call->args[WEIGHT].tensor;
-    Q8_TRY_IN(q8_plan_placed(call, &weight, 0, err), err, "weight");
+    const q8_tensor *weight = node->args[WEIGHT].tensor;
+    Q8_TRY_IN(q8_plan_bind_axis(node, &weight, 0, err), err, "weight");
     const q8_qparams *params = &weight->qparams;
-    Q8_TRY(q8_plan_integers(call, "weight", &weight, Q8_INT8, err));
-    Q8_TRY(q8_plan_output(call, 0, Q8_INT8, &weight->shape, err));
-    Q8_TRY(q8_plan_qparams(call, params, NULL, &call->outputs[0]->qparams, 0, err));
-    return q8_plan_copy(call, weight, call->outputs[0], err);
+    Q8_TRY(q8_plan_integers(node, "weight", &weight, Q8_INT8, err));
+    Q8_TRY(q8_plan_output(node, 0, Q8_INT8, &weight->shape, err));
+    Q8_TRY(q8_plan_qparams(node, params, NULL, &node->outputs[0]->qparams, 0, err));
+    return q8_plan_copy(node, weight, node->outputs[0], err);
 }
 
 /* The result is row-major. Whoever uses it as a weight packs it, and a stored model does so once.
  */
-static q8_status plan_prepare_weight(q8_op_call *call, q8_error *err)
+static q8_status plan_prepare_weight(q8_node *node, q8_error *err)
 {
-    q8_arg *args = call->args;
+    q8_arg *args = node->args;
     if (args[ALREADY_QUANTIZED].word && args[MAXABS].is_given)
         return q8_fail(err, Q8_EINVAL, "maxabs: has no effect when already_quantized is true");
     if (args[ALREADY_QUANTIZED].word)
-        return plan_quantized_weight(call, err);
+        return plan_quantized_weight(node, err);
     if (!args[MAXABS].is_given)
         return q8_fail(err, Q8_EMISSING, "maxabs: is required unless already_quantized is true");
-    Q8_TRY(q8_plan_floats(call, "weight", &args[WEIGHT].tensor, 0, err));
-    Q8_TRY(q8_check_values(call, "weight", args[WEIGHT].tensor, Q8_ARG_FINITE, err));
-    return plan_codes(call, err);
+    Q8_TRY(q8_plan_floats(node, "weight", &args[WEIGHT].tensor, 0, err));
+    Q8_TRY(q8_check_values(node, "weight", args[WEIGHT].tensor, Q8_ARG_FINITE, err));
+    return plan_codes(node, err);
 }
 
 static const q8_arg_def prepare_weight_args[] = {
@@ -115,27 +115,27 @@ const q8_op_def q8_op_prepare_weight = {
 static q8_status take_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const q8_op_call *call = context;
-    const q8_tensor *weight = call->args[WEIGHT].tensor;
-    const int32_t *indices = call->args[INDICES].tensor->data;
+    const q8_node *node = context;
+    const q8_tensor *weight = node->args[WEIGHT].tensor;
+    const int32_t *indices = node->args[INDICES].tensor->data;
     for (size_t i = begin; i < end; i++)
         q8_unpack_rows(weight->packed, (size_t)indices[i], 1,
-                       q8_address_at(call->outputs[0], i * weight->shape.dims[1]));
+                       q8_address_at(node->outputs[0], i * weight->shape.dims[1]));
     return Q8_OK;
 }
 
-static q8_status plan_take_weight(q8_op_call *call, q8_error *err)
+static q8_status plan_take_weight(q8_node *node, q8_error *err)
 {
-    const q8_tensor *weight = call->args[WEIGHT].tensor;
-    const q8_tensor *indices = call->args[INDICES].tensor;
-    Q8_TRY(q8_check_indices(call, indices, weight->shape.dims[0], err));
+    const q8_tensor *weight = node->args[WEIGHT].tensor;
+    const q8_tensor *indices = node->args[INDICES].tensor;
+    Q8_TRY(q8_check_indices(node, indices, weight->shape.dims[0], err));
     const q8_picking rows = q8_pick_indices(indices);
     const q8_shape shape = {2, {rows.count, weight->shape.dims[1]}};
-    Q8_TRY(q8_plan_output(call, 0, weight->dtype, &shape, err));
-    Q8_TRY(q8_plan_qparams(call, &weight->qparams, &rows, &call->outputs[0]->qparams, 0, err));
+    Q8_TRY(q8_plan_output(node, 0, weight->dtype, &shape, err));
+    Q8_TRY(q8_plan_qparams(node, &weight->qparams, &rows, &node->outputs[0]->qparams, 0, err));
     const q8_pass pass = {
-        .run = take_rows, .context = call, .tiles = rows.count, .cost_ns = q8_shape_extent(&shape)};
-    return q8_plan_pass(call, &pass, err);
+        .run = take_rows, .context = node, .tiles = rows.count, .cost_ns = q8_shape_extent(&shape)};
+    return q8_plan_pass(node, &pass, err);
 }
 
 static const q8_arg_def take_weight_args[] = {

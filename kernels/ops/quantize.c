@@ -11,16 +11,15 @@ enum { SCALE, ZERO_POINT, AXIS };
 enum { SCALES = Q8_ARG_FINITE | Q8_ARG_POSITIVE };
 
 typedef struct {
-    const q8_op_call *call;
+    const q8_node *node;
     const q8_tensor *input; /* with the parameters to apply */
 } mapping;
 
 /* Replaces `*input` by a view that has the arguments `scale`, `zero_point` and `axis`. */
-static q8_status place_parameters(q8_op_call *call, int first, const q8_tensor **input,
-                                  q8_error *err)
+static q8_status place_parameters(q8_node *node, int first, const q8_tensor **input, q8_error *err)
 {
     const q8_shape *shape = &(*input)->shape;
-    const q8_arg *args = &call->args[first];
+    const q8_arg *args = &node->args[first];
     int axis;
     Q8_TRY(q8_given_axis(&args[AXIS], shape, &axis, err));
     for (int i = SCALE; i <= ZERO_POINT; i++) {
@@ -28,73 +27,73 @@ static q8_status place_parameters(q8_op_call *call, int first, const q8_tensor *
         if (values && (!q8_shape_is_vector(&values->shape) ||
                        (q8_tensor_count(values) == 0 && q8_shape_count(shape) > 0)))
             return q8_fail(err, Q8_EINVAL, "%s: has shape %s; expected one value, or a list",
-                           call->op->args[first + i].name, q8_shape_print(&values->shape).text);
+                           node->op->args[first + i].name, q8_shape_print(&values->shape).text);
     }
-    q8_tensor *view = q8_plan_view(call, *input, args[SCALE].tensor, args[ZERO_POINT].tensor, err);
+    q8_tensor *view = q8_plan_view(node, *input, args[SCALE].tensor, args[ZERO_POINT].tensor, err);
     Q8_TRY_ALLOC(view, err);
     *input = view;
     q8_qparams *params = &view->qparams;
     if (args[AXIS].tensor)
         params->axis = q8_first_int(args[AXIS].tensor);
-    Q8_TRY(q8_qparams_place(params, shape, Q8_NO_AXIS, err));
+    Q8_TRY(q8_qparams_bind_axis(params, shape, Q8_NO_AXIS, err));
     const bool has_free_rows = !q8_qparams_per_axis(params) || params->axis > 0;
-    call->stacking = has_free_rows && !call->chose_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
+    node->stacking = has_free_rows && !node->chose_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     return Q8_OK;
 }
 
-static q8_status plan_mapping(q8_op_call *call, q8_tiles_fn *run, const q8_tensor *input,
+static q8_status plan_mapping(q8_node *node, q8_tiles_fn *run, const q8_tensor *input,
                               size_t sweeps, q8_error *err)
 {
-    const size_t count = q8_tensor_count(call->outputs[0]);
-    mapping job = {call, input};
+    const size_t count = q8_tensor_count(node->outputs[0]);
+    mapping self = {node, input};
     const q8_pass pass = {.run = run,
-                          Q8_COPY_OF(job),
+                          Q8_COPY_OF(self),
                           .tiles = count,
-                          .cost_ns = q8_stream_ns(q8_mul(count, sweeps))};
-    return q8_plan_pass(call, &pass, err);
+                          .cost_ns = q8_stream_ns(q8_size_mul(count, sweeps))};
+    return q8_plan_pass(node, &pass, err);
 }
 
 static q8_status quantize(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const mapping *job = context;
-    const q8_tensor *out = job->call->outputs[0];
-    q8_quantize_range(job->call->isa, job->input, begin, end, out->dtype,
+    const mapping *self = context;
+    const q8_tensor *out = self->node->outputs[0];
+    q8_quantize_range(self->node->isa, self->input, begin, end, out->dtype,
                       q8_address_at(out, begin));
     return Q8_OK;
 }
 
 /* Supplies the arguments `scale` and `zero_point` from the data. */
-static q8_status plan_chosen_parameters(q8_op_call *call, q8_error *err)
+static q8_status plan_chosen_parameters(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
-    q8_arg *args = &call->args[PARAMETERS];
+    const q8_tensor *input = node->args[INPUT].tensor;
+    q8_arg *args = &node->args[PARAMETERS];
     if (args[ZERO_POINT].is_given)
         return q8_fail(err, Q8_EMISSING,
                        "scale: is required with zero_point; leave out both to have them chosen");
-    q8_choice choice = {.dtype = (q8_dtype)call->args[DTYPE].word};
+    q8_choice choice = {.dtype = (q8_dtype)node->args[DTYPE].word};
     Q8_TRY(q8_given_axis(&args[AXIS], &input->shape, &choice.axis, err));
     const q8_shape shape = q8_choice_shape(&input->shape, choice.axis);
-    choice.scale = q8_plan_tensor(call, Q8_FLOAT32, &shape, Q8_TEMPORARY, err);
-    choice.zero_point = q8_plan_tensor(call, Q8_INT32, &shape, Q8_TEMPORARY, err);
+    choice.scale = q8_plan_tensor(node, Q8_FLOAT32, &shape, Q8_TEMPORARY, err);
+    choice.zero_point = q8_plan_tensor(node, Q8_INT32, &shape, Q8_TEMPORARY, err);
     Q8_TRY_ALLOC(choice.scale && choice.zero_point, err);
     args[SCALE].tensor = choice.scale;
     args[ZERO_POINT].tensor = choice.zero_point;
-    return q8_plan_choice(call, input, &choice, err);
+    return q8_plan_choice(node, input, &choice, err);
 }
 
-static q8_status plan_quantize(q8_op_call *call, q8_error *err)
+static q8_status plan_quantize(q8_node *node, q8_error *err)
 {
-    call->chose_scale = !call->args[PARAMETERS + SCALE].is_given;
-    if (call->chose_scale)
-        Q8_TRY(plan_chosen_parameters(call, err));
-    const q8_tensor *input = call->args[INPUT].tensor;
-    Q8_TRY(place_parameters(call, PARAMETERS, &input, err));
-    const q8_dtype dtype = (q8_dtype)call->args[DTYPE].word;
-    Q8_TRY(q8_plan_output(call, 0, dtype, &input->shape, err));
-    Q8_TRY(q8_plan_qparams(call, &input->qparams, NULL, &call->outputs[0]->qparams, 0, err));
+    node->chose_scale = !node->args[PARAMETERS + SCALE].is_given;
+    if (node->chose_scale)
+        Q8_TRY(plan_chosen_parameters(node, err));
+    const q8_tensor *input = node->args[INPUT].tensor;
+    Q8_TRY(place_parameters(node, PARAMETERS, &input, err));
+    const q8_dtype dtype = (q8_dtype)node->args[DTYPE].word;
+    Q8_TRY(q8_plan_output(node, 0, dtype, &input->shape, err));
+    Q8_TRY(q8_plan_qparams(node, &input->qparams, NULL, &node->outputs[0]->qparams, 0, err));
     const bool is_slow = q8_qparams_per_axis(&input->qparams) || dtype == Q8_INT32;
-    return plan_mapping(call, quantize, input, is_slow ? 3 : 1, err);
+    return plan_mapping(node, quantize, input, is_slow ? 3 : 1, err);
 }
 
 static const q8_arg_def quantize_args[] = {
@@ -120,17 +119,17 @@ const q8_op_def q8_op_quantize = {
     .plan = plan_quantize,
 };
 
-static q8_status plan_dequantize(q8_op_call *call, q8_error *err)
+static q8_status plan_dequantize(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
-    if (input->dtype == Q8_FLOAT32 && call->args[DEQUANTIZE_PARAMETERS + SCALE].is_given)
-        Q8_TRY(q8_plan_integers(call, "input", &input, Q8_INT32, err));
-    Q8_TRY(place_parameters(call, DEQUANTIZE_PARAMETERS, &input, err));
+    const q8_tensor *input = node->args[INPUT].tensor;
+    if (input->dtype == Q8_FLOAT32 && node->args[DEQUANTIZE_PARAMETERS + SCALE].is_given)
+        Q8_TRY(q8_plan_integers(node, "input", &input, Q8_INT32, err));
+    Q8_TRY(place_parameters(node, DEQUANTIZE_PARAMETERS, &input, err));
     /* An empty axis has no scales to carry. */
     if (input->qparams.scale_count == 0 && q8_tensor_count(input) > 0)
         return q8_fail(err, Q8_EMISSING, "scale: is required, since input has none attached");
-    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    return q8_plan_dequantize(call, input, call->outputs[0], err);
+    Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &input->shape, err));
+    return q8_plan_dequantize(node, input, node->outputs[0], err);
 }
 
 static const q8_arg_def dequantize_args[] = {
@@ -157,15 +156,15 @@ static q8_status simulate_quantize(void *context, size_t begin, size_t end, void
                                    q8_error *err)
 {
     (void)scratch, (void)err;
-    const mapping *job = context;
-    const q8_op_call *call = job->call;
-    const q8_dtype dtype = (q8_dtype)call->args[DTYPE].word;
+    const mapping *self = context;
+    const q8_node *node = self->node;
+    const q8_dtype dtype = (q8_dtype)node->args[DTYPE].word;
     int32_t codes[2048];
     for (size_t at = begin; at < end; at += Q8_LENGTH(codes)) {
         const size_t stop = q8_min(at + Q8_LENGTH(codes), end);
-        q8_quantize_range(call->isa, job->input, at, stop, dtype, codes);
-        call->isa->vector->dequantize(codes, stop - at, 1.0F, 0, dtype,
-                                      q8_address_at(call->outputs[0], at));
+        q8_quantize_range(node->isa, self->input, at, stop, dtype, codes);
+        node->isa->vector->dequantize(codes, stop - at, 1.0F, 0, dtype,
+                                      q8_address_at(node->outputs[0], at));
     }
     return Q8_OK;
 }
@@ -174,29 +173,29 @@ static q8_status simulate_dequantize(void *context, size_t begin, size_t end, vo
                                      q8_error *err)
 {
     (void)scratch, (void)err;
-    const mapping *job = context;
-    const q8_op_call *call = job->call;
+    const mapping *self = context;
+    const q8_node *node = self->node;
     q8_span span;
     for (size_t at = begin; at < end; at += span.length) {
-        q8_span_of(job->input, at, end, &span);
-        const float *in = q8_address_at(call->args[INPUT].tensor, at);
-        float *out = q8_address_at(call->outputs[0], at);
-        for (size_t i = 0, j = 0; i < span.length; i++, j += span.step)
+        q8_span_of(self->input, at, end, &span);
+        const float *in = q8_address_at(node->args[INPUT].tensor, at);
+        float *out = q8_address_at(node->outputs[0], at);
+        for (size_t i = 0, j = 0; i < span.length; i++, j += span.stride)
             out[i] = (float)((double)in[i] - span.zero_point[j]) * span.scale[j];
-        q8_canonicalize_nans(call->isa, out, span.length);
+        q8_canonicalize_nans(node->isa, out, span.length);
     }
     return Q8_OK;
 }
 
-static q8_status plan_simulation(q8_op_call *call, q8_error *err)
+static q8_status plan_simulation(q8_node *node, q8_error *err)
 {
-    const q8_tensor *input = call->args[INPUT].tensor;
-    Q8_TRY(place_parameters(call, PARAMETERS, &input, err));
-    if (call->args[DTYPE].word == Q8_FLOAT32)
-        return q8_plan_output_view(call, &input->shape, err);
-    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &input->shape, err));
-    const bool quantizes = call->op == &q8_op_simulated_quantize;
-    return plan_mapping(call, quantizes ? simulate_quantize : simulate_dequantize, input, 4, err);
+    const q8_tensor *input = node->args[INPUT].tensor;
+    Q8_TRY(place_parameters(node, PARAMETERS, &input, err));
+    if (node->args[DTYPE].word == Q8_FLOAT32)
+        return q8_plan_output_view(node, &input->shape, err);
+    Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &input->shape, err));
+    const bool quantizes = node->op == &q8_op_simulated_quantize;
+    return plan_mapping(node, quantizes ? simulate_quantize : simulate_dequantize, input, 4, err);
 }
 
 /* The digits are TVM's codes. */

@@ -9,10 +9,10 @@ enum { A, B, A_MIN, A_MAX, B_MIN, B_MAX, MIN_CALIB_RANGE, MAX_CALIB_RANGE };
 enum { OUTPUT, MIN, MAX };
 
 typedef struct {
-    const q8_op_call *call;
+    const q8_node *node;
     q8_addend addends[2];
     q8_integer_sum sum;
-} add_job;
+} add_state;
 
 static float magnitude(const q8_arg *range)
 {
@@ -31,9 +31,9 @@ static q8_status derive_scales(void *context, size_t begin, size_t end, void *sc
                                q8_error *err)
 {
     (void)begin, (void)end, (void)scratch;
-    add_job *job = context;
-    const q8_arg *args = job->call->args;
-    q8_tensor *const *outputs = job->call->outputs;
+    add_state *self = context;
+    const q8_arg *args = self->node->args;
+    q8_tensor *const *outputs = self->node->outputs;
     const float magnitudes[] = {magnitude(&args[A_MIN]), magnitude(&args[B_MIN])};
     const bool is_calibrated = args[MIN_CALIB_RANGE].is_given;
     const float out =
@@ -46,18 +46,18 @@ static q8_status derive_scales(void *context, size_t begin, size_t end, void *sc
     *(float *)outputs[MAX]->data =
         is_calibrated ? q8_first_float(args[MAX_CALIB_RANGE].tensor) : out;
 
-    job->sum.out_scale = out == 0 ? 1 : step_size(out, outputs[OUTPUT]->dtype);
+    self->sum.out_scale = out == 0 ? 1 : step_size(out, outputs[OUTPUT]->dtype);
     for (int i = A; i <= B; i++)
-        job->addends[i].unit = out == 0 ? 0 : step_size(magnitudes[i], args[i].tensor->dtype);
+        self->addends[i].unit = out == 0 ? 0 : step_size(magnitudes[i], args[i].tensor->dtype);
     return Q8_OK;
 }
 
-static q8_status check_arguments(const q8_op_call *call, q8_error *err)
+static q8_status check_arguments(const q8_node *node, q8_error *err)
 {
-    const q8_arg *args = call->args;
+    const q8_arg *args = node->args;
     for (int i = A; i <= B; i++) {
         const q8_tensor *tensor = args[i].tensor;
-        const char *name = call->op->args[i].name;
+        const char *name = node->op->args[i].name;
         if (q8_dtype_size(tensor->dtype) != 1)
             return q8_fail(err, Q8_ETYPE, "%s: is %s; expected int8 or uint8", name,
                            q8_dtype_name(tensor->dtype));
@@ -77,25 +77,25 @@ static q8_status check_arguments(const q8_op_call *call, q8_error *err)
     return Q8_OK;
 }
 
-static q8_status plan_add(q8_op_call *call, q8_error *err)
+static q8_status plan_add(q8_node *node, q8_error *err)
 {
-    Q8_TRY(check_arguments(call, err));
-    const q8_tensor *a = call->args[A].tensor;
-    const q8_dtype common = a->dtype == call->args[B].tensor->dtype ? a->dtype : Q8_INT8;
-    const q8_dtype dtype = call->args[MIN_CALIB_RANGE].is_given ? common : Q8_INT32;
+    Q8_TRY(check_arguments(node, err));
+    const q8_tensor *a = node->args[A].tensor;
+    const q8_dtype common = a->dtype == node->args[B].tensor->dtype ? a->dtype : Q8_INT8;
+    const q8_dtype dtype = node->args[MIN_CALIB_RANGE].is_given ? common : Q8_INT32;
     const q8_shape single = q8_vector_shape(1);
-    Q8_TRY(q8_plan_output(call, OUTPUT, dtype, &a->shape, err));
-    Q8_TRY(q8_plan_output(call, MIN, Q8_FLOAT32, &single, err));
-    Q8_TRY(q8_plan_output(call, MAX, Q8_FLOAT32, &single, err));
+    Q8_TRY(q8_plan_output(node, OUTPUT, dtype, &a->shape, err));
+    Q8_TRY(q8_plan_output(node, MIN, Q8_FLOAT32, &single, err));
+    Q8_TRY(q8_plan_output(node, MAX, Q8_FLOAT32, &single, err));
 
-    add_job *job = q8_alloc(call->arena, sizeof *job, err);
-    Q8_TRY_ALLOC(job, err);
-    *job = (add_job){.call = call, .sum = {.addends = job->addends, .count = 2}};
+    add_state *self = q8_alloc(node->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
+    *self = (add_state){.node = node, .sum = {.addends = self->addends, .count = 2}};
     for (int i = A; i <= B; i++)
-        job->addends[i].tensor = call->args[i].tensor;
-    const q8_pass derive = {.run = derive_scales, .context = job, .tiles = 1};
-    Q8_TRY(q8_plan_pass(call, &derive, err));
-    return q8_plan_integer_sum(call, &job->sum, err);
+        self->addends[i].tensor = node->args[i].tensor;
+    const q8_pass derive = {.run = derive_scales, .context = self, .tiles = 1};
+    Q8_TRY(q8_plan_pass(node, &derive, err));
+    return q8_plan_integer_sum(node, &self->sum, err);
 }
 
 enum {

@@ -75,7 +75,7 @@ INLINE floats activate_lanes(q8_activation activation, floats x)
 }
 
 /** A polynomial is one long chain of operations, so a block's are computed side by side. */
-INLINE void activate_step(size_t i, size_t count, q8_activation activation, const float *in,
+INLINE void activate_part(size_t i, size_t count, q8_activation activation, const float *in,
                           float *out)
 {
     if (count < BLOCK) {
@@ -157,15 +157,15 @@ static void gelu(const float *in, size_t n, float *out)
 static void activate(q8_activation activation, const float *in, size_t n, float *out)
 {
     if (activation == Q8_RELU)
-        SWEEP(n, BLOCK, activate_step, Q8_RELU, in, out);
+        SWEEP(n, BLOCK, activate_part, Q8_RELU, in, out);
     else if (activation == Q8_GELU)
         gelu(in, n, out);
     else if (activation == Q8_TANH)
-        SWEEP(n, BLOCK, activate_step, Q8_TANH, in, out);
+        SWEEP(n, BLOCK, activate_part, Q8_TANH, in, out);
     else if (activation == Q8_SIGMOID)
-        SWEEP(n, BLOCK, activate_step, Q8_SIGMOID, in, out);
+        SWEEP(n, BLOCK, activate_part, Q8_SIGMOID, in, out);
     else
-        SWEEP(n, BLOCK, activate_step, Q8_NO_ACTIVATION, in, out);
+        SWEEP(n, BLOCK, activate_part, Q8_NO_ACTIVATION, in, out);
 }
 
 INLINE float standardize_one(const float *in, size_t i, q8_broadcast mean, q8_broadcast std)
@@ -174,7 +174,7 @@ INLINE float standardize_one(const float *in, size_t i, q8_broadcast mean, q8_br
     return canonical_float(deviation / std.values[std.is_single ? 0 : i]);
 }
 
-INLINE void maximum_step(size_t i, size_t count, const float *in, floats *maximum)
+INLINE void maximum_part(size_t i, size_t count, const float *in, floats *maximum)
 {
     *maximum = at_least(*maximum, load_some(in + i, count, -INFINITY));
 }
@@ -183,7 +183,7 @@ INLINE void maximum_step(size_t i, size_t count, const float *in, floats *maximu
 static float row_maximum(const float *in, size_t n)
 {
     floats lanes = splat(-INFINITY);
-    SWEEP(n, LANES, maximum_step, in, &lanes);
+    SWEEP(n, LANES, maximum_part, in, &lanes);
     float maximum = lanes[0];
     for (int lane = 1; lane < LANES; lane++)
         maximum = lanes[lane] > maximum ? lanes[lane] : maximum;
@@ -195,7 +195,7 @@ INLINE floats exponential(floats x, float maximum)
     return power_of_two((x - maximum) * LOG2_E);
 }
 
-INLINE void exponential_step(size_t i, size_t count, const float *in, float maximum, float *out,
+INLINE void exponential_part(size_t i, size_t count, const float *in, float maximum, float *out,
                              partial_sums *sums)
 {
     floats e[VECTORS] = {0};
@@ -212,7 +212,7 @@ INLINE void exponential_step(size_t i, size_t count, const float *in, float maxi
     }
 }
 
-INLINE void divide_step(size_t i, size_t count, float *out, float sum)
+INLINE void divide_part(size_t i, size_t count, float *out, float sum)
 {
     store_some(out + i, count, canonical(load_some(out + i, count, 0.0F) / sum));
 }
@@ -221,7 +221,7 @@ static void softmax(const float *in, size_t n, float *out)
 {
     const float maximum = row_maximum(in, n);
     partial_sums sums = {0};
-    SWEEP(n, BLOCK, exponential_step, in, maximum, out, &sums);
+    SWEEP(n, BLOCK, exponential_part, in, maximum, out, &sums);
     const float sum = (float)total_of(sums);
-    SWEEP(n, LANES, divide_step, out, sum);
+    SWEEP(n, LANES, divide_part, out, sum);
 }

@@ -33,16 +33,16 @@ enum { VECTORS = 4, BLOCK = VECTORS * LANES };
 #define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
 
 /**
- * Covers [0, n) with calls of step(start, count, ...). Only the last `count` can be less than
- * `width`; in the other calls it is a constant, so their handling of a short step compiles away.
+ * Covers [0, n) with calls of part(start, count, ...). Only the last `count` can be less than
+ * `width`; in the other calls it is a constant, so their handling of a short part compiles away.
  */
-#define SWEEP(n, width, step, ...)                                  \
+#define SWEEP(n, width, part, ...)                                  \
     do {                                                            \
         const size_t whole_ = (n) - (n) % (width);                  \
         for (size_t start_ = 0; start_ < whole_; start_ += (width)) \
-            step(start_, width, __VA_ARGS__);                       \
+            part(start_, width, __VA_ARGS__);                       \
         if (whole_ < (n))                                           \
-            step(whole_, (n) % (width), __VA_ARGS__);               \
+            part(whole_, (n) % (width), __VA_ARGS__);               \
     } while (0)
 
 /* The including file defines these. */

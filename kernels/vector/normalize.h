@@ -20,7 +20,7 @@ INLINE doubles fused_doubles(doubles a, doubles b, doubles c);
 /** True if any bit is set. */
 INLINE bool any(ints x);
 
-/* ---- Short steps ---- */
+/* ---- Short parts ---- */
 
 /** Reads at most `count` elements; other lanes get 0. */
 INLINE doubles load_some_doubles(const float *in, size_t count)
@@ -54,7 +54,7 @@ INLINE doubles squared_deviation(doubles x, double mean)
 }
 
 /** Adds the values, or if `is_squared` their squared deviations from `means`. */
-INLINE void total_step(size_t i, size_t count, const float *in, size_t rows, size_t n,
+INLINE void total_part(size_t i, size_t count, const float *in, size_t rows, size_t n,
                        bool is_squared, const double *means, partial_sums *sums)
 {
     EACH_VECTOR (v) {
@@ -79,8 +79,8 @@ INLINE void total_group(const float *in, size_t rows, size_t n, bool is_squared,
     /* Unrolled, this would spill the sums on AVX2. */
 #pragma GCC unroll 1
     for (size_t i = 0; i < whole; i += Q8_PARTIAL_SUMS)
-        total_step(i, Q8_PARTIAL_SUMS, in, rows, n, is_squared, means, sums);
-    total_step(whole, n - whole, in, rows, n, is_squared, means, sums);
+        total_part(i, Q8_PARTIAL_SUMS, in, rows, n, is_squared, means, sums);
+    total_part(whole, n - whole, in, rows, n, is_squared, means, sums);
 #pragma GCC unroll 4
     for (size_t r = 0; r < rows; r++)
         totals[r] = total_of(sums[r]);
@@ -108,7 +108,7 @@ static void total_squares(const float *in, size_t rows, size_t n, const double *
 /* ---- Results ---- */
 
 /** A row's witness takes in two vectors of results with one operation, and keeps any NaN. */
-INLINE void normalize_step(size_t i, size_t count, const float *in, size_t rows, size_t n,
+INLINE void normalize_part(size_t i, size_t count, const float *in, size_t rows, size_t n,
                            const q8_row_scaling *scaling, doubles *witnesses, float *out)
 {
     doubles y[Q8_ROW_GROUP][2] = {0};
@@ -142,9 +142,9 @@ INLINE void normalize_group(const float *in, size_t rows, size_t n, q8_row_scali
 {
     doubles witnesses[Q8_ROW_GROUP] = {0};
     if (scaling.weight && scaling.bias) // NOLINT(bugprone-branch-clone): this copy tests neither
-        SWEEP(n, LANES, normalize_step, in, rows, n, &scaling, witnesses, out);
+        SWEEP(n, LANES, normalize_part, in, rows, n, &scaling, witnesses, out);
     else
-        SWEEP(n, LANES, normalize_step, in, rows, n, &scaling, witnesses, out);
+        SWEEP(n, LANES, normalize_part, in, rows, n, &scaling, witnesses, out);
     doubles witness = {0};
 #pragma GCC unroll 4
     for (size_t r = 0; r < rows; r++)
@@ -172,7 +172,7 @@ INLINE floats load_broadcast(q8_broadcast operand, size_t i, size_t count)
     return operand.is_single ? splat(*operand.values) : load_some(operand.values + i, count, 1.0F);
 }
 
-INLINE void standardize_step(size_t i, size_t count, const float *in, q8_broadcast mean,
+INLINE void standardize_part(size_t i, size_t count, const float *in, q8_broadcast mean,
                              q8_broadcast std, float *out)
 {
 #ifndef HAS_MASKS
@@ -189,5 +189,5 @@ INLINE void standardize_step(size_t i, size_t count, const float *in, q8_broadca
 
 static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out)
 {
-    SWEEP(n, LANES, standardize_step, in, mean, std, out);
+    SWEEP(n, LANES, standardize_part, in, mean, std, out);
 }

@@ -142,7 +142,7 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
     }
 }
 
-INLINE void deviation_step(size_t i, size_t count, const float *in, double mean, bool is_squared,
+INLINE void deviation_part(size_t i, size_t count, const float *in, double mean, bool is_squared,
                            double partial[Q8_PARTIAL_SUMS])
 {
     for (size_t lane = 0; lane < count; lane++) {
@@ -154,7 +154,7 @@ INLINE void deviation_step(size_t i, size_t count, const float *in, double mean,
 INLINE double total_deviations(const float *in, size_t n, double mean, bool is_squared)
 {
     double partial[Q8_PARTIAL_SUMS] = {0};
-    SWEEP(n, Q8_PARTIAL_SUMS, deviation_step, in, mean, is_squared, partial);
+    SWEEP(n, Q8_PARTIAL_SUMS, deviation_part, in, mean, is_squared, partial);
     double sum = 0;
     for (size_t i = 0; i < Q8_PARTIAL_SUMS; i++)
         sum += partial[i];

@@ -2,7 +2,7 @@
  * The kernels of every SIMD table. An instruction set's file includes this, defines the primitives
  * declared here, in lanes.h and in normalize.h, and initializes its table with SIMD_KERNELS.
  *
- * Element types reach the steps as constants, so each loop is compiled once for each type.
+ * Element types reach the parts as constants, so each loop is compiled once for each type.
  */
 #pragma once
 
@@ -35,7 +35,7 @@ INLINE floats multiply_add(floats a, floats b, floats c)
     return fused(a, b, c);
 }
 
-/* ---- Short steps ---- */
+/* ---- Short parts ---- */
 
 typedef struct {
     _Alignas(floats) float values[BLOCK];
@@ -114,7 +114,7 @@ INLINE void store_some_codes(void *out, size_t i, size_t count, const ints codes
 /* ---- Extremes ---- */
 
 /** As integers, magnitudes keep their order, and NaN is above infinity. */
-INLINE void max_abs_step(size_t i, size_t count, const float *in, ints largest[VECTORS])
+INLINE void max_abs_part(size_t i, size_t count, const float *in, ints largest[VECTORS])
 {
     floats x[VECTORS];
     load_block(in + i, count, x);
@@ -125,7 +125,7 @@ INLINE void max_abs_step(size_t i, size_t count, const float *in, ints largest[V
 static float max_abs(const float *in, size_t n)
 {
     ints largest[VECTORS] = {0};
-    SWEEP(n, BLOCK, max_abs_step, in, largest);
+    SWEEP(n, BLOCK, max_abs_part, in, largest);
     const ints lanes =
         larger_ints(larger_ints(largest[0], largest[1]), larger_ints(largest[2], largest[3]));
     int32_t bits = 0;
@@ -138,10 +138,10 @@ static float max_abs(const float *in, size_t n)
 
 typedef struct {
     floats least, most;
-    ints largest; /* as in max_abs_step() */
+    ints largest; /* as in max_abs_part() */
 } range_lanes;
 
-INLINE void range_step(size_t i, size_t count, const float *in, range_lanes *range)
+INLINE void range_part(size_t i, size_t count, const float *in, range_lanes *range)
 {
     const floats x = load_some(in + i, count, in[i]);
     range->least = at_most(range->least, x);
@@ -152,7 +152,7 @@ INLINE void range_step(size_t i, size_t count, const float *in, range_lanes *ran
 static bool widen_range(const float *in, size_t n, float *lo, float *hi)
 {
     range_lanes range = {.least = splat(*lo), .most = splat(*hi)};
-    SWEEP(n, LANES, range_step, in, &range);
+    SWEEP(n, LANES, range_part, in, &range);
     if (any(range.largest >= (ints)splat(INFINITY)))
         return false;
     for (int lane = 0; lane < LANES; lane++) {
@@ -196,7 +196,7 @@ INLINE ints round_within(floats x, float limit)
     return round_to_ints(at_most(at_least(zero_where(is_nan(x), x), splat(-limit)), splat(limit)));
 }
 
-INLINE void prepare_step(size_t i, size_t count, const float *in, float multiplier, int8_t *out)
+INLINE void prepare_part(size_t i, size_t count, const float *in, float multiplier, int8_t *out)
 {
     floats x[VECTORS];
     ints codes[VECTORS];
@@ -208,7 +208,7 @@ INLINE void prepare_step(size_t i, size_t count, const float *in, float multipli
 
 static void prepare(const float *in, size_t n, float multiplier, int8_t *out)
 {
-    SWEEP(n, BLOCK, prepare_step, in, multiplier, out);
+    SWEEP(n, BLOCK, prepare_part, in, multiplier, out);
 }
 
 /** 8-bit codes are not saturated yet, and need zero points that are near. */
@@ -255,7 +255,7 @@ __attribute__((noinline)) static void divide_block(size_t i, size_t count, const
  * Beyond 2^22 the sums no longer count in ones, but a code still saturates on the right side: the
  * bits rise with a sum that is not negative, and the two sums differ if they are negative.
  */
-INLINE void multiply_step(size_t i, size_t count, const float *in, float scale,
+INLINE void multiply_part(size_t i, size_t count, const float *in, float scale,
                           reciprocal_bounds bounds, int32_t zero_point, q8_dtype dtype, void *out)
 {
     const floats rounder = (floats)splat_int(ROUNDER_BITS);
@@ -282,12 +282,12 @@ static void quantize(const float *in, size_t n, float scale, int32_t zero_point,
     else if (!is_near(zero_point))
         q8_vector_scalar.quantize(in, n, scale, zero_point, dtype, out);
     else if (dtype == Q8_INT8)
-        SWEEP(n, BLOCK, multiply_step, in, scale, bounds, zero_point, Q8_INT8, out);
+        SWEEP(n, BLOCK, multiply_part, in, scale, bounds, zero_point, Q8_INT8, out);
     else
-        SWEEP(n, BLOCK, multiply_step, in, scale, bounds, zero_point, Q8_UINT8, out);
+        SWEEP(n, BLOCK, multiply_part, in, scale, bounds, zero_point, Q8_UINT8, out);
 }
 
-INLINE void quantize_each_step(size_t i, size_t count, const float *in, const float *scale,
+INLINE void quantize_each_part(size_t i, size_t count, const float *in, const float *scale,
                                const int32_t *zero_point, q8_dtype dtype, void *out)
 {
     floats x[VECTORS], scales[VECTORS], zero_points[VECTORS];
@@ -311,7 +311,7 @@ INLINE void quantize_each_step(size_t i, size_t count, const float *in, const fl
 static void quantize_each(const float *in, size_t n, const float *scale, const int32_t *zero_point,
                           q8_dtype dtype, void *out)
 {
-    SWEEP(n, BLOCK, quantize_each_step, in, scale, zero_point, dtype, out);
+    SWEEP(n, BLOCK, quantize_each_part, in, scale, zero_point, dtype, out);
 }
 
 /* ---- Codes to floats ---- */
@@ -323,7 +323,7 @@ INLINE floats difference(ints codes, ints zero_point, bool may_wrap)
                     : __builtin_convertvector(codes - zero_point, floats);
 }
 
-INLINE void dequantize_step(size_t i, size_t count, const void *in, float scale, int32_t zero_point,
+INLINE void dequantize_part(size_t i, size_t count, const void *in, float scale, int32_t zero_point,
                             q8_dtype dtype, bool may_wrap, float *out)
 {
     const ints codes = load_some_codes(in, i, count, dtype);
@@ -334,14 +334,14 @@ static void dequantize(const void *in, size_t n, float scale, int32_t zero_point
                        float *out)
 {
     if (dtype == Q8_INT32 || !is_near(zero_point))
-        SWEEP(n, LANES, dequantize_step, in, scale, zero_point, dtype, zero_point != 0, out);
+        SWEEP(n, LANES, dequantize_part, in, scale, zero_point, dtype, zero_point != 0, out);
     else if (dtype == Q8_INT8)
-        SWEEP(n, LANES, dequantize_step, in, scale, zero_point, Q8_INT8, false, out);
+        SWEEP(n, LANES, dequantize_part, in, scale, zero_point, Q8_INT8, false, out);
     else
-        SWEEP(n, LANES, dequantize_step, in, scale, zero_point, Q8_UINT8, false, out);
+        SWEEP(n, LANES, dequantize_part, in, scale, zero_point, Q8_UINT8, false, out);
 }
 
-INLINE void dequantize_each_step(size_t i, size_t count, const void *in, const float *scale,
+INLINE void dequantize_each_part(size_t i, size_t count, const void *in, const float *scale,
                                  const int32_t *zero_point, q8_dtype dtype, float *out)
 {
     const ints codes = load_some_codes(in, i, count, dtype);
@@ -354,12 +354,12 @@ INLINE void dequantize_each_step(size_t i, size_t count, const void *in, const f
 static void dequantize_each(const void *in, size_t n, const float *scale, const int32_t *zero_point,
                             q8_dtype dtype, float *out)
 {
-    SWEEP(n, LANES, dequantize_each_step, in, scale, zero_point, dtype, out);
+    SWEEP(n, LANES, dequantize_each_part, in, scale, zero_point, dtype, out);
 }
 
 /* ---- Sums ---- */
 
-INLINE void add_step(size_t i, size_t count, const float *a, const float *b, float *out)
+INLINE void add_part(size_t i, size_t count, const float *a, const float *b, float *out)
 {
     store_some(out + i, count,
                canonical(load_some(a + i, count, 0.0F) + load_some(b + i, count, 0.0F)));
@@ -367,7 +367,7 @@ INLINE void add_step(size_t i, size_t count, const float *a, const float *b, flo
 
 static void add(const float *a, const float *b, size_t n, float *out)
 {
-    SWEEP(n, LANES, add_step, a, b, out);
+    SWEEP(n, LANES, add_part, a, b, out);
 }
 
 /** Putting a byte in the low bits of the rounder converts it to a float, with an offset. */
@@ -387,7 +387,7 @@ INLINE void add_term(const q8_sum_term *term, size_t i, size_t count, floats sum
         sums[v] = fused(splat(term->multiplier), (floats)codes[v] - offset, sums[v]);
 }
 
-INLINE void sum_step(size_t i, size_t count, const q8_sum_term *terms, size_t term_count,
+INLINE void sum_part(size_t i, size_t count, const q8_sum_term *terms, size_t term_count,
                      size_t first, int32_t zero_point, q8_dtype dtype, void *out)
 {
     floats sums[VECTORS] = {0};
@@ -411,9 +411,9 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
     } else if (term_count == 2) {
         /* The usual case. No store can change a copy, so its fields stay in registers. */
         const q8_sum_term pair[] = {terms[0], terms[1]};
-        SWEEP(n, BLOCK, sum_step, pair, 2, first, zero_point, dtype, out);
+        SWEEP(n, BLOCK, sum_part, pair, 2, first, zero_point, dtype, out);
     } else {
-        SWEEP(n, BLOCK, sum_step, terms, term_count, first, zero_point, dtype, out);
+        SWEEP(n, BLOCK, sum_part, terms, term_count, first, zero_point, dtype, out);
     }
 }
 

@@ -11,7 +11,7 @@ static const q8_word format_words[] = {
 /* Takes from the query what concerns the reply. */
 static q8_status read_query(q8_call *call, q8_error *err)
 {
-    Q8_TRY(q8_read_query(call->work->arena, call->message.query, &call->query, err));
+    Q8_TRY(q8_read_query(call->passes->arena, call->message.query, &call->query, err));
     q8_value value;
     if (q8_fields_take(&call->query, "output", &value))
         call->picked_output = value.query_text;
@@ -30,7 +30,7 @@ q8_status q8_v1_read(q8_call *call, q8_error *err)
     if (body.size == 0 && needs_no_body)
         call->body = (q8_body){.format = Q8_FORMAT_JSON, .root.kind = Q8_VALUE_OBJECT};
     else
-        Q8_TRY(q8_read_call_body(call->work, body, &call->body, err));
+        Q8_TRY(q8_read_call_body(call->passes, body, &call->body, err));
     return read_query(call, err);
 }
 
@@ -87,8 +87,8 @@ static size_t labels_bound(const q8_call *call)
 {
     const q8_shape *shape = &call->classes.indices->shape;
     const size_t punctuation = sizeof "null," + 2 * (size_t)shape->rank;
-    return q8_mul(q8_shape_extent(shape),
-                  call->classes.labels.longest * Q8_LONGEST_ESCAPE + punctuation);
+    return q8_size_mul(q8_shape_extent(shape),
+                       call->classes.labels.longest * Q8_LONGEST_ESCAPE + punctuation);
 }
 
 q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
@@ -99,7 +99,8 @@ q8_status q8_v1_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
         Q8_TRY(pick_only_result(call, err));
     *bytes = sends_labels(call) ? labels_bound(call) : 0;
     for (size_t i = 0; i < call->results.count; i++)
-        *bytes = q8_add(*bytes, q8_write_bound(call->reply_format, call->results.items[i].tensor));
+        *bytes =
+            q8_size_add(*bytes, q8_write_bound(call->reply_format, call->results.items[i].tensor));
     return Q8_OK;
 }
 
@@ -115,10 +116,10 @@ typedef struct {
 static q8_status write_labels(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch;
-    json_reply *job = context;
-    q8_json *json = &job->labels;
-    const q8_shape *shape = &job->classes->indices->shape;
-    const int depth = job->depth;
+    json_reply *self = context;
+    q8_json *json = &self->labels;
+    const q8_shape *shape = &self->classes->indices->shape;
+    const int depth = self->depth;
     for (size_t i = begin; i < end; i++) {
         for (int axis = depth; axis-- > 0 && i % q8_shape_product(shape, axis, depth) == 0;)
             q8_json_array(json, NULL);
@@ -126,51 +127,51 @@ static q8_status write_labels(void *context, size_t begin, size_t end, void *scr
             q8_json_strings(json, NULL, NULL, 0);
         } else {
             const char *label;
-            Q8_TRY(q8_class_label(job->classes, i, &label, err));
+            Q8_TRY(q8_class_label(self->classes, i, &label, err));
             q8_json_string(json, NULL, label);
         }
         for (int axis = depth; axis-- > 0 && (i + 1) % q8_shape_product(shape, axis, depth) == 0;)
             q8_json_close(json);
     }
-    return end == q8_shape_product(shape, 0, depth) ? q8_json_finish(&job->reply, err) : Q8_OK;
+    return end == q8_shape_product(shape, 0, depth) ? q8_json_finish(&self->reply, err) : Q8_OK;
 }
 
 static q8_status encode_json(q8_call *call, q8_error *err)
 {
     enum { LABEL_NS = 50 };
     q8_output *out = &call->reply->body;
-    json_reply job = {{.out = out}, {.out = out, .is_compact = true}, &call->classes, 0};
+    json_reply self = {{.out = out}, {.out = out, .is_compact = true}, &call->classes, 0};
     call->reply->content_type = "application/json";
-    q8_json_object(&job.reply, NULL);
+    q8_json_object(&self.reply, NULL);
     for (size_t i = 0; i < call->results.count; i++) {
         const q8_named_tensor *result = &call->results.items[i];
-        Q8_TRY(q8_write_json_tensor(call->work, q8_json_item(&job.reply, result->name),
+        Q8_TRY(q8_write_json_tensor(call->passes, q8_json_item(&self.reply, result->name),
                                     result->tensor, err));
     }
     if (!sends_labels(call))
-        return q8_json_finish(&job.reply, err);
-    q8_json_item(&job.reply, "labels");
+        return q8_json_finish(&self.reply, err);
+    q8_json_item(&self.reply, "labels");
     const q8_shape *shape = &call->classes.indices->shape;
-    while (job.depth < shape->rank && shape->dims[job.depth])
-        job.depth++;
-    const size_t tiles = q8_shape_product(shape, 0, job.depth);
+    while (self.depth < shape->rank && shape->dims[self.depth])
+        self.depth++;
+    const size_t tiles = q8_shape_product(shape, 0, self.depth);
     const q8_pass pass = {.run = write_labels,
-                          Q8_COPY_OF(job),
+                          Q8_COPY_OF(self),
                           .tiles = tiles,
                           .cost_ns = tiles * LABEL_NS,
                           .is_serial = true};
-    return q8_work_add(call->work, &pass, err);
+    return q8_passes_add(call->passes, &pass, err);
 }
 
 static q8_status encode_raw(q8_call *call, const q8_tensor *tensor, q8_error *err)
 {
     char *shape =
-        q8_alloc(call->work->arena, (size_t)tensor->shape.rank * Q8_LONGEST_SIZE + 1, err);
+        q8_alloc(call->passes->arena, (size_t)tensor->shape.rank * Q8_LONGEST_SIZE + 1, err);
     if (shape)
         *q8_print_dims(shape, &tensor->shape, ",") = '\0';
     Q8_TRY(q8_reply_header(call->reply, "X-Tensor-Dtype", q8_dtype_name(tensor->dtype), err));
     Q8_TRY(q8_reply_header(call->reply, "X-Tensor-Shape", shape, err));
-    return q8_write_raw(call->work, &call->reply->body, tensor, err);
+    return q8_write_raw(call->passes, &call->reply->body, tensor, err);
 }
 
 q8_status q8_v1_encode(q8_call *call, q8_error *err)
@@ -181,9 +182,9 @@ q8_status q8_v1_encode(q8_call *call, q8_error *err)
     case Q8_FORMAT_RAW:
         return encode_raw(call, call->results.items[0].tensor, err);
     case Q8_FORMAT_NPY:
-        return q8_write_npy(call->work, out, call->results.items[0].tensor, err);
+        return q8_write_npy(call->passes, out, call->results.items[0].tensor, err);
     case Q8_FORMAT_SAFETENSORS:
-        return q8_write_safetensors(call->work, out, call->results, NULL, 0, err);
+        return q8_write_safetensors(call->passes, out, call->results, NULL, 0, err);
     default:
         return encode_json(call, err);
     }
@@ -193,7 +194,7 @@ q8_status q8_v1_encode(q8_call *call, q8_error *err)
 
 static q8_status decode_infer(q8_call *call, q8_error *err)
 {
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     const q8_ports *inputs = &call->model->inputs;
     q8_value members;
     q8_value arguments;
@@ -225,7 +226,7 @@ static q8_status read_raw(q8_call *call, q8_error *err)
         Q8_TRY(q8_call_default_shape(call, dtype.query_text, &shape, err));
     else if (q8_value_shape(&given, &shape, err) != Q8_OK)
         return q8_fail_in(err, "shape");
-    return q8_read_raw(call->work->arena, body.data, body.size, dtype.query_text, &shape,
+    return q8_read_raw(call->passes->arena, body.data, body.size, dtype.query_text, &shape,
                        &call->body.root, err);
 }
 

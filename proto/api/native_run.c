@@ -79,7 +79,7 @@ static q8_status refuse_bare_operands(const q8_op_def *op, const q8_value *argum
 
 static q8_status decode_op(q8_call *call, q8_error *err)
 {
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     const q8_op_def *op = call->op;
     q8_value members;
     q8_value arguments;
@@ -98,7 +98,7 @@ static q8_status decode_op(q8_call *call, q8_error *err)
 
     call->graph.arena = arena;
     q8_step_reader reader = {
-        .work = call->work,
+        .passes = call->passes,
         .graph = &call->graph,
         .find_stored = q8_call_find_tensor,
         .finder_context = call,
@@ -122,7 +122,7 @@ static q8_status apply_settings(void *context, q8_error *err)
     call->classifier.scores = q8_graph_scores(&call->graph);
     if (label_count) {
         q8_tensor_spec *specs;
-        Q8_TRY(q8_graph_check(&call->graph, call->runtime->engine.isa, false, call->work, &specs,
+        Q8_TRY(q8_graph_check(&call->graph, call->runtime->engine.isa, false, call->passes, &specs,
                               err));
         Q8_TRY(q8_classifier_check(&call->graph, specs, label_count, err));
     }
@@ -131,19 +131,19 @@ static q8_status apply_settings(void *context, q8_error *err)
 
 static q8_status decode_document(q8_call *call, q8_error *err)
 {
-    q8_document *document = q8_alloc(call->work->arena, sizeof *document, err);
+    q8_document *document = q8_alloc(call->passes->arena, sizeof *document, err);
     Q8_TRY_ALLOC(document, err);
     q8_body body = call->body;
-    Q8_TRY(q8_fields_of_body(call->work->arena, &call->body, "input", &body.root, err));
-    Q8_TRY(q8_document_read(call->work->arena, &body, &call->query, document, err));
+    Q8_TRY(q8_fields_of_body(call->passes->arena, &call->body, "input", &body.root, err));
+    Q8_TRY(q8_document_read(call->passes->arena, &body, &call->query, document, err));
     if (document->steps.count == 0)
         return q8_fail(err, Q8_EMISSING, "there are no steps to run");
     if (document->inputs.count)
         return q8_fail(err, Q8_EINVAL, "inputs: /v1/run has none; put every value in \"tensors\"");
     call->codec_state = document;
-    Q8_TRY(q8_labels_copy(call->work->arena, document->labels, &call->classifier.labels, err));
-    Q8_TRY(q8_document_graph(call->work, document, q8_call_find_tensor, call, &call->graph, err));
-    return q8_work_then(call->work, apply_settings, call, err);
+    Q8_TRY(q8_labels_copy(call->passes->arena, document->labels, &call->classifier.labels, err));
+    Q8_TRY(q8_document_graph(call->passes, document, q8_call_find_tensor, call, &call->graph, err));
+    return q8_passes_then(call->passes, apply_settings, call, err);
 }
 
 const q8_codec q8_codec_run = {q8_v1_read, decode_document, q8_v1_plan_reply, q8_v1_encode, true};

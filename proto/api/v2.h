@@ -33,14 +33,14 @@ typedef struct {
     bool is_binary;
     size_t classes; /* for the classification extension, or 0 */
     size_t ranking; /* the step that finds them, or Q8_NONE if the name is no output of the graph */
-} q8_v2_wish;
+} q8_v2_requested;
 
 /** What a request says about its reply. It is the call's `codec_state`. */
 typedef struct {
     const char *id; /* or NULL */
     bool is_binary; /* the default for outputs */
-    q8_v2_wish *wishes;
-    size_t wish_count; /* 0 asks for every output */
+    q8_v2_requested *requested;
+    size_t requested_count; /* 0 asks for every output */
 
     struct q8_v2_output *outputs;
     size_t output_count;
@@ -63,5 +63,5 @@ q8_status q8_v2_add_rankings(q8_call *call, q8_error *err);
 /** At least the memory that writing them takes; saturating. */
 size_t q8_v2_classes_bound(const q8_v2_classes *classes);
 
-/** Adds the work that fills in `data`. */
-q8_status q8_v2_classes_write(q8_work *work, q8_v2_classes *classes, q8_error *err);
+/** Adds the passes that fill in `data`. */
+q8_status q8_v2_classes_write(q8_passes *passes, q8_v2_classes *classes, q8_error *err);

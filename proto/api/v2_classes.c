@@ -10,30 +10,30 @@ enum {
     ELEMENT_NS = 300,
 };
 
-static q8_status add_ranking(q8_call *call, q8_v2_wish *wish, size_t slot, q8_error *err)
+static q8_status add_ranking(q8_call *call, q8_v2_requested *wanted, size_t slot, q8_error *err)
 {
     q8_graph *graph = &call->graph;
     if (q8_step_is(q8_graph_producer(graph, slot), Q8_ROLE_RANKING))
         return q8_fail(err, Q8_EINVAL, "classification: top_k has already ranked this output");
     if (call->reply_steps++ == 0)
         Q8_TRY(q8_graph_copy(graph, graph->arena, graph, err));
-    const int32_t count = (int32_t)q8_min(wish->classes, INT32_MAX);
+    const int32_t count = (int32_t)q8_min(wanted->classes, INT32_MAX);
     const q8_tensor k = {Q8_INT32, .data = q8_copy(graph->arena, &count, sizeof count, err)};
     const q8_tensor *kept = k.data ? q8_copy(graph->arena, &k, sizeof k, err) : NULL;
-    wish->ranking = graph->step_count;
+    wanted->ranking = graph->step_count;
     return kept ? q8_classifier_rank(graph, slot, kept, "classification", err) : q8_failure(err);
 }
 
 q8_status q8_v2_add_rankings(q8_call *call, q8_error *err)
 {
     const q8_v2_exchange *exchange = call->codec_state;
-    for (size_t i = 0; i < exchange->wish_count; i++) {
-        q8_v2_wish *wish = &exchange->wishes[i];
-        wish->ranking = Q8_NONE;
-        for (size_t output = 0; wish->classes && output < call->graph.outputs.count; output++) {
+    for (size_t i = 0; i < exchange->requested_count; i++) {
+        q8_v2_requested *wanted = &exchange->requested[i];
+        wanted->ranking = Q8_NONE;
+        for (size_t output = 0; wanted->classes && output < call->graph.outputs.count; output++) {
             const size_t slot = call->graph.outputs.slots[output];
-            if (strcmp(call->graph.slots[slot].name, wish->name) == 0 &&
-                add_ranking(call, wish, slot, err) != Q8_OK)
+            if (strcmp(call->graph.slots[slot].name, wanted->name) == 0 &&
+                add_ranking(call, wanted, slot, err) != Q8_OK)
                 return q8_fail_in(err, "outputs[%zu]", i);
         }
     }
@@ -44,7 +44,7 @@ size_t q8_v2_classes_bound(const q8_v2_classes *classes)
 {
     const size_t element =
         LONGEST_PREFIX + classes->classes.labels.longest * Q8_LONGEST_ESCAPE + PUNCTUATION;
-    return q8_mul(q8_tensor_count(classes->classes.indices), element);
+    return q8_size_mul(q8_tensor_count(classes->classes.indices), element);
 }
 
 /* Puts element `i` in `text`. Values have six decimals, as Triton's have. */
@@ -79,15 +79,16 @@ static q8_status write_elements(void *context, size_t begin, size_t end, void *s
     return q8_output_status(out, err);
 }
 
-q8_status q8_v2_classes_write(q8_work *work, q8_v2_classes *classes, q8_error *err)
+q8_status q8_v2_classes_write(q8_passes *passes, q8_v2_classes *classes, q8_error *err)
 {
-    classes->data.arena = work->arena;
+    classes->data.arena = passes->arena;
     const size_t count = q8_tensor_count(classes->classes.indices);
     const q8_pass pass = {.run = write_elements,
                           .context = classes,
                           .tiles = count,
-                          .cost_ns = q8_mul(count, ELEMENT_NS + classes->classes.labels.longest),
+                          .cost_ns =
+                              q8_size_mul(count, ELEMENT_NS + classes->classes.labels.longest),
                           .scratch_bytes = LONGEST_PREFIX + classes->classes.labels.longest,
                           .is_serial = true};
-    return q8_work_add(work, &pass, err);
+    return q8_passes_add(passes, &pass, err);
 }

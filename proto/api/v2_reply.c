@@ -31,13 +31,13 @@ static q8_status detach(q8_arena *arena, q8_named_tensor whole, q8_tensor_list *
 
 /* ---- What a call has to offer ---- */
 
-/* The output that `tensor` is a companion of, or NULL. */
+/* The output that `tensor` is a side output of, or NULL. */
 static const q8_tensor *owner_of(const q8_call *call, const q8_tensor *tensor)
 {
     for (size_t i = 0; i < call->graph.outputs.count; i++) {
-        const q8_op_call *producer = q8_plan_producer(&call->plan, call->graph.outputs.slots[i]);
-        for (size_t companion = 0; producer && companion < Q8_MAX_COMPANIONS; companion++) {
-            if (producer->companions[companion].tensor == tensor)
+        const q8_node *producer = q8_plan_producer(&call->plan, call->graph.outputs.slots[i]);
+        for (size_t side_output = 0; producer && side_output < Q8_MAX_SIDE_OUTPUTS; side_output++) {
+            if (producer->side_outputs[side_output].tensor == tensor)
                 return q8_call_output(call, i);
         }
     }
@@ -47,14 +47,14 @@ static const q8_tensor *owner_of(const q8_call *call, const q8_tensor *tensor)
 static q8_status offer_result(const q8_call *call, size_t index, output_list *offers, q8_error *err)
 {
     const q8_named_tensor result = call->results.items[index];
-    const bool is_companion = index >= call->graph.outputs.count;
+    const bool is_side_output = index >= call->graph.outputs.count;
     offers->items[offers->count++] =
         (output){.name = result.name,
                  .tensor = result.tensor,
-                 .owner = is_companion ? owner_of(call, result.tensor) : NULL};
+                 .owner = is_side_output ? owner_of(call, result.tensor) : NULL};
     q8_tensor_list parts = {0};
     if (result.tensor->dtype != Q8_FLOAT32)
-        Q8_TRY(detach(call->work->arena, result, &parts, err));
+        Q8_TRY(detach(call->passes->arena, result, &parts, err));
     for (size_t part = 1; part < parts.count; part++)
         offers->items[offers->count++] = (output){.name = parts.items[part].name,
                                                   .tensor = result.tensor,
@@ -65,7 +65,7 @@ static q8_status offer_result(const q8_call *call, size_t index, output_list *of
 
 static q8_status offer_labels(const q8_call *call, output_list *offers, q8_error *err)
 {
-    q8_v2_classes *classes = q8_alloc(call->work->arena, sizeof *classes, err);
+    q8_v2_classes *classes = q8_alloc(call->passes->arena, sizeof *classes, err);
     Q8_TRY_ALLOC(classes, err);
     *classes = (q8_v2_classes){.classes = call->classes};
     offers->items[offers->count++] = (output){.name = "labels", .classes = classes};
@@ -75,7 +75,7 @@ static q8_status offer_labels(const q8_call *call, output_list *offers, q8_error
 static q8_status list_offers(const q8_call *call, output_list *offers, q8_error *err)
 {
     const size_t capacity = call->results.count * MAX_PARTS + 1;
-    *offers = (output_list){q8_alloc(call->work->arena, capacity * sizeof(output), err), 0};
+    *offers = (output_list){q8_alloc(call->passes->arena, capacity * sizeof(output), err), 0};
     Q8_TRY_ALLOC(offers->items, err);
     for (size_t i = 0; i < call->results.count; i++)
         Q8_TRY(offer_result(call, i, offers, err));
@@ -111,7 +111,7 @@ static q8_status classify(const q8_call *call, output *offer, size_t step, q8_er
 {
     if (offer->owner || offer->classes || step == Q8_NONE)
         return q8_fail(err, Q8_EINVAL, "'%.100s' holds no scores", offer->name);
-    offer->classes = q8_copy(call->work->arena, &(q8_v2_classes){.has_scores = true},
+    offer->classes = q8_copy(call->passes->arena, &(q8_v2_classes){.has_scores = true},
                              sizeof *offer->classes, err);
     Q8_TRY_ALLOC(offer->classes, err);
     q8_classes *classes = &offer->classes->classes;
@@ -124,13 +124,14 @@ static q8_status classify(const q8_call *call, output *offer, size_t step, q8_er
     return Q8_OK;
 }
 
-static q8_status grant(q8_call *call, output_list offers, const q8_v2_wish *wish, q8_error *err)
+static q8_status grant(q8_call *call, output_list offers, const q8_v2_requested *wanted,
+                       q8_error *err)
 {
     output *offer = NULL;
-    Q8_TRY(find_offer(offers, wish->name, &offer, err));
-    if (wish->classes && classify(call, offer, wish->ranking, err) != Q8_OK)
+    Q8_TRY(find_offer(offers, wanted->name, &offer, err));
+    if (wanted->classes && classify(call, offer, wanted->ranking, err) != Q8_OK)
         return q8_fail_in(err, "classification");
-    send(call->codec_state, offer, wish->is_binary);
+    send(call->codec_state, offer, wanted->is_binary);
     return Q8_OK;
 }
 
@@ -155,25 +156,25 @@ q8_status q8_v2_plan_reply(q8_call *call, size_t *bytes, q8_error *err)
     q8_v2_exchange *exchange = call->codec_state;
     output_list offers;
     Q8_TRY(list_offers(call, &offers, err));
-    exchange->outputs = q8_alloc(call->work->arena, offers.count * sizeof(output), err);
+    exchange->outputs = q8_alloc(call->passes->arena, offers.count * sizeof(output), err);
     Q8_TRY_ALLOC(exchange->outputs, err);
-    for (size_t i = 0; exchange->wish_count == 0 && i < offers.count; i++)
+    for (size_t i = 0; exchange->requested_count == 0 && i < offers.count; i++)
         send(exchange, &offers.items[i], exchange->is_binary);
-    for (size_t i = 0; i < exchange->wish_count; i++) {
-        Q8_TRY_IN(grant(call, offers, &exchange->wishes[i], err), err, "outputs[%zu]", i);
+    for (size_t i = 0; i < exchange->requested_count; i++) {
+        Q8_TRY_IN(grant(call, offers, &exchange->requested[i], err), err, "outputs[%zu]", i);
     }
-    for (size_t i = 0; i < exchange->wish_count; i++)
+    for (size_t i = 0; i < exchange->requested_count; i++)
         send_explanations(exchange, offers, &exchange->outputs[i]);
     *bytes = 0;
     for (size_t i = 0; i < exchange->output_count; i++)
-        *bytes = q8_add(*bytes, output_bound(&exchange->outputs[i]));
+        *bytes = q8_size_add(*bytes, output_bound(&exchange->outputs[i]));
     return Q8_OK;
 }
 
 /* ---- Writing them ---- */
 
 /* Triton's C++ client needs flat data, and takes any `parameters` to mean a binary output. */
-static q8_status write_entry(q8_work *work, q8_json *json, const output *sent, q8_error *err)
+static q8_status write_entry(q8_passes *passes, q8_json *json, const output *sent, q8_error *err)
 {
     const q8_v2_classes *classes = sent->classes;
     const q8_tensor *tensor = classes ? classes->classes.indices : sent->tensor;
@@ -191,7 +192,7 @@ static q8_status write_entry(q8_work *work, q8_json *json, const output *sent, q
         q8_output_append(json->out, &classes->data);
         q8_json_close(json);
     } else {
-        Q8_TRY(q8_write_json_data(work, q8_json_item(json, "data"), tensor, true, err));
+        Q8_TRY(q8_write_json_data(passes, q8_json_item(json, "data"), tensor, true, err));
     }
     q8_json_close(json);
     return Q8_OK;
@@ -205,13 +206,13 @@ static q8_status write_binary(void *context, q8_error *err)
     q8_output *out = &call->reply->body;
     call->reply->content_type = "application/octet-stream";
     Q8_TRY(q8_reply_header(call->reply, Q8_INFERENCE_HEADER_LENGTH,
-                           q8_sprintf(call->work->arena, err, "%zu", q8_output_size(out)), err));
+                           q8_sprintf(call->passes->arena, err, "%zu", q8_output_size(out)), err));
     for (size_t i = 0; i < exchange->output_count; i++) {
         const output *sent = &exchange->outputs[i];
         if (sent->is_binary && sent->classes)
             q8_output_append(out, &sent->classes->data);
         else if (sent->is_binary)
-            Q8_TRY(q8_write_raw(call->work, out, sent->tensor, err));
+            Q8_TRY(q8_write_raw(call->passes, out, sent->tensor, err));
     }
     return q8_output_status(out, err);
 }
@@ -231,14 +232,14 @@ static q8_status write_json(void *context, q8_error *err)
     q8_json_array(&json, "outputs");
     bool has_binary = false;
     for (size_t i = 0; i < exchange->output_count; i++) {
-        Q8_TRY(write_entry(call->work, &json, &exchange->outputs[i], err));
+        Q8_TRY(write_entry(call->passes, &json, &exchange->outputs[i], err));
         has_binary |= exchange->outputs[i].is_binary;
     }
     if (!has_binary)
         return q8_json_finish(&json, err);
     q8_json_close(&json);
     q8_json_close(&json);
-    return q8_work_then(call->work, write_binary, call, err);
+    return q8_passes_then(call->passes, write_binary, call, err);
 }
 
 q8_status q8_v2_encode(q8_call *call, q8_error *err)
@@ -248,12 +249,12 @@ q8_status q8_v2_encode(q8_call *call, q8_error *err)
         output *sent = &exchange->outputs[i];
         if (sent->classes) {
             sent->classes->is_binary = sent->is_binary;
-            Q8_TRY(q8_v2_classes_write(call->work, sent->classes, err));
+            Q8_TRY(q8_v2_classes_write(call->passes, sent->classes, err));
         } else if (sent->part) { /* when the reply was planned, the parts had no data yet */
             q8_tensor_list parts;
-            Q8_TRY(detach(call->work->arena, (q8_named_tensor){"", sent->tensor}, &parts, err));
+            Q8_TRY(detach(call->passes->arena, (q8_named_tensor){"", sent->tensor}, &parts, err));
             sent->tensor = parts.items[sent->part].tensor;
         }
     }
-    return q8_work_then(call->work, write_json, call, err);
+    return q8_passes_then(call->passes, write_json, call, err);
 }

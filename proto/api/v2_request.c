@@ -170,7 +170,7 @@ static q8_status read_input(q8_arena *arena, const q8_value *input, q8_bytes *re
 
 static q8_status read_inputs(q8_call *call, q8_value *tensors, q8_error *err)
 {
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     const q8_bytes body = call->message.body;
     const size_t json_size = q8_min(call->message.json_size, body.size);
     q8_bytes rest = {(const char *)body.data + json_size, body.size - json_size};
@@ -194,25 +194,28 @@ static q8_status read_inputs(q8_call *call, q8_value *tensors, q8_error *err)
 
 /* ---- Outputs ---- */
 
-static q8_status read_wish(const q8_value *output, q8_v2_wish *wish, q8_error *err)
+static q8_status read_requested_output(const q8_value *output, q8_v2_requested *wanted,
+                                       q8_error *err)
 {
     const q8_value *parameters;
     Q8_TRY(q8_v2_parameters(output, &parameters, err));
-    Q8_TRY(read_string(output, "name", &wish->name, err));
-    Q8_TRY(q8_v2_read_flag(parameters, "binary_data", &wish->is_binary, err));
-    return read_count(parameters, "classification", &wish->classes, err);
+    Q8_TRY(read_string(output, "name", &wanted->name, err));
+    Q8_TRY(q8_v2_read_flag(parameters, "binary_data", &wanted->is_binary, err));
+    return read_count(parameters, "classification", &wanted->classes, err);
 }
 
-static q8_status read_wishes(q8_call *call, q8_v2_exchange *exchange, q8_error *err)
+static q8_status read_requested_outputs(q8_call *call, q8_v2_exchange *exchange, q8_error *err)
 {
     q8_value outputs;
-    Q8_TRY(read_list(call->work->arena, &call->body.root, "outputs", &outputs, err));
-    exchange->wishes = q8_alloc(call->work->arena, outputs.count * sizeof(q8_v2_wish), err);
-    Q8_TRY_ALLOC(exchange->wishes, err);
-    exchange->wish_count = outputs.count;
+    Q8_TRY(read_list(call->passes->arena, &call->body.root, "outputs", &outputs, err));
+    exchange->requested =
+        q8_alloc(call->passes->arena, outputs.count * sizeof(q8_v2_requested), err);
+    Q8_TRY_ALLOC(exchange->requested, err);
+    exchange->requested_count = outputs.count;
     for (size_t i = 0; i < outputs.count; i++) {
-        exchange->wishes[i] = (q8_v2_wish){.is_binary = exchange->is_binary};
-        Q8_TRY_IN(read_wish(&outputs.items[i], &exchange->wishes[i], err), err, "outputs[%zu]", i);
+        exchange->requested[i] = (q8_v2_requested){.is_binary = exchange->is_binary};
+        Q8_TRY_IN(read_requested_output(&outputs.items[i], &exchange->requested[i], err), err,
+                  "outputs[%zu]", i);
     }
     return Q8_OK;
 }
@@ -232,7 +235,7 @@ static q8_status read_bare_tensor(q8_call *call, q8_error *err)
     q8_shape shape;
     call->body.format = Q8_FORMAT_RAW;
     Q8_TRY(q8_call_default_shape(call, dtype, &shape, err));
-    return q8_read_raw(call->work->arena, body.data, body.size, dtype, &shape, &call->body.root,
+    return q8_read_raw(call->passes->arena, body.data, body.size, dtype, &shape, &call->body.root,
                        err);
 }
 
@@ -251,7 +254,7 @@ static q8_status read_request(q8_call *call, q8_error *err)
         return q8_fail(err, Q8_EFORMAT, "this is a tensor file; send it to /v1/models/%s/infer",
                        call->model->name);
     call->body.format = Q8_FORMAT_JSON;
-    return q8_read_json(call->work, body.data, size, &call->body.root, err);
+    return q8_read_json(call->passes, body.data, size, &call->body.root, err);
 }
 
 static q8_status decode_json(q8_call *call, q8_v2_exchange *exchange, q8_value *arguments,
@@ -263,24 +266,24 @@ static q8_status decode_json(q8_call *call, q8_v2_exchange *exchange, q8_value *
     if (given(root, "id"))
         Q8_TRY(read_string(root, "id", &exchange->id, err));
     Q8_TRY(q8_v2_read_flag(parameters, "binary_data_output", &exchange->is_binary, err));
-    Q8_TRY(read_wishes(call, exchange, err));
+    Q8_TRY(read_requested_outputs(call, exchange, err));
 
     q8_value tensors;
     q8_value settings;
     Q8_TRY(read_inputs(call, &tensors, err));
     /* Clients add parameters of their own, which mean nothing to a model. */
-    Q8_TRY(q8_fields_new(call->work->arena, Q8_INFER_OPTIONS, &settings, err));
+    Q8_TRY(q8_fields_new(call->passes->arena, Q8_INFER_OPTIONS, &settings, err));
     for (size_t i = 0; i < Q8_INFER_OPTIONS; i++) {
         const q8_value *option = given(parameters, q8_infer_option_name(i));
         if (option)
             q8_fields_put(&settings, option->key, option);
     }
-    return q8_fields_join(call->work->arena, &tensors, &settings, arguments, err);
+    return q8_fields_join(call->passes->arena, &tensors, &settings, arguments, err);
 }
 
 static q8_status decode_request(q8_call *call, q8_error *err)
 {
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     q8_v2_exchange *exchange = call->codec_state = q8_alloc_zeroed(arena, 1, sizeof *exchange, err);
     Q8_TRY_ALLOC(exchange, err);
     q8_value arguments;

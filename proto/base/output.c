@@ -35,11 +35,11 @@ q8_chunk *q8_output_chunks(q8_output *out, size_t count)
 static bool grow(q8_output *out, size_t size)
 {
     const size_t written = out->room ? out->last->size : 0;
-    const size_t room = q8_add(size, q8_min(written, MERGED_UP_TO) + SPARE_BYTES);
+    const size_t room = q8_size_add(size, q8_min(written, MERGED_UP_TO) + SPARE_BYTES);
     if ((!out->room || written > MERGED_UP_TO) && !q8_output_chunks(out, 1))
         return false;
     q8_chunk *last = out->last;
-    char *data = q8_alloc(out->arena, q8_add(last->size, room), &out->error);
+    char *data = q8_alloc(out->arena, q8_size_add(last->size, room), &out->error);
     if (!data)
         return false;
     last->data = memcpy(data, last->data, last->size);
@@ -129,7 +129,8 @@ void q8_output_json_string(q8_output *out, const char *text)
 void q8_output_borrow(q8_output *out, const void *bytes, size_t size)
 {
     const size_t before = out->first ? out->first->size : 0;
-    const bool keeps_one_chunk = out->first == out->last && q8_add(before, size) <= MERGED_UP_TO;
+    const bool keeps_one_chunk =
+        out->first == out->last && q8_size_add(before, size) <= MERGED_UP_TO;
     if (keeps_one_chunk || size <= ALWAYS_COPIED) {
         q8_output_bytes(out, bytes, size);
         return;
@@ -164,7 +165,7 @@ char *q8_output_join(q8_output *out, q8_error *err)
 {
     if (q8_output_status(out, err) != Q8_OK)
         return NULL;
-    char *joined = q8_alloc(out->arena, q8_add(q8_output_size(out), 1), err);
+    char *joined = q8_alloc(out->arena, q8_size_add(q8_output_size(out), 1), err);
     if (!joined)
         return NULL;
     char *at = joined;

@@ -35,14 +35,14 @@ typedef struct {
     void *context;
 } transcoding;
 
-static q8_status transcode_step(void *context, bool *is_done, q8_error *err)
+static q8_status transcode_increment(void *context, bool *is_done, q8_error *err)
 {
-    transcoding *job = context;
+    transcoding *self = context;
     uint16_t units[PIECE_UNITS];
     uint8_t utf8[3 * PIECE_UNITS];
-    const char *from = (const char *)job->text.data + job->read;
-    size_t count = q8_min(PIECE_UNITS, (job->text.size - job->read) / 2);
-    if (job->is_big_endian)
+    const char *from = (const char *)self->text.data + self->read;
+    size_t count = q8_min(PIECE_UNITS, (self->text.size - self->read) / 2);
+    if (self->is_big_endian)
         swab(from, units, (ssize_t)count * 2);
     else
         memcpy(units, from, count * 2);
@@ -51,42 +51,43 @@ static q8_status transcode_step(void *context, bool *is_done, q8_error *err)
     size_t size = sizeof utf8;
     if (!u16_to_u8(units, count, utf8, &size))
         return q8_fail(err, Q8_EMALFORMED, "the UTF-16 text has half a surrogate pair at byte %zu",
-                       job->read + 2 * (size_t)(u16_check(units, count) - units));
-    if (job->utf8)
-        memcpy(job->utf8 + job->written, utf8, size);
-    job->read += count * 2;
-    job->written += size;
-    *is_done = job->read == job->text.size && job->utf8;
-    if (job->read < job->text.size || *is_done)
+                       self->read + 2 * (size_t)(u16_check(units, count) - units));
+    if (self->utf8)
+        memcpy(self->utf8 + self->written, utf8, size);
+    self->read += count * 2;
+    self->written += size;
+    *is_done = self->read == self->text.size && self->utf8;
+    if (self->read < self->text.size || *is_done)
         return Q8_OK;
-    job->utf8 = q8_alloc(job->arena, job->written, err);
-    *job->out = (q8_bytes){job->utf8, job->written};
-    job->read = job->written = 0;
-    return job->utf8 ? Q8_OK : q8_failure(err);
+    self->utf8 = q8_alloc(self->arena, self->written, err);
+    *self->out = (q8_bytes){self->utf8, self->written};
+    self->read = self->written = 0;
+    return self->utf8 ? Q8_OK : q8_failure(err);
 }
 
 static q8_status hand_on(void *context, q8_error *err)
 {
-    const transcoding *job = context;
-    return job->then(job->context, err);
+    const transcoding *self = context;
+    return self->then(self->context, err);
 }
 
-q8_status q8_utf16_to_utf8(q8_work *work, q8_bytes text, q8_bytes *out, q8_stage_fn *then,
+q8_status q8_utf16_to_utf8(q8_passes *passes, q8_bytes text, q8_bytes *out, q8_stage_fn *then,
                            void *context, q8_error *err)
 {
     if (text.size % 2)
         return q8_fail(err, Q8_EMALFORMED,
                        "the body starts like UTF-16 text, but has an odd number of bytes; "
                        "send files with curl --data-binary, since -d changes them");
-    transcoding *job = q8_alloc(work->arena, sizeof *job, err);
-    Q8_TRY_ALLOC(job, err);
+    transcoding *self = q8_alloc(passes->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
     const unsigned char first = *(const unsigned char *)text.data;
-    *job = (transcoding){.arena = work->arena,
-                         .text = text,
-                         .is_big_endian = first == 0 || first == BYTE_ORDER_MARK >> 8,
-                         .out = out,
-                         .then = then,
-                         .context = context};
-    const size_t steps = 2 * q8_ceil_div(text.size / 2, PIECE_UNITS);
-    return q8_step_through(work, (q8_stepper){transcode_step, hand_on, job, steps}, err);
+    *self = (transcoding){.arena = passes->arena,
+                          .text = text,
+                          .is_big_endian = first == 0 || first == BYTE_ORDER_MARK >> 8,
+                          .out = out,
+                          .then = then,
+                          .context = context};
+    const size_t increments = 2 * q8_ceil_div(text.size / 2, PIECE_UNITS);
+    return q8_run_increments(passes,
+                             (q8_incremental){transcode_increment, hand_on, self, increments}, err);
 }

@@ -3,7 +3,7 @@
 
 #include <unistr.h>
 
-#include "kernels/base/work.h"
+#include "kernels/base/passes.h"
 #include "proto/base/bytes.h"
 
 /** The bytes in the UTF-8 character that starts a NUL-terminated text; 0 if it is invalid. */
@@ -25,5 +25,5 @@ q8_bytes q8_skip_byte_order_mark(q8_bytes text);
 bool q8_is_utf16(q8_bytes text);
 
 /** Converts such text to UTF-8, then calls `then`. A byte-order mark is converted too. */
-q8_status q8_utf16_to_utf8(q8_work *work, q8_bytes text, q8_bytes *out, q8_stage_fn *then,
+q8_status q8_utf16_to_utf8(q8_passes *passes, q8_bytes text, q8_bytes *out, q8_stage_fn *then,
                            void *context, q8_error *err);

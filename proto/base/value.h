@@ -1,8 +1,8 @@
 /* What a body holds, whatever its format: a tree whose tensors still lie where they arrived. */
 #pragma once
 
+#include "kernels/base/passes.h"
 #include "kernels/base/tensor.h"
-#include "kernels/base/work.h"
 
 typedef enum {
     Q8_VALUE_NULL,

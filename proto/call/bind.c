@@ -38,13 +38,13 @@ static q8_status read_argument(q8_call *call, const q8_value *value, infer_optio
     for (size_t i = 0; i < model->inputs.count; i++) {
         const size_t slot = model->inputs.items[i].slot;
         if (strcmp(model->inputs.items[i].name, value->key) == 0)
-            return q8_read_input(call->work, &model->graph.slots[slot], value, &call->inputs[slot],
-                                 err);
+            return q8_read_input(call->passes, &model->graph.slots[slot], value,
+                                 &call->inputs[slot], err);
     }
     for (size_t i = OUT_SCALE; i < Q8_INFER_OPTIONS; i++) {
         const q8_tensor_reading reading = {.bare_dtype = i == OUT_SCALE ? Q8_FLOAT32 : Q8_INT32};
         if (strcmp(option_names[i], value->key) == 0)
-            return q8_read_tensor(call->work, value, reading, value->key, &options->tensors[i],
+            return q8_read_tensor(call->passes, value, reading, value->key, &options->tensors[i],
                                   err);
     }
     if (strcmp(value->key, option_names[OUT_TYPE]) != 0)
@@ -85,10 +85,10 @@ static q8_status apply_options(q8_call *call, const infer_options *options, q8_e
     call->classifier =
         (q8_classifier){.labels = call->model->labels, .scores = q8_graph_scores(stored)};
     call->graph = *stored;
-    call->graph.arena = call->work->arena;
+    call->graph.arena = call->passes->arena;
     if (!changes_type && !given[INDICES] && !given[TOP_K])
         return Q8_OK;
-    Q8_TRY(q8_graph_copy(stored, call->work->arena, &call->graph, err));
+    Q8_TRY(q8_graph_copy(stored, call->passes->arena, &call->graph, err));
     if (changes_type)
         Q8_TRY(apply_out_type(&call->graph, options, err));
     return q8_classifier_select(&call->classifier, &call->graph, given[INDICES], given[TOP_K], err);
@@ -98,7 +98,8 @@ q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error 
 {
     const q8_model *model = call->model;
     infer_options options = {0};
-    call->inputs = q8_alloc_zeroed(call->work->arena, model->graph.slot_count, sizeof(void *), err);
+    call->inputs =
+        q8_alloc_zeroed(call->passes->arena, model->graph.slot_count, sizeof(void *), err);
     Q8_TRY_ALLOC(call->inputs, err);
     for (size_t i = 0; i < arguments->count; i++)
         Q8_TRY(read_argument(call, &arguments->items[i], &options, err));
@@ -126,7 +127,7 @@ q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape
         return q8_fail(
             err, Q8_EMISSING,
             "this model's input has no fixed size, so give its shape, on /tensor as ?shape=");
-    const size_t row_bytes = q8_mul(row, element_bytes);
+    const size_t row_bytes = q8_size_mul(row, element_bytes);
     if (size == 0 || size % row_bytes != 0)
         return q8_fail(err, Q8_ESHAPE,
                        "the body has %zu bytes; expected one or more rows of %zu %s values (%zu "

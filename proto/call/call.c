@@ -54,7 +54,7 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
 {
     q8_call *call = context;
     const char *slash = strchr(name, '/');
-    const char *model_name = q8_copy(call->work->arena, name, (size_t)(slash - name), err);
+    const char *model_name = q8_copy(call->passes->arena, name, (size_t)(slash - name), err);
     const q8_model *model = NULL;
     Q8_TRY_ALLOC(model_name, err);
     Q8_TRY(hold_model(call, model_name, &model, err));
@@ -70,23 +70,23 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
     return Q8_OK;
 }
 
-/* Companions keep their plain names beside the main output, and are OUTPUT.NAME beside others. */
-static q8_status add_companions(q8_call *call, size_t slot, q8_error *err)
+/* Side outputs keep their plain names beside the main output, and are OUTPUT.NAME beside others. */
+static q8_status add_side_outputs(q8_call *call, size_t slot, q8_error *err)
 {
-    const q8_op_call *producer = q8_plan_producer(&call->plan, slot);
+    const q8_node *producer = q8_plan_producer(&call->plan, slot);
     q8_tensor_list *results = &call->results;
-    for (size_t i = 0; producer && i < Q8_MAX_COMPANIONS; i++) {
-        q8_named_tensor companion = producer->companions[i];
-        if (!companion.tensor)
+    for (size_t i = 0; producer && i < Q8_MAX_SIDE_OUTPUTS; i++) {
+        q8_named_tensor side_output = producer->side_outputs[i];
+        if (!side_output.tensor)
             continue;
         bool is_plain = slot == q8_graph_main_output(&call->graph);
         for (size_t other = 0; is_plain && other < results->count; other++)
-            is_plain = strcmp(results->items[other].name, companion.name) != 0;
+            is_plain = strcmp(results->items[other].name, side_output.name) != 0;
         if (!is_plain)
-            companion.name = q8_sprintf(call->work->arena, err, "%s.%s",
-                                        call->graph.slots[slot].name, companion.name);
-        Q8_TRY_ALLOC(companion.name, err);
-        results->items[results->count++] = companion;
+            side_output.name = q8_sprintf(call->passes->arena, err, "%s.%s",
+                                          call->graph.slots[slot].name, side_output.name);
+        Q8_TRY_ALLOC(side_output.name, err);
+        results->items[results->count++] = side_output;
     }
     return Q8_OK;
 }
@@ -97,8 +97,9 @@ static q8_status list_results(q8_call *call, q8_error *err)
     const q8_slot_list *outputs = &graph->outputs;
     const size_t own_steps = graph->step_count - call->reply_steps;
     const q8_step *last = own_steps ? &graph->steps[own_steps - 1] : NULL;
-    call->results.items = q8_alloc(
-        call->work->arena, outputs->count * (1 + Q8_MAX_COMPANIONS) * sizeof(q8_named_tensor), err);
+    call->results.items =
+        q8_alloc(call->passes->arena,
+                 outputs->count * (1 + Q8_MAX_SIDE_OUTPUTS) * sizeof(q8_named_tensor), err);
     Q8_TRY_ALLOC(call->results.items, err);
     call->results.count = outputs->count;
     for (size_t i = 0; i < outputs->count; i++) {
@@ -109,7 +110,7 @@ static q8_status list_results(q8_call *call, q8_error *err)
             Q8_TRY(q8_classes_of(&call->classifier, &call->plan, last, &call->classes, err));
     }
     for (size_t i = 0; i < outputs->count; i++)
-        Q8_TRY(add_companions(call, outputs->slots[i], err));
+        Q8_TRY(add_side_outputs(call, outputs->slots[i], err));
     return Q8_OK;
 }
 
@@ -138,7 +139,7 @@ static size_t received_bytes(const q8_call *call)
         const q8_slot *slot = &call->graph.slots[i];
         const bool is_stored = call->model || (slot->tensor && slot->tensor->packed);
         if (slot->kind == Q8_SLOT_INPUT || (slot->tensor && !is_stored))
-            bytes = q8_add(bytes, q8_tensor_bytes(call->plan.values[i]));
+            bytes = q8_size_add(bytes, q8_tensor_bytes(call->plan.values[i]));
     }
     return bytes;
 }
@@ -161,13 +162,13 @@ static void drop_body_if_unused(const q8_call *call)
              points_into(tensor->qparams.zero_point, body)))
             return;
     }
-    q8_drop(call->work->arena, body.data);
+    q8_drop(call->passes->arena, body.data);
 }
 
 static q8_status plan_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     const q8_engine *engine = &call->runtime->engine;
     drop_body_if_unused(call);
     Q8_TRY(q8_classifier_retain(&call->classifier, &call->graph, err));
@@ -175,17 +176,17 @@ static q8_status plan_stage(void *context, q8_error *err)
     Q8_TRY(list_results(call, err));
     size_t reply_bytes = 0;
     Q8_TRY(call->codec->plan_reply(call, &reply_bytes, err));
-    return q8_plan_check_limits(&call->plan, engine, q8_add(received_bytes(call), reply_bytes),
+    return q8_plan_check_limits(&call->plan, engine, q8_size_add(received_bytes(call), reply_bytes),
                                 err);
 }
 
 static q8_status run_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     if (call->was_merged)
         return Q8_OK;
-    return q8_plan_start(&call->plan, call->work, (q8_output_arenas){arena, arena}, err);
+    return q8_plan_start(&call->plan, call->passes, (q8_output_arenas){arena, arena}, err);
 }
 
 static q8_status encode_stage(void *context, q8_error *err)
@@ -198,15 +199,15 @@ static q8_status encode_stage(void *context, q8_error *err)
 static q8_status finish_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
-    Q8_TRY(q8_classifier_restore_indices(&call->classifier, &call->plan, call->work, err));
-    return q8_work_then(call->work, encode_stage, call, err);
+    Q8_TRY(q8_classifier_restore_indices(&call->classifier, &call->plan, call->passes, err));
+    return q8_passes_then(call->passes, encode_stage, call, err);
 }
 
 q8_status q8_call_begin(q8_call *call, q8_error *err)
 {
     static q8_stage_fn *const stages[] = {read_stage, decode_stage, plan_stage, run_stage};
     for (size_t i = 0; i < Q8_LENGTH(stages); i++)
-        Q8_TRY(q8_work_then(call->work, stages[i], call, err));
-    call->run_stage = call->work->last_added;
-    return q8_work_then(call->work, finish_stage, call, err);
+        Q8_TRY(q8_passes_then(call->passes, stages[i], call, err));
+    call->run_stage = call->passes->last_added;
+    return q8_passes_then(call->passes, finish_stage, call, err);
 }

@@ -15,7 +15,7 @@ typedef struct {
 
 /** A request as it arrived. */
 typedef struct {
-    q8_bytes body;     /* an allocation of the work's arena, which the call may free */
+    q8_bytes body;     /* an allocation of the passes' arena, which the call may free */
     const char *query; /* still percent-encoded; "" if there is none */
     bool accepts_json;
     size_t json_size; /* for /v2: how much of the body is JSON; Q8_NONE if the client did not say */
@@ -62,7 +62,7 @@ const char *q8_infer_option_name(size_t index);
 struct q8_call {
     const q8_runtime *runtime;
     const q8_codec *codec;
-    q8_work *work;
+    q8_passes *passes;
     q8_message message;
     q8_reply *reply;
     const q8_model *model; /* for the codecs that run one; the caller keeps it alive */
@@ -78,9 +78,9 @@ struct q8_call {
     bool asked_for_int32; /* by the option out_type */
 
     q8_plan plan;
-    const q8_pass *run_stage; /* when the work has come to this, the call is planned */
+    const q8_pass *run_stage; /* when the passes have come to this, the call is planned */
     bool was_merged;          /* its outputs come from a run shared with other calls */
-    q8_tensor_list results;   /* what the reply holds: outputs and their companions */
+    q8_tensor_list results;   /* what the reply holds: outputs and their side outputs */
     q8_classes classes;       /* of a final ranking whose indices are an output; otherwise zero */
 
     q8_format reply_format;
@@ -95,7 +95,7 @@ static inline const q8_tensor *q8_call_output(const q8_call *call, size_t index)
     return call->plan.values[call->graph.outputs.slots[index]];
 }
 
-/** Adds all stages of the call to its work. */
+/** Adds all stages of the call to its passes. */
 q8_status q8_call_begin(q8_call *call, q8_error *err);
 
 /** A q8_tensor_finder whose context is the call. */
@@ -122,7 +122,7 @@ size_t q8_call_mergeable_rows(const q8_call *call);
 bool q8_calls_match(const q8_call *a, const q8_call *b);
 
 /**
- * Adds to `work` one run of matching calls stacked. Each call that it marks `was_merged` skips
+ * Adds to `passes` one run of matching calls stacked. Each call that it marks `was_merged` skips
  * its own run, with the same reply; after a failure the others are as they were.
  */
-q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_error *err);
+q8_status q8_calls_merge(q8_passes *passes, q8_call *const *calls, size_t count, q8_error *err);

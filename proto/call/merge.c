@@ -6,7 +6,7 @@
 enum { COPIED_BYTES_PER_NS = 10 };
 
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     q8_call *const *calls;
     size_t count;
     size_t *first_rows;       /* of each call, then the total */
@@ -115,7 +115,7 @@ static q8_status gather_rows(void *context, size_t begin, size_t end, void *scra
 static q8_status take_rows(const stack *s, size_t index, size_t slot, q8_error *err)
 {
     q8_call *call = s->calls[index];
-    q8_arena *arena = call->work->arena;
+    q8_arena *arena = call->passes->arena;
     const q8_tensor *stacked = s->plan.values[slot];
     const q8_qparams *params = &stacked->qparams;
     /* The call's own plan made this tensor, and the reply already refers to it. */
@@ -146,7 +146,7 @@ static q8_status scatter_rows(void *context, size_t begin, size_t end, void *scr
 
 static q8_status stack_inputs(stack *s, size_t *bytes, q8_error *err)
 {
-    q8_arena *arena = s->work->arena;
+    q8_arena *arena = s->passes->arena;
     const q8_call *leader = s->calls[0];
     for (size_t i = 0; i < leader->model->inputs.count; i++) {
         const size_t slot = leader->model->inputs.items[i].slot;
@@ -161,14 +161,14 @@ static q8_status stack_inputs(stack *s, size_t *bytes, q8_error *err)
     return Q8_OK;
 }
 
-q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_error *err)
+q8_status q8_calls_merge(q8_passes *passes, q8_call *const *calls, size_t count, q8_error *err)
 {
-    q8_arena *arena = work->arena;
+    q8_arena *arena = passes->arena;
     const q8_call *leader = calls[0];
     stack *s = q8_alloc(arena, sizeof *s, err);
     Q8_TRY_ALLOC(s, err);
     *s = (stack){
-        .work = work,
+        .passes = passes,
         .calls = calls,
         .count = count,
         .first_rows = q8_alloc_zeroed(arena, count + 1, sizeof(size_t), err),
@@ -187,9 +187,9 @@ q8_status q8_calls_merge(q8_work *work, q8_call *const *calls, size_t count, q8_
                     .tiles = count,
                     .cost_ns = input_bytes / COPIED_BYTES_PER_NS,
                     .is_serial = true};
-    Q8_TRY(q8_work_add(work, &copy, err));
-    Q8_TRY(q8_plan_start(&s->plan, work, (q8_output_arenas){arena, arena}, err));
+    Q8_TRY(q8_passes_add(passes, &copy, err));
+    Q8_TRY(q8_plan_start(&s->plan, passes, (q8_output_arenas){arena, arena}, err));
     copy.run = scatter_rows;
     copy.cost_ns = s->plan.memory / COPIED_BYTES_PER_NS;
-    return q8_work_add(work, &copy, err);
+    return q8_passes_add(passes, &copy, err);
 }

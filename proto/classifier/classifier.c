@@ -31,7 +31,7 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
             return q8_fail(
                 err, Q8_ESHAPE,
                 "%s: a softmax over one column is always 1; use sigmoid, or give two labels",
-                step->place);
+                step->error_prefix);
     }
     const size_t scores = q8_graph_scores(graph);
     const size_t columns = column_count(&specs[scores]);
@@ -52,7 +52,7 @@ static q8_status apply_shortlist(q8_classifier *classifier, q8_graph *graph,
     if (!layer)
         return q8_fail(err, Q8_EINVAL, "indices: the model has no linear or fully_connected step");
     if (q8_step_gives(layer, "indices"))
-        return q8_fail(err, Q8_EINVAL, "indices: %s already has its own", layer->place);
+        return q8_fail(err, Q8_EINVAL, "indices: %s already has its own", layer->error_prefix);
     if (indices->dtype != Q8_INT32)
         return q8_fail(err, Q8_ETYPE, "indices: are %s; expected int32 or int64",
                        q8_dtype_name(indices->dtype));
@@ -61,14 +61,14 @@ static q8_status apply_shortlist(q8_classifier *classifier, q8_graph *graph,
     return q8_graph_set_argument(graph, layer, "indices", indices, err);
 }
 
-q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k, const char *place,
-                             q8_error *err)
+q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k,
+                             const char *error_prefix, q8_error *err)
 {
     const q8_step *source = q8_graph_producer(graph, slot);
     if (q8_step_is(source, Q8_ROLE_LAYER) && q8_step_word(source, "out_type") == Q8_INT32)
         return q8_fail(err, Q8_EINVAL, "%s: cannot rank int32 sums, which lack their scales",
-                       place);
-    q8_step step = {.op = &q8_op_top_k, .place = place};
+                       error_prefix);
+    q8_step step = {.op = &q8_op_top_k, .error_prefix = error_prefix};
     Q8_TRY(q8_graph_bind(graph, q8_step_operand(&step, "input"), slot, err));
     Q8_TRY(q8_graph_set_argument(graph, &step, "k", k, err));
     Q8_TRY(q8_graph_add_step(graph, &step, NULL, err));
@@ -110,7 +110,7 @@ q8_status q8_classifier_select(q8_classifier *classifier, q8_graph *graph, const
     if (columns.is_shared_by[classifier->shortlisted])
         return Q8_OK;
     return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but top_k ranks '%s' instead",
-                   q8_graph_producer(graph, classifier->shortlisted)->place,
+                   q8_graph_producer(graph, classifier->shortlisted)->error_prefix,
                    graph->slots[ranked].name);
 }
 
@@ -165,7 +165,7 @@ static q8_status follow_picker(const q8_plan *plan, const q8_step *picker, q8_cl
     else if (classes->labels.count != q8_tensor_count(indices))
         return q8_fail(err, Q8_ESHAPE,
                        "labels: there are %zu, but the weight that %s picks from has %zu rows",
-                       classes->labels.count, picker->place, rows);
+                       classes->labels.count, picker->error_prefix, rows);
     return Q8_OK;
 }
 
@@ -192,11 +192,11 @@ q8_status q8_classes_of(const q8_classifier *classifier, const q8_plan *plan,
 }
 
 /* The step that took these indices has found them whole and in range. */
-static size_t index_at(const q8_tensor *indices, size_t place)
+static size_t index_at(const q8_tensor *indices, size_t position)
 {
     const q8_qparams *params = &indices->qparams;
-    const double code = q8_number_at(indices, place) - q8_zero_point_at(params, place);
-    return (size_t)(params->scale_count ? (float)code * q8_scale_at(params, place) : code);
+    const double code = q8_number_at(indices, position) - q8_zero_point_at(params, position);
+    return (size_t)(params->scale_count ? (float)code * q8_scale_at(params, position) : code);
 }
 
 q8_status q8_class_label(const q8_classes *classes, size_t i, const char **label, q8_error *err)
@@ -225,32 +225,32 @@ static q8_status restore_indices(void *context, size_t begin, size_t end, void *
                                  q8_error *err)
 {
     (void)scratch, (void)err;
-    const restoration *job = context;
-    int32_t *ranked = job->ranked->data;
-    const int32_t *shortlist = job->shortlist->data;
+    const restoration *self = context;
+    int32_t *ranked = self->ranked->data;
+    const int32_t *shortlist = self->shortlist->data;
     for (size_t i = begin; i < end; i++)
         ranked[i] = shortlist[ranked[i]];
     return Q8_OK;
 }
 
 q8_status q8_classifier_restore_indices(const q8_classifier *classifier, const q8_plan *plan,
-                                        q8_work *work, q8_error *err)
+                                        q8_passes *passes, q8_error *err)
 {
     const q8_graph *graph = plan->graph;
     if (!classifier->shortlist)
         return Q8_OK;
     q8_columns columns;
-    Q8_TRY(q8_graph_columns(graph, classifier->shortlisted, work->arena, &columns, err));
+    Q8_TRY(q8_graph_columns(graph, classifier->shortlisted, passes->arena, &columns, err));
     for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         if (!q8_step_is(step, Q8_ROLE_RANKING) ||
             !columns.is_shared_by[q8_step_slot(step, "input")] ||
             plan->last_uses[step->results[1]] != graph->step_count)
             continue;
-        restoration job = {plan->values[step->results[1]], classifier->shortlist};
-        const size_t count = q8_tensor_count(job.ranked);
+        restoration self = {plan->values[step->results[1]], classifier->shortlist};
+        const size_t count = q8_tensor_count(self.ranked);
         const q8_pass pass = {
-            .run = restore_indices, Q8_COPY_OF(job), .tiles = count, .cost_ns = count};
-        Q8_TRY(q8_work_add(work, &pass, err));
+            .run = restore_indices, Q8_COPY_OF(self), .tiles = count, .cost_ns = count};
+        Q8_TRY(q8_passes_add(passes, &pass, err));
     }
     return Q8_OK;
 }

@@ -45,15 +45,15 @@ q8_status q8_classifier_select(q8_classifier *classifier, q8_graph *graph, const
                                const q8_tensor *top_k, q8_error *err);
 
 /** Appends a step that ranks a slot, and whose results the run keeps. */
-q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k, const char *place,
-                             q8_error *err);
+q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k,
+                             const char *error_prefix, q8_error *err);
 
 /** Before planning: makes the run keep what labels need. It changes only `graph->retained`. */
 q8_status q8_classifier_retain(const q8_classifier *classifier, q8_graph *graph, q8_error *err);
 
 /** Once it has run: adds the passes that make rankings of a shortlist count in the full layer. */
 q8_status q8_classifier_restore_indices(const q8_classifier *classifier, const q8_plan *plan,
-                                        q8_work *work, q8_error *err);
+                                        q8_passes *passes, q8_error *err);
 
 /** The results of a ranking, and what they stand for. */
 typedef struct {

@@ -68,7 +68,7 @@ static q8_status prepend_row(q8_graph *graph, q8_operand *operand, q8_shape shap
     const size_t count = q8_tensor_count(slot.tensor);
     const size_t bytes = q8_tensor_bytes(slot.tensor);
     q8_tensor *rows = q8_copy(graph->arena, slot.tensor, sizeof *rows, err);
-    char *data = q8_alloc(graph->arena, q8_mul(2, q8_max(bytes, sizeof(int32_t))), err);
+    char *data = q8_alloc(graph->arena, q8_size_mul(2, q8_max(bytes, sizeof(int32_t))), err);
     Q8_TRY_ALLOC(rows && data, err);
     if (rows->packed)
         q8_unpack_rows(rows->packed, 0, 1, data + bytes);
@@ -200,7 +200,7 @@ q8_status q8_classifier_widen(q8_graph *graph, size_t label_count, q8_error *err
                        "labels: two labels make two classes of the one output of %s, but %s would "
                        "not give their scores; put either sigmoid or softmax straight after a "
                        "float32 layer, or leave out the labels",
-                       c.layer->place, (c.obstacle ? c.obstacle : c.sigmoid)->place);
+                       c.layer->error_prefix, (c.obstacle ? c.obstacle : c.sigmoid)->error_prefix);
     const first_row kind = c.sigmoid ? OPPOSITE : ZERO;
     *q8_step_operand(c.layer, "num_hidden") = (q8_operand){0};
     if (c.bias)

@@ -18,7 +18,8 @@ q8_status q8_binary_value(q8_arena *arena, const q8_binary *binary, size_t size,
                           q8_error *err)
 {
     const q8_element *element = binary->element;
-    const size_t needed = element ? q8_mul(q8_shape_count(&binary->shape), element->size) : size;
+    const size_t needed =
+        element ? q8_size_mul(q8_shape_count(&binary->shape), element->size) : size;
     if (needed != size)
         return q8_fail(err, Q8_EMALFORMED, "%s of shape %s takes %s%zu bytes, but there are %zu",
                        element->name, q8_shape_print(&binary->shape).text,
@@ -69,9 +70,9 @@ q8_binary q8_binary_slice(const q8_binary *binary, size_t index)
     slice.shape.rank--;
     memcpy(slice.shape.dims, binary->shape.dims + 1, (size_t)slice.shape.rank * sizeof(size_t));
     const size_t count = q8_shape_count(&slice.shape);
-    if (count && binary->column_major_step) {
-        slice.data += index * binary->column_major_step;
-        slice.column_major_step *= binary->shape.dims[0];
+    if (count && binary->column_major_stride) {
+        slice.data += index * binary->column_major_stride;
+        slice.column_major_stride *= binary->shape.dims[0];
     } else {
         slice.data += index * count * binary->element->size;
     }
@@ -147,15 +148,15 @@ static size_t narrow_to_int32(const double *values, size_t count, int32_t *out)
     return count;
 }
 
-static q8_status report_misfit(const converting *job, size_t index, double value, q8_error *err)
+static q8_status report_misfit(const converting *self, size_t index, double value, q8_error *err)
 {
     if (value != floor(value))
         q8_error_set(err, Q8_ETYPE, "%.9g is not a whole number", value);
     else
-        q8_error_set(err, Q8_EOVERFLOW, "%.16g does not fit %s%s", value, job->target->name,
-                     job->target->dtype == Q8_INT32 ? "; send such numbers as floats" : "");
-    q8_shape written = job->source.shape;
-    if (job->transpose) {
+        q8_error_set(err, Q8_EOVERFLOW, "%.16g does not fit %s%s", value, self->target->name,
+                     self->target->dtype == Q8_INT32 ? "; send such numbers as floats" : "");
+    q8_shape written = self->source.shape;
+    if (self->transpose) {
         const size_t rows = written.dims[0];
         const size_t columns = written.dims[1];
         written = (q8_shape){2, {columns, rows}};
@@ -166,24 +167,24 @@ static q8_status report_misfit(const converting *job, size_t index, double value
 }
 
 /* Converts up to RUN little-endian elements, which belong at `index` of the result. */
-static q8_status convert_run(const converting *job, const char *elements, size_t count,
+static q8_status convert_run(const converting *self, const char *elements, size_t count,
                              size_t index, void *out, q8_error *err)
 {
-    if (job->source.element == job->target) {
-        memcpy(out, elements, count * job->target->size);
+    if (self->source.element == self->target) {
+        memcpy(out, elements, count * self->target->size);
         return Q8_OK;
     }
     double values[RUN];
-    job->source.element->widen(elements, count, values);
-    const size_t fitting = job->target->dtype == Q8_FLOAT32 ? narrow_to_float32(values, count, out)
-                                                            : narrow_to_int32(values, count, out);
-    return fitting == count ? Q8_OK : report_misfit(job, index + fitting, values[fitting], err);
+    self->source.element->widen(elements, count, values);
+    const size_t fitting = self->target->dtype == Q8_FLOAT32 ? narrow_to_float32(values, count, out)
+                                                             : narrow_to_int32(values, count, out);
+    return fitting == count ? Q8_OK : report_misfit(self, index + fitting, values[fitting], err);
 }
 
 /* The offset of a column's element in the first row. */
 static size_t column_offset(const q8_binary *source, size_t column)
 {
-    if (!source->column_major_step)
+    if (!source->column_major_stride)
         return column * source->element->size;
     const size_t *dims = source->shape.dims;
     size_t offset = 0;
@@ -191,39 +192,40 @@ static size_t column_offset(const q8_binary *source, size_t column)
         offset = (offset + column % dims[axis]) * dims[axis - 1];
         column /= dims[axis];
     }
-    return (offset + column) * dims[0] * source->column_major_step;
+    return (offset + column) * dims[0] * source->column_major_stride;
 }
 
 /* Converts a part of up to RUN columns, into rows that are `stride` elements apart. */
-static q8_status convert_block(const converting *job, q8_matrix_part part, char *out, size_t stride,
-                               q8_error *err)
+static q8_status convert_block(const converting *self, q8_matrix_part part, char *out,
+                               size_t stride, q8_error *err)
 {
-    const q8_binary *source = &job->source;
-    const bool is_gathered = source->column_major_step || source->is_big_endian;
-    const size_t row_step = source->column_major_step ? source->column_major_step
-                                                      : job->columns * source->element->size;
+    const q8_binary *source = &self->source;
+    const bool is_gathered = source->column_major_stride || source->is_big_endian;
+    const size_t row_stride = source->column_major_stride ? source->column_major_stride
+                                                          : self->columns * source->element->size;
     size_t offsets[RUN];
     for (size_t i = 0; is_gathered && i < part.columns; i++)
         offsets[i] = column_offset(source, part.column + i);
     for (size_t row = part.row; row < part.row + part.rows; row++) {
         char gathered[RUN * LARGEST_ELEMENT];
-        const char *start = source->data + row * row_step;
+        const char *start = source->data + row * row_stride;
         if (is_gathered)
             gather(source, start, offsets, part.columns, gathered);
-        Q8_TRY(convert_run(job, is_gathered ? gathered : start + column_offset(source, part.column),
-                           part.columns, row * job->columns + part.column,
-                           out + (row - part.row) * stride * job->target->size, err));
+        Q8_TRY(convert_run(self,
+                           is_gathered ? gathered : start + column_offset(source, part.column),
+                           part.columns, row * self->columns + part.column,
+                           out + (row - part.row) * stride * self->target->size, err));
     }
     return Q8_OK;
 }
 
-static q8_status convert_part(const converting *job, q8_matrix_part part, char *out, size_t stride,
+static q8_status convert_part(const converting *self, q8_matrix_part part, char *out, size_t stride,
                               q8_error *err)
 {
     for (size_t done = 0; done < part.columns; done += RUN) {
         const q8_matrix_part block = {part.row, part.rows, part.column + done,
                                       q8_min(RUN, part.columns - done)};
-        Q8_TRY(convert_block(job, block, out + done * job->target->size, stride, err));
+        Q8_TRY(convert_block(self, block, out + done * self->target->size, stride, err));
     }
     return Q8_OK;
 }
@@ -232,15 +234,15 @@ static q8_status convert_tiles(void *context, size_t begin, size_t end, void *sc
                                q8_error *err)
 {
     (void)scratch;
-    const converting *job = context;
-    const size_t across = q8_ceil_div(job->columns, job->tile_columns);
+    const converting *self = context;
+    const size_t across = q8_ceil_div(self->columns, self->tile_columns);
     for (size_t tile = begin; tile < end; tile++) {
         const size_t row = tile / across * TILE_RUNS;
-        const size_t column = tile % across * job->tile_columns;
-        const q8_matrix_part part = {row, q8_min(TILE_RUNS, job->rows - row), column,
-                                     q8_min(job->tile_columns, job->columns - column)};
-        char *out = job->out + (row * job->columns + column) * job->target->size;
-        Q8_TRY(convert_part(job, part, out, job->columns, err));
+        const size_t column = tile % across * self->tile_columns;
+        const q8_matrix_part part = {row, q8_min(TILE_RUNS, self->rows - row), column,
+                                     q8_min(self->tile_columns, self->columns - column)};
+        char *out = self->out + (row * self->columns + column) * self->target->size;
+        Q8_TRY(convert_part(self, part, out, self->columns, err));
     }
     return Q8_OK;
 }
@@ -249,65 +251,65 @@ static q8_status convert_tiles(void *context, size_t begin, size_t end, void *sc
 static void transpose_view(q8_binary *matrix)
 {
     matrix->shape = (q8_shape){2, {matrix->shape.dims[1], matrix->shape.dims[0]}};
-    matrix->column_major_step = matrix->column_major_step ? 0 : matrix->element->size;
+    matrix->column_major_stride = matrix->column_major_stride ? 0 : matrix->element->size;
 }
 
 static q8_status start_converting(const q8_binary *binary, const q8_conversion *how,
-                                  converting *job, q8_error *err)
+                                  converting *self, q8_error *err)
 {
-    *job = (converting){.source = *binary, .target = how->element, .transpose = how->transpose};
-    q8_binary *source = &job->source;
-    if (how->transpose && source->column_major_step > source->element->size)
+    *self = (converting){.source = *binary, .target = how->element, .transpose = how->transpose};
+    q8_binary *source = &self->source;
+    if (how->transpose && source->column_major_stride > source->element->size)
         return q8_fail(err, Q8_EINVAL, "a slice of a Fortran-order array cannot be transposed");
     if (how->transpose)
         transpose_view(source);
     if (q8_shape_count(&source->shape) <= 1)
-        source->column_major_step = 0;
+        source->column_major_stride = 0;
     return Q8_OK;
 }
 
-static bool is_usable_in_place(const converting *job)
+static bool is_usable_in_place(const converting *self)
 {
-    const q8_binary *source = &job->source;
-    return source->element == job->target && !source->column_major_step && !source->is_big_endian &&
-           (uintptr_t)source->data % job->target->size == 0;
+    const q8_binary *source = &self->source;
+    return source->element == self->target && !source->column_major_stride &&
+           !source->is_big_endian && (uintptr_t)source->data % self->target->size == 0;
 }
 
-q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_conversion *how,
+q8_status q8_binary_convert(q8_passes *passes, const q8_binary *binary, const q8_conversion *how,
                             void **data, q8_error *err)
 {
-    converting job;
-    Q8_TRY(start_converting(binary, how, &job, err));
-    const q8_binary *source = &job.source;
-    if (is_usable_in_place(&job)) {
+    converting self;
+    Q8_TRY(start_converting(binary, how, &self, err));
+    const q8_binary *source = &self.source;
+    if (is_usable_in_place(&self)) {
         *data = (void *)source->data;
         return Q8_OK;
     }
     const size_t count = q8_shape_count(&source->shape);
-    const bool is_gathered = source->column_major_step || source->is_big_endian;
-    const bool is_copy = source->element == job.target;
-    *data = job.out = q8_alloc(work->arena, q8_mul(count, job.target->size), err);
-    Q8_TRY_ALLOC(job.out, err);
+    const bool is_gathered = source->column_major_stride || source->is_big_endian;
+    const bool is_copy = source->element == self.target;
+    *data = self.out = q8_alloc(passes->arena, q8_size_mul(count, self.target->size), err);
+    Q8_TRY_ALLOC(self.out, err);
     if (!count)
         return Q8_OK;
-    job.rows = source->column_major_step ? source->shape.dims[0] : 1;
-    job.columns = count / job.rows;
-    job.tile_columns = RUN * (TILE_RUNS / q8_min(job.rows, TILE_RUNS));
+    self.rows = source->column_major_stride ? source->shape.dims[0] : 1;
+    self.columns = count / self.rows;
+    self.tile_columns = RUN * (TILE_RUNS / q8_min(self.rows, TILE_RUNS));
     const q8_pass pass = {
         .run = convert_tiles,
-        Q8_COPY_OF(job),
-        .tiles = q8_ceil_div(job.rows, TILE_RUNS) * q8_ceil_div(job.columns, job.tile_columns),
+        Q8_COPY_OF(self),
+        .tiles = q8_ceil_div(self.rows, TILE_RUNS) * q8_ceil_div(self.columns, self.tile_columns),
         .cost_ns = count * ((is_copy ? COPY_NS : CONVERT_NS) + (is_gathered ? GATHER_NS : 0)),
-        .place = how->place,
+        .error_prefix = how->error_prefix,
     };
-    return q8_work_run_or_add(work, &pass, count <= Q8_SMALL_TENSOR, err);
+    return q8_passes_run_or_add(passes, &pass, count <= Q8_SMALL_TENSOR, err);
 }
 
 /* ---- Converting later ---- */
 
 typedef struct {
     q8_unconverted matrix; /* first, so that its address is this record's */
-    converting job;
+    converting self;
     const q8_binary *binary;
     q8_conversion how;
 } deferral;
@@ -316,8 +318,8 @@ static q8_status read_part(const q8_unconverted *matrix, q8_matrix_part part, fl
                            q8_error *err)
 {
     const deferral *later = (const deferral *)matrix;
-    Q8_TRY_IN(convert_part(&later->job, part, (char *)out, part.columns, err), err, "%s",
-              later->how.place);
+    Q8_TRY_IN(convert_part(&later->self, part, (char *)out, part.columns, err), err, "%s",
+              later->how.error_prefix);
     return Q8_OK;
 }
 
@@ -325,22 +327,22 @@ q8_status q8_binary_defer(q8_arena *arena, const q8_binary *binary, const q8_con
                           q8_tensor *tensor, q8_error *err)
 {
     deferral later = {.matrix.read = read_part, .binary = binary, .how = *how};
-    Q8_TRY(start_converting(binary, how, &later.job, err));
-    if (is_usable_in_place(&later.job)) {
+    Q8_TRY(start_converting(binary, how, &later.self, err));
+    if (is_usable_in_place(&later.self)) {
         tensor->data = (void *)binary->data;
         return Q8_OK;
     }
-    later.job.columns = tensor->shape.dims[1];
-    later.how.place = q8_copy(arena, how->place, strlen(how->place), err);
-    tensor->unconverted = later.how.place ? q8_copy(arena, &later, sizeof later, err) : NULL;
+    later.self.columns = tensor->shape.dims[1];
+    later.how.error_prefix = q8_copy(arena, how->error_prefix, strlen(how->error_prefix), err);
+    tensor->unconverted = later.how.error_prefix ? q8_copy(arena, &later, sizeof later, err) : NULL;
     return tensor->unconverted ? Q8_OK : q8_failure(err);
 }
 
-q8_status q8_tensor_convert(q8_work *work, q8_tensor *tensor, q8_error *err)
+q8_status q8_tensor_convert(q8_passes *passes, q8_tensor *tensor, q8_error *err)
 {
     const deferral *later = (const deferral *)tensor->unconverted;
     if (!later)
         return Q8_OK;
     tensor->unconverted = NULL;
-    return q8_binary_convert(work, later->binary, &later->how, &tensor->data, err);
+    return q8_binary_convert(passes, later->binary, &later->how, &tensor->data, err);
 }

@@ -12,7 +12,7 @@ struct q8_binary {
     size_t size; /* of the data, in bytes; not kept up in a slice */
     bool is_big_endian;
     /* 0 for row-major order; else the order is column-major, with this many bytes an element. */
-    size_t column_major_step;
+    size_t column_major_stride;
 };
 
 /** Makes a value of a copy of `binary`, once its shape is seen to need exactly `size` bytes. */
@@ -36,7 +36,7 @@ double q8_binary_first(const q8_binary *binary);
  * Like q8_numbers_convert(), but `*data` is the stored data if that needs no change. The target is
  * float32, int32 or the stored type.
  */
-q8_status q8_binary_convert(q8_work *work, const q8_binary *binary, const q8_conversion *how,
+q8_status q8_binary_convert(q8_passes *passes, const q8_binary *binary, const q8_conversion *how,
                             void **data, q8_error *err);
 
 /** Gives a float matrix the stored data if that needs no change, and otherwise `unconverted`. */

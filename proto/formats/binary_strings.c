@@ -57,8 +57,8 @@ q8_status q8_binary_strings(q8_arena *arena, const q8_binary *binary, q8_strings
     const size_t count = binary->shape.dims[0];
     const bool is_utf32 = *code == 'U';
     const size_t width =
-        is_text ? q8_mul(strtoul(code + 1, NULL, 10), is_utf32 ? UTF32_BYTES : 1) : 0;
-    if (is_text && q8_mul(count, width) != binary->size)
+        is_text ? q8_size_mul(strtoul(code + 1, NULL, 10), is_utf32 ? UTF32_BYTES : 1) : 0;
+    if (is_text && q8_size_mul(count, width) != binary->size)
         return q8_fail(err, Q8_EMALFORMED, "%zu strings of type '%s' do not take %zu bytes", count,
                        binary->type_name, binary->size);
     const char **items = q8_alloc_zeroed(arena, count, sizeof *items, err);

@@ -10,10 +10,10 @@
 enum { Q8_SAFETENSORS_LENGTH_BYTES = 8 };
 
 q8_status q8_read_npy(q8_arena *arena, q8_bytes file, q8_value *out, q8_error *err);
-q8_status q8_read_npz(q8_work *work, q8_bytes file, q8_value *out, q8_error *err);
+q8_status q8_read_npz(q8_passes *passes, q8_bytes file, q8_value *out, q8_error *err);
 
 /** The length of the header has been seen to fit. */
-q8_status q8_read_safetensors(q8_work *work, q8_bytes file, size_t max_values, q8_body *out,
+q8_status q8_read_safetensors(q8_passes *passes, q8_bytes file, size_t max_values, q8_body *out,
                               q8_error *err);
 
 /** Fails, with advice, if a body that is no binary format cannot be JSON either. */

@@ -10,7 +10,7 @@ static const char gzip_magic[] = "\x1F\x8B";
 static void *zlib_alloc(void *context, unsigned count, unsigned size)
 {
     q8_inflater *inflater = context;
-    return q8_alloc(inflater->arena, q8_mul(count, size), inflater->err);
+    return q8_alloc(inflater->arena, q8_size_mul(count, size), inflater->err);
 }
 
 static void zlib_free(void *context, void *memory)
@@ -38,13 +38,13 @@ q8_status q8_inflater_start(q8_inflater *inflater, q8_bytes packed, bool is_bare
     return result == Z_OK ? Q8_OK : q8_fail(err, Q8_EIO, "zlib failed: %s", zError(result));
 }
 
-q8_status q8_inflater_step(q8_inflater *inflater, bool *is_done, q8_error *err)
+q8_status q8_inflater_increment(q8_inflater *inflater, bool *is_done, q8_error *err)
 {
-    unsigned char surplus[Q8_INFLATE_STEP_BYTES];
+    unsigned char surplus[Q8_INFLATE_INCREMENT_BYTES];
     z_stream *stream = &inflater->stream;
     const size_t room = inflater->capacity - q8_min(inflater->size, inflater->capacity);
-    const size_t offered = q8_min(inflater->rest.size, Q8_INFLATE_STEP_BYTES);
-    const size_t wanted = q8_min(room ? room : SIZE_MAX, Q8_INFLATE_STEP_BYTES);
+    const size_t offered = q8_min(inflater->rest.size, Q8_INFLATE_INCREMENT_BYTES);
+    const size_t wanted = q8_min(room ? room : SIZE_MAX, Q8_INFLATE_INCREMENT_BYTES);
     inflater->err = err;
     stream->next_in = inflater->rest.data;
     stream->avail_in = (unsigned)offered;
@@ -77,24 +77,24 @@ typedef struct {
     q8_bytes *out;
 } inflating;
 
-static q8_status check_limit(const inflating *job, q8_error *err)
+static q8_status check_limit(const inflating *self, q8_error *err)
 {
-    const q8_inflater *inflater = &job->inflater;
+    const q8_inflater *inflater = &self->inflater;
     const q8_bytes start = {inflater->out, q8_min(inflater->size, inflater->capacity)};
-    if (job->limit.check(job->limit.context, start, inflater->size, err) != Q8_OK)
+    if (self->limit.check(self->limit.context, start, inflater->size, err) != Q8_OK)
         return q8_fail_in(err, "once inflated");
-    if (job->limit.check(job->limit.context, start, job->declared, err) != Q8_OK)
+    if (self->limit.check(self->limit.context, start, self->declared, err) != Q8_OK)
         return q8_fail_in(err, "the gzip data is cut off, or too large by the size at its end");
     return Q8_OK;
 }
 
-static q8_status inflate_step(void *context, bool *is_done, q8_error *err)
+static q8_status inflate_increment(void *context, bool *is_done, q8_error *err)
 {
-    inflating *job = context;
-    q8_inflater *inflater = &job->inflater;
+    inflating *self = context;
+    q8_inflater *inflater = &self->inflater;
     bool has_ended = false;
-    Q8_TRY(q8_inflater_step(inflater, &has_ended, err));
-    Q8_TRY(check_limit(job, err));
+    Q8_TRY(q8_inflater_increment(inflater, &has_ended, err));
+    Q8_TRY(check_limit(self, err));
     if (!has_ended)
         return Q8_OK;
     if (q8_starts_with(inflater->rest.data, inflater->rest.size, gzip_magic)) {
@@ -106,9 +106,9 @@ static q8_status inflate_step(void *context, bool *is_done, q8_error *err)
                        inflater->rest.size);
     if (inflater->size > inflater->capacity) {
         q8_drop(inflater->arena, inflater->out);
-        return q8_inflater_start(inflater, job->packed, false, inflater->size, err);
+        return q8_inflater_start(inflater, self->packed, false, inflater->size, err);
     }
-    *job->out = (q8_bytes){inflater->out, inflater->size};
+    *self->out = (q8_bytes){inflater->out, inflater->size};
     *is_done = true;
     return Q8_OK;
 }
@@ -119,21 +119,22 @@ static size_t declared_size(q8_bytes packed)
     if (packed.size < SMALLEST_GZIP || !q8_starts_with(packed.data, packed.size, gzip_magic))
         return 0;
     const size_t size = q8_load((const char *)packed.data + packed.size - 4, 4);
-    return size <= q8_mul(packed.size, Q8_DEFLATE_BEST_RATIO) ? size : 0;
+    return size <= q8_size_mul(packed.size, Q8_DEFLATE_BEST_RATIO) ? size : 0;
 }
 
-q8_status q8_inflate(q8_work *work, q8_bytes packed, q8_size_limit limit, q8_bytes *out,
+q8_status q8_inflate(q8_passes *passes, q8_bytes packed, q8_size_limit limit, q8_bytes *out,
                      q8_error *err)
 {
-    inflating *job = q8_alloc(work->arena, sizeof *job, err);
-    Q8_TRY_ALLOC(job, err);
-    *job = (inflating){{.arena = work->arena}, packed, limit, declared_size(packed), out};
-    Q8_TRY(check_limit(job, err));
-    size_t likely = job->declared ? job->declared : q8_mul(packed.size, USUAL_RATIO);
+    inflating *self = q8_alloc(passes->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
+    *self = (inflating){{.arena = passes->arena}, packed, limit, declared_size(packed), out};
+    Q8_TRY(check_limit(self, err));
+    size_t likely = self->declared ? self->declared : q8_size_mul(packed.size, USUAL_RATIO);
     if (likely < LEAST_ROOM ||
         limit.check(limit.context, (q8_bytes){0}, likely, &(q8_error){0}) != Q8_OK)
         likely = LEAST_ROOM; /* enough to show the format */
-    Q8_TRY(q8_inflater_start(&job->inflater, packed, false, likely, err));
-    const size_t steps = q8_max(likely, packed.size) / Q8_INFLATE_STEP_BYTES + 2;
-    return q8_step_through(work, (q8_stepper){inflate_step, NULL, job, steps}, err);
+    Q8_TRY(q8_inflater_start(&self->inflater, packed, false, likely, err));
+    const size_t increments = q8_max(likely, packed.size) / Q8_INFLATE_INCREMENT_BYTES + 2;
+    return q8_run_increments(passes, (q8_incremental){inflate_increment, NULL, self, increments},
+                             err);
 }

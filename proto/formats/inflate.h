@@ -1,4 +1,4 @@
-/* Inflating in steps of bounded length, with zlib's memory in an arena. */
+/* Inflating in increments of bounded length, with zlib's memory in an arena. */
 #pragma once
 
 #define ZLIB_CONST
@@ -7,7 +7,7 @@
 #include "proto/formats/read.h"
 
 enum {
-    Q8_INFLATE_STEP_BYTES = 32 << 10, /* of input and of output */
+    Q8_INFLATE_INCREMENT_BYTES = 32 << 10, /* of input and of output */
     Q8_DEFLATE_BEST_RATIO = 1032,
 };
 
@@ -26,4 +26,4 @@ typedef struct {
 q8_status q8_inflater_start(q8_inflater *inflater, q8_bytes packed, bool is_bare, size_t capacity,
                             q8_error *err);
 
-q8_status q8_inflater_step(q8_inflater *inflater, bool *is_done, q8_error *err);
+q8_status q8_inflater_increment(q8_inflater *inflater, bool *is_done, q8_error *err);

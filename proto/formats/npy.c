@@ -64,7 +64,7 @@ static bool read_size(header *h, size_t *size)
 {
     const char *start = h->at = q8_skip_space(h->at, h->end);
     for (*size = 0; h->at < h->end && q8_is_digit(*h->at); h->at++)
-        *size = q8_add(q8_mul(*size, 10), (size_t)(*h->at - '0'));
+        *size = q8_size_add(q8_size_mul(*size, 10), (size_t)(*h->at - '0'));
     const bool is_size = h->at > start && *size <= PTRDIFF_MAX;
     accept(h, "L"); /* Python 2's long integers */
     return is_size;
@@ -154,7 +154,7 @@ static q8_status read_array(q8_arena *arena, q8_bytes file, q8_value *out, q8_er
                         .is_big_endian = *h.descr == '>'};
     Q8_TRY_ALLOC(binary.type_name, err);
     if (binary.element && h.is_fortran_order && h.rank > 1)
-        binary.column_major_step = binary.element->size;
+        binary.column_major_stride = binary.element->size;
     const size_t header_bytes = (size_t)(h.end - (const char *)file.data);
     return q8_binary_value(arena, &binary, file.size - header_bytes, out, err);
 }

@@ -7,7 +7,7 @@
 #include "proto/formats/zip.h"
 
 enum {
-    STEP_BYTES = Q8_INFLATE_STEP_BYTES,
+    INCREMENT_BYTES = Q8_INFLATE_INCREMENT_BYTES,
     ENTRY_AS_BYTES = 256, /* the bookkeeping for an entry costs about as much as inflating these */
     CRC_BYTES_PER_BYTE = 4, /* checking is this much quicker than inflating */
 };
@@ -40,7 +40,7 @@ static q8_status check_directory(const npz_reading *reading, q8_error *err)
                            name);
     }
     const q8_arena *arena = reading->arena;
-    if (arena->limit && q8_add(arena->used, reading->inflated_bytes) > arena->limit)
+    if (arena->limit && q8_size_add(arena->used, reading->inflated_bytes) > arena->limit)
         return q8_fail(err, Q8_ETOOLARGE, "the .npz file inflates to %zu bytes; %s is %zu",
                        reading->inflated_bytes, arena->limit_name, arena->limit);
     return Q8_OK;
@@ -52,7 +52,7 @@ static q8_status list_entry(npz_reading *reading, q8_error *err)
     Q8_TRY(q8_zip_next(reading->arena, &reading->zip, entry, err));
     Q8_TRY(q8_refuse_foreign_entry(entry->name, err));
     if (entry->is_deflated)
-        reading->inflated_bytes = q8_add(reading->inflated_bytes, entry->size);
+        reading->inflated_bytes = q8_size_add(reading->inflated_bytes, entry->size);
     return reading->listed == reading->zip.count ? check_directory(reading, err) : Q8_OK;
 }
 
@@ -73,7 +73,7 @@ static q8_status inflate_entry(npz_reading *reading, const q8_zip_entry *entry, 
     const size_t size_before = inflater->size;
     const size_t rest_before = inflater->rest.size;
     bool has_ended = false;
-    Q8_TRY(q8_inflater_step(inflater, &has_ended, err));
+    Q8_TRY(q8_inflater_increment(inflater, &has_ended, err));
     *effort += q8_max(inflater->size - size_before, rest_before - inflater->rest.size);
     if (inflater->size > entry->size || (has_ended && inflater->size != entry->size))
         return q8_fail(err, Q8_EMALFORMED, "it does not inflate to the %zu bytes that it declares",
@@ -86,7 +86,7 @@ static q8_status inflate_entry(npz_reading *reading, const q8_zip_entry *entry, 
 static q8_status check_entry(npz_reading *reading, q8_zip_entry *entry, size_t *effort,
                              q8_error *err)
 {
-    const size_t size = q8_min(entry->size - reading->checked, STEP_BYTES);
+    const size_t size = q8_min(entry->size - reading->checked, INCREMENT_BYTES);
     reading->crc = (uint32_t)crc32(reading->crc, reading->data + reading->checked, (unsigned)size);
     reading->checked += size;
     *effort += size / CRC_BYTES_PER_BYTE;
@@ -116,10 +116,10 @@ static q8_status advance(npz_reading *reading, size_t *effort, q8_error *err)
     return status == Q8_OK ? Q8_OK : q8_fail_in(err, ".npz entry '%.128s'", entry->name);
 }
 
-static q8_status npz_step(void *context, bool *is_done, q8_error *err)
+static q8_status npz_increment(void *context, bool *is_done, q8_error *err)
 {
     npz_reading *reading = context;
-    for (size_t effort = 0; effort < STEP_BYTES && reading->index < reading->zip.count;)
+    for (size_t effort = 0; effort < INCREMENT_BYTES && reading->index < reading->zip.count;)
         Q8_TRY(advance(reading, &effort, err));
     *is_done = reading->index == reading->zip.count;
     return Q8_OK;
@@ -138,33 +138,34 @@ typedef struct {
     size_t *size;
 } measuring;
 
-static q8_status measure_step(void *context, bool *is_done, q8_error *err)
+static q8_status measure_increment(void *context, bool *is_done, q8_error *err)
 {
-    measuring *job = context;
-    const size_t stop = q8_min(job->listed + STEP_BYTES / ENTRY_AS_BYTES, job->zip.count);
-    for (; job->listed < stop; job->listed++) {
+    measuring *self = context;
+    const size_t stop = q8_min(self->listed + INCREMENT_BYTES / ENTRY_AS_BYTES, self->zip.count);
+    for (; self->listed < stop; self->listed++) {
         q8_zip_entry entry;
-        Q8_TRY(q8_zip_next(job->arena, &job->zip, &entry, err));
-        *job->size = q8_add(*job->size - entry.packed.size, entry.size);
+        Q8_TRY(q8_zip_next(self->arena, &self->zip, &entry, err));
+        *self->size = q8_size_add(*self->size - entry.packed.size, entry.size);
     }
-    *is_done = job->listed == job->zip.count;
+    *is_done = self->listed == self->zip.count;
     return Q8_OK;
 }
 
-q8_status q8_npz_plain_size(q8_work *work, q8_bytes file, size_t *size, q8_error *err)
+q8_status q8_npz_plain_size(q8_passes *passes, q8_bytes file, size_t *size, q8_error *err)
 {
-    measuring *job = q8_alloc(work->arena, sizeof *job, err);
-    Q8_TRY_ALLOC(job, err);
-    *job = (measuring){.arena = work->arena, .size = size};
+    measuring *self = q8_alloc(passes->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
+    *self = (measuring){.arena = passes->arena, .size = size};
     *size = file.size;
-    Q8_TRY(q8_zip_open(file, &job->zip, err));
-    const size_t steps = q8_ceil_div(job->zip.count, STEP_BYTES / ENTRY_AS_BYTES);
-    return q8_step_through(work, (q8_stepper){measure_step, NULL, job, steps}, err);
+    Q8_TRY(q8_zip_open(file, &self->zip, err));
+    const size_t increments = q8_ceil_div(self->zip.count, INCREMENT_BYTES / ENTRY_AS_BYTES);
+    return q8_run_increments(passes, (q8_incremental){measure_increment, NULL, self, increments},
+                             err);
 }
 
-q8_status q8_read_npz(q8_work *work, q8_bytes file, q8_value *out, q8_error *err)
+q8_status q8_read_npz(q8_passes *passes, q8_bytes file, q8_value *out, q8_error *err)
 {
-    q8_arena *arena = work->arena;
+    q8_arena *arena = passes->arena;
     npz_reading *reading = q8_alloc(arena, sizeof *reading, err);
     Q8_TRY_ALLOC(reading, err);
     *reading = (npz_reading){.arena = arena, .out = out, .inflater.arena = arena};
@@ -172,6 +173,7 @@ q8_status q8_read_npz(q8_work *work, q8_bytes file, q8_value *out, q8_error *err
     Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, reading->zip.count, out, err));
     reading->entries = q8_alloc_zeroed(arena, out->count, sizeof *reading->entries, err);
     Q8_TRY_ALLOC(reading->entries, err);
-    const size_t steps = q8_ceil_div(file.size, STEP_BYTES);
-    return q8_step_through(work, (q8_stepper){npz_step, finish_npz, reading, steps}, err);
+    const size_t increments = q8_ceil_div(file.size, INCREMENT_BYTES);
+    return q8_run_increments(passes,
+                             (q8_incremental){npz_increment, finish_npz, reading, increments}, err);
 }

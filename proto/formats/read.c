@@ -18,32 +18,33 @@ q8_format q8_sniff(const void *start, size_t have, size_t size)
     return fits ? Q8_FORMAT_SAFETENSORS : Q8_FORMAT_JSON;
 }
 
-static q8_status read_body(q8_work *work, const void *bytes, size_t size, size_t max_header_values,
-                           q8_body *out, q8_error *err)
+static q8_status read_body(q8_passes *passes, const void *bytes, size_t size,
+                           size_t max_header_values, q8_body *out, q8_error *err)
 {
     const q8_bytes body = {bytes, size};
     *out = (q8_body){.format = q8_sniff(bytes, size, size), .metadata.kind = Q8_VALUE_OBJECT};
     switch (out->format) {
     case Q8_FORMAT_NPY:
-        return q8_read_npy(work->arena, body, &out->root, err);
+        return q8_read_npy(passes->arena, body, &out->root, err);
     case Q8_FORMAT_NPZ:
-        return q8_read_npz(work, body, &out->root, err);
+        return q8_read_npz(passes, body, &out->root, err);
     case Q8_FORMAT_SAFETENSORS:
-        return q8_read_safetensors(work, body, max_header_values, out, err);
+        return q8_read_safetensors(passes, body, max_header_values, out, err);
     default:
         Q8_TRY(q8_refuse_foreign_body(body, err));
-        return q8_read_json(work, bytes, size, &out->root, err);
+        return q8_read_json(passes, bytes, size, &out->root, err);
     }
 }
 
-q8_status q8_read_body(q8_work *work, const void *bytes, size_t size, q8_body *out, q8_error *err)
+q8_status q8_read_body(q8_passes *passes, const void *bytes, size_t size, q8_body *out,
+                       q8_error *err)
 {
-    return read_body(work, bytes, size, SIZE_MAX, out, err);
+    return read_body(passes, bytes, size, SIZE_MAX, out, err);
 }
 
-q8_status q8_read_call_body(q8_work *work, q8_bytes body, q8_body *out, q8_error *err)
+q8_status q8_read_call_body(q8_passes *passes, q8_bytes body, q8_body *out, q8_error *err)
 {
-    return read_body(work, body.data, body.size, Q8_MAX_JSON_VALUES, out, err);
+    return read_body(passes, body.data, body.size, Q8_MAX_JSON_VALUES, out, err);
 }
 
 q8_status q8_read_raw(q8_arena *arena, const void *bytes, size_t size, const char *dtype,

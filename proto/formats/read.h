@@ -29,10 +29,11 @@ typedef struct {
  * send by mistake, such as a pickle, is Q8_EFORMAT with a message that says what to do. An element
  * type that cannot be converted is an error only once that tensor is used.
  */
-q8_status q8_read_body(q8_work *work, const void *bytes, size_t size, q8_body *out, q8_error *err);
+q8_status q8_read_body(q8_passes *passes, const void *bytes, size_t size, q8_body *out,
+                       q8_error *err);
 
 /** The same for a call. Only a model's file, which must read back, may pass Q8_MAX_JSON_VALUES. */
-q8_status q8_read_call_body(q8_work *work, q8_bytes body, q8_body *out, q8_error *err);
+q8_status q8_read_call_body(q8_passes *passes, q8_bytes body, q8_body *out, q8_error *err);
 
 /**
  * Wraps little-endian row-major bytes. `dtype` is a NumPy name, such as "float64" or "bfloat16",
@@ -58,9 +59,9 @@ typedef struct {
     void *context;
 } q8_size_limit;
 
-/** Inflates a gzip or zlib stream, and asks `limit` after each step. */
-q8_status q8_inflate(q8_work *work, q8_bytes packed, q8_size_limit limit, q8_bytes *out,
+/** Inflates a gzip or zlib stream, and asks `limit` after each increment. */
+q8_status q8_inflate(q8_passes *passes, q8_bytes packed, q8_size_limit limit, q8_bytes *out,
                      q8_error *err);
 
 /** Finds from its directory the size that an .npz file would have if it were not compressed. */
-q8_status q8_npz_plain_size(q8_work *work, q8_bytes file, size_t *size, q8_error *err);
+q8_status q8_npz_plain_size(q8_passes *passes, q8_bytes file, size_t *size, q8_error *err);

@@ -12,7 +12,7 @@
 #include "proto/formats/files.h"
 #include "proto/formats/values.h"
 
-enum { ENTRIES_PER_STEP = 256 };
+enum { ENTRIES_PER_INCREMENT = 256 };
 
 typedef struct {
     size_t begin, end;
@@ -20,7 +20,7 @@ typedef struct {
 } byte_range;
 
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     q8_bytes data;
     q8_value header;
     q8_body *out;
@@ -73,7 +73,7 @@ static q8_status read_tensor(const safetensors_reading *reading, const q8_value 
                        "only %zu",
                        range->end, reading->data.size);
     binary.data = (const char *)reading->data.data + range->begin;
-    Q8_TRY(q8_binary_value(reading->work->arena, &binary, range->end - range->begin, out, err));
+    Q8_TRY(q8_binary_value(reading->passes->arena, &binary, range->end - range->begin, out, err));
     out->key = entry->key;
     return Q8_OK;
 }
@@ -107,7 +107,7 @@ static q8_status check_coverage(byte_range *ranges, size_t count, size_t size, q
 static q8_status read_entries(void *context, bool *is_done, q8_error *err)
 {
     safetensors_reading *reading = context;
-    const size_t stop = q8_min(reading->entries + ENTRIES_PER_STEP, reading->header.count);
+    const size_t stop = q8_min(reading->entries + ENTRIES_PER_INCREMENT, reading->header.count);
     for (; reading->entries < stop; reading->entries++) {
         const q8_value *entry = &reading->header.items[reading->entries];
         const bool is_metadata = strcmp(entry->key, Q8_SAFETENSORS_METADATA) == 0;
@@ -128,14 +128,14 @@ static q8_status finish_entries(void *context, q8_error *err)
 {
     const safetensors_reading *reading = context;
     Q8_TRY(check_coverage(reading->ranges, reading->tensors, reading->data.size, err));
-    return q8_index_members(reading->work->arena, &reading->out->root, err);
+    return q8_index_members(reading->passes->arena, &reading->out->root, err);
 }
 
 static q8_status start_entries(void *context, q8_error *err)
 {
     safetensors_reading *reading = context;
     const q8_value *header = &reading->header;
-    q8_arena *arena = reading->work->arena;
+    q8_arena *arena = reading->passes->arena;
     if (header->kind != Q8_VALUE_OBJECT)
         return q8_fail(err, Q8_EMALFORMED, "the safetensors header is %s; expected an object",
                        q8_value_describe(header));
@@ -143,27 +143,27 @@ static q8_status start_entries(void *context, q8_error *err)
     Q8_TRY(q8_value_container(arena, Q8_VALUE_OBJECT, count, &reading->out->root, err));
     reading->ranges = q8_alloc_zeroed(arena, count, sizeof *reading->ranges, err);
     Q8_TRY_ALLOC(reading->ranges, err);
-    const size_t steps = q8_ceil_div(header->count, ENTRIES_PER_STEP);
-    return q8_step_through(reading->work,
-                           (q8_stepper){read_entries, finish_entries, reading, steps}, err);
+    const size_t increments = q8_ceil_div(header->count, ENTRIES_PER_INCREMENT);
+    return q8_run_increments(
+        reading->passes, (q8_incremental){read_entries, finish_entries, reading, increments}, err);
 }
 
-q8_status q8_read_safetensors(q8_work *work, q8_bytes file, size_t max_values, q8_body *out,
+q8_status q8_read_safetensors(q8_passes *passes, q8_bytes file, size_t max_values, q8_body *out,
                               q8_error *err)
 {
     const char *text = (const char *)file.data + Q8_SAFETENSORS_LENGTH_BYTES;
     const size_t length = q8_load(file.data, Q8_SAFETENSORS_LENGTH_BYTES);
-    safetensors_reading *reading = q8_alloc(work->arena, sizeof *reading, err);
+    safetensors_reading *reading = q8_alloc(passes->arena, sizeof *reading, err);
     Q8_TRY_ALLOC(reading, err);
     *reading = (safetensors_reading){
-        .work = work,
+        .passes = passes,
         .data = {text + length, file.size - Q8_SAFETENSORS_LENGTH_BYTES - length},
         .out = out,
     };
-    const q8_pass *before = work->last_added;
-    if (q8_read_json_within(work, (q8_bytes){text, length}, max_values, &reading->header, err) !=
+    const q8_pass *before = passes->last_added;
+    if (q8_read_json_within(passes, (q8_bytes){text, length}, max_values, &reading->header, err) !=
         Q8_OK)
         return q8_fail_in(err, "safetensors header");
-    return work->last_added == before ? start_entries(reading, err)
-                                      : q8_work_then(work, start_entries, reading, err);
+    return passes->last_added == before ? start_entries(reading, err)
+                                        : q8_passes_then(passes, start_entries, reading, err);
 }

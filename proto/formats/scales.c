@@ -17,15 +17,15 @@ typedef struct {
 static q8_status settle_tiles(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch;
-    settling *job = context;
-    const q8_qparams *params = &job->tensor.qparams;
+    settling *self = context;
+    const q8_qparams *params = &self->tensor.qparams;
     for (size_t i = begin * PER_TILE; i < q8_min(end * PER_TILE, params->scale_count); i++) {
-        const float scale = job->given[i];
+        const float scale = self->given[i];
         if (!isfinite(scale) || scale < 0)
             return q8_fail(err, Q8_EINVAL,
                            "scale: value %zu is %g; a scale must be finite and positive", i,
                            (double)scale);
-        job->has_positive |= scale > 0;
+        self->has_positive |= scale > 0;
         params->scale[i] = scale > 0 ? scale : FLT_MIN;
     }
     return Q8_OK;
@@ -43,10 +43,10 @@ static q8_status check_code_tiles(void *context, size_t begin, size_t end, void 
                                   q8_error *err)
 {
     (void)scratch;
-    const settling *job = context;
-    const size_t stop = q8_min(end * PER_TILE, q8_tensor_count(&job->tensor));
-    for (size_t i = begin * PER_TILE; !job->has_positive && i < stop; i++)
-        if (code_at(&job->tensor, i) != q8_zero_point_at(&job->tensor.qparams, 0))
+    const settling *self = context;
+    const size_t stop = q8_min(end * PER_TILE, q8_tensor_count(&self->tensor));
+    for (size_t i = begin * PER_TILE; !self->has_positive && i < stop; i++)
+        if (code_at(&self->tensor, i) != q8_zero_point_at(&self->tensor.qparams, 0))
             return q8_fail(err, Q8_EINVAL,
                            "scale: is 0 throughout, but the tensor is not; a scale must be finite "
                            "and positive");
@@ -61,30 +61,31 @@ static bool are_all_positive(const q8_qparams *params)
     return true;
 }
 
-q8_status q8_settle_scales(q8_work *work, q8_tensor *tensor, const char *place, q8_error *err)
+q8_status q8_settle_scales(q8_passes *passes, q8_tensor *tensor, const char *error_prefix,
+                           q8_error *err)
 {
     q8_qparams *params = &tensor->qparams;
     const bool has_few_scales = params->scale_count <= Q8_SMALL_TENSOR;
     if (has_few_scales && are_all_positive(params))
         return Q8_OK;
     const float *given = params->scale; /* it may lie in the body, which is never changed */
-    params->scale = q8_alloc(work->arena, params->scale_count * sizeof *given, err);
-    settling *job = params->scale ? q8_alloc(work->arena, sizeof *job, err) : NULL;
-    Q8_TRY_ALLOC(job, err);
-    *job = (settling){.given = given, .tensor = *tensor};
+    params->scale = q8_alloc(passes->arena, params->scale_count * sizeof *given, err);
+    settling *self = params->scale ? q8_alloc(passes->arena, sizeof *self, err) : NULL;
+    Q8_TRY_ALLOC(self, err);
+    *self = (settling){.given = given, .tensor = *tensor};
     const q8_pass settle = {.run = settle_tiles,
-                            .context = job,
+                            .context = self,
                             .tiles = q8_ceil_div(params->scale_count, PER_TILE),
                             .cost_ns = params->scale_count,
                             .is_serial = true,
-                            .place = place};
-    Q8_TRY(q8_work_run_or_add(work, &settle, has_few_scales, err));
+                            .error_prefix = error_prefix};
+    Q8_TRY(q8_passes_run_or_add(passes, &settle, has_few_scales, err));
     const size_t count = q8_tensor_count(tensor);
     const q8_pass check = {.run = check_code_tiles,
-                           .context = job,
+                           .context = self,
                            .tiles = q8_ceil_div(count, PER_TILE),
                            .cost_ns = count,
-                           .place = place};
+                           .error_prefix = error_prefix};
     const bool is_small = q8_max(count, params->zero_point_count) <= Q8_SMALL_TENSOR;
-    return q8_work_run_or_add(work, &check, has_few_scales && is_small, err);
+    return q8_passes_run_or_add(passes, &check, has_few_scales && is_small, err);
 }

@@ -142,15 +142,15 @@ bool q8_value_tensor_shape(const q8_value *value, q8_shape *shape)
     return true;
 }
 
-static q8_status convert(q8_work *work, const source *from, q8_dtype dtype, bool transpose,
-                         const char *place, void **data, q8_error *err)
+static q8_status convert(q8_passes *passes, const source *from, q8_dtype dtype, bool transpose,
+                         const char *error_prefix, void **data, q8_error *err)
 {
-    q8_conversion how = {q8_element_of(dtype), from->shape, transpose, place};
+    q8_conversion how = {q8_element_of(dtype), from->shape, transpose, error_prefix};
     if (from->data->kind == Q8_VALUE_BINARY)
-        return q8_binary_convert(work, from->data->binary, &how, data, err);
+        return q8_binary_convert(passes, from->data->binary, &how, data, err);
     if (from->element && from->element->dtype == dtype)
         how.element = from->element; /* its range may be narrower */
-    return q8_numbers_convert(work, from->data->numbers, &how, data, err);
+    return q8_numbers_convert(passes, from->data->numbers, &how, data, err);
 }
 
 /* Learns the axis from parameters that have the tensor's rank and lie along one axis. */
@@ -185,7 +185,7 @@ typedef struct {
     const q8_value *member, *attached;
 } parameter;
 
-static q8_status read_parameter(q8_work *work, parameter given, const char *tensor_place,
+static q8_status read_parameter(q8_passes *passes, parameter given, const char *tensor_prefix,
                                 q8_tensor *tensor, q8_error *err)
 {
     if (given.member && given.attached)
@@ -193,14 +193,14 @@ static q8_status read_parameter(q8_work *work, parameter given, const char *tens
     const q8_value *value = given.member ? given.member : given.attached;
     if (q8_value_member(value, "scale") || q8_value_member(value, "zero_point"))
         return q8_fail(err, Q8_EINVAL, "a parameter cannot have parameters of its own");
-    char place[256];
-    snprintf(place, sizeof place, "%.200s%s%s", tensor_place ? tensor_place : "",
-             tensor_place ? ": " : "", given.name);
+    char error_prefix[256];
+    snprintf(error_prefix, sizeof error_prefix, "%.200s%s%s", tensor_prefix ? tensor_prefix : "",
+             tensor_prefix ? ": " : "", given.name);
     source from = {0};
     void *data = NULL;
     Q8_TRY(find_source(value, &from, err));
     Q8_TRY(infer_axis(&from.shape, given.attached != NULL, tensor, err));
-    const q8_status status = convert(work, &from, given.dtype, false, place, &data, err);
+    const q8_status status = convert(passes, &from, given.dtype, false, error_prefix, &data, err);
     if (status == Q8_ETYPE && given.dtype == Q8_INT32) {
         const q8_error cause = *err;
         return q8_fail(
@@ -241,7 +241,7 @@ static q8_status read_axis(const q8_value *value, q8_tensor *tensor, q8_error *e
     return Q8_OK;
 }
 
-static q8_status read_qparams(q8_work *work, const q8_value *value, const char *place,
+static q8_status read_qparams(q8_passes *passes, const q8_value *value, const char *error_prefix,
                               q8_tensor *tensor, q8_error *err)
 {
     const parameter parameters[] = {
@@ -257,15 +257,15 @@ static q8_status read_qparams(q8_work *work, const q8_value *value, const char *
         return q8_fail_in(err, "axis");
     for (size_t i = 0; i < Q8_LENGTH(parameters); i++) {
         const bool is_given = parameters[i].member || parameters[i].attached;
-        if (is_given && read_parameter(work, parameters[i], place, tensor, err) != Q8_OK)
+        if (is_given && read_parameter(passes, parameters[i], error_prefix, tensor, err) != Q8_OK)
             return q8_fail_in(err, "%s", parameters[i].name);
     }
     Q8_TRY(check_count(tensor, "scale", tensor->qparams.scale_count, err));
     return check_count(tensor, "zero_point", tensor->qparams.zero_point_count, err);
 }
 
-q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                          const char *place, q8_tensor *out, q8_error *err)
+q8_status q8_value_tensor(q8_passes *passes, const q8_value *value, q8_tensor_reading reading,
+                          const char *error_prefix, q8_tensor *out, q8_error *err)
 {
     source from = {.takes_booleans = reading.takes_booleans};
     Q8_TRY(find_source(value, &from, err));
@@ -276,7 +276,7 @@ q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_readin
     *out = (q8_tensor){.dtype = from.element ? from.element->dtype : reading.bare_dtype,
                        .shape = from.shape,
                        .qparams.axis = Q8_NO_AXIS};
-    Q8_TRY(read_qparams(work, value, place, out, err));
+    Q8_TRY(read_qparams(passes, value, error_prefix, out, err));
     if (transpose) {
         out->shape = (q8_shape){2, {from.shape.dims[1], from.shape.dims[0]}};
         if (out->qparams.axis != Q8_NO_AXIS)
@@ -284,9 +284,9 @@ q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_readin
     }
     if (reading.will_be_packed && value->kind == Q8_VALUE_BINARY && out->dtype == Q8_FLOAT32 &&
         out->shape.rank == 2 && out->shape.dims[0] > 1 && q8_tensor_count(out) > Q8_SMALL_TENSOR) {
-        const q8_conversion how = {q8_element_of(Q8_FLOAT32), from.shape, transpose, place};
-        return q8_binary_defer(work->arena, value->binary, &how, out, err);
+        const q8_conversion how = {q8_element_of(Q8_FLOAT32), from.shape, transpose, error_prefix};
+        return q8_binary_defer(passes->arena, value->binary, &how, out, err);
     }
-    Q8_TRY(convert(work, &from, out->dtype, transpose, place, &out->data, err));
-    return out->qparams.scale_count ? q8_settle_scales(work, out, place, err) : Q8_OK;
+    Q8_TRY(convert(passes, &from, out->dtype, transpose, error_prefix, &out->data, err));
+    return out->qparams.scale_count ? q8_settle_scales(passes, out, error_prefix, err) : Q8_OK;
 }

@@ -35,13 +35,14 @@ typedef struct {
 /**
  * Converts a value. The type, the shape and the counts of parameters are known on return, and so
  * is everything else if there are at most Q8_SMALL_TENSOR elements and parameters. Binary data
- * that needs no conversion is used where it lies. Only failures of passes get `place` as a prefix.
+ * that needs no conversion is used where it lies. Only failures of passes get `error_prefix` as a
+ * prefix.
  */
-q8_status q8_value_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                          const char *place, q8_tensor *out, q8_error *err);
+q8_status q8_value_tensor(q8_passes *passes, const q8_value *value, q8_tensor_reading reading,
+                          const char *error_prefix, q8_tensor *out, q8_error *err);
 
 /** Gives an unconverted matrix its `data` after all. Any other tensor is left as it is. */
-q8_status q8_tensor_convert(q8_work *work, q8_tensor *tensor, q8_error *err);
+q8_status q8_tensor_convert(q8_passes *passes, q8_tensor *tensor, q8_error *err);
 
 /** The items of a list, or the slices along the first axis of numbers or of a binary tensor, as a
  * LIST. More than `limit` is Q8_EINVAL. */

@@ -23,11 +23,12 @@ size_t q8_write_bound(q8_format format, const q8_tensor *tensor)
 {
     const q8_qparams *params = &tensor->qparams;
     const size_t bytes = q8_tensor_bytes(tensor);
-    const size_t parameter_bytes = q8_mul(q8_add(params->scale_count, params->zero_point_count), 4);
+    const size_t parameter_bytes =
+        q8_size_mul(q8_size_add(params->scale_count, params->zero_point_count), 4);
     const size_t text = format == Q8_FORMAT_JSON ? q8_json_text_bound(tensor) : 0;
-    const size_t written = q8_add(text, q8_add(bytes, parameter_bytes));
+    const size_t written = q8_size_add(text, q8_size_add(bytes, parameter_bytes));
     const size_t overhead = 4 * q8_min(written, LARGEST_COPY) + BOOKKEEPING_BYTES;
-    return q8_add(q8_add(text, tensor->packed ? bytes : 0), overhead);
+    return q8_size_add(q8_size_add(text, tensor->packed ? bytes : 0), overhead);
 }
 
 typedef struct {
@@ -39,37 +40,37 @@ typedef struct {
 static q8_status unpack_tiles(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
     (void)scratch, (void)err;
-    const unpacking *job = context;
-    const size_t first = begin * job->tile_rows;
-    const size_t stop = q8_min(end * job->tile_rows, q8_packed_rows(job->packed));
-    q8_unpack_rows(job->packed, first, stop - first,
-                   job->out + first * q8_packed_depth(job->packed));
+    const unpacking *self = context;
+    const size_t first = begin * self->tile_rows;
+    const size_t stop = q8_min(end * self->tile_rows, q8_packed_rows(self->packed));
+    q8_unpack_rows(self->packed, first, stop - first,
+                   self->out + first * q8_packed_depth(self->packed));
     return Q8_OK;
 }
 
-q8_status q8_tensor_elements(q8_work *work, const q8_tensor *tensor, const void **elements,
+q8_status q8_tensor_elements(q8_passes *passes, const q8_tensor *tensor, const void **elements,
                              q8_error *err)
 {
     const size_t count = q8_tensor_count(tensor);
     *elements = tensor->data;
     if (!tensor->packed || !count)
         return Q8_OK;
-    unpacking job = {tensor->packed, q8_alloc(work->arena, count, err),
-                     q8_ceil_div(UNPACK_TILE_BYTES, q8_packed_depth(tensor->packed))};
-    Q8_TRY_ALLOC(job.out, err);
-    *elements = job.out;
+    unpacking self = {tensor->packed, q8_alloc(passes->arena, count, err),
+                      q8_ceil_div(UNPACK_TILE_BYTES, q8_packed_depth(tensor->packed))};
+    Q8_TRY_ALLOC(self.out, err);
+    *elements = self.out;
     const q8_pass pass = {.run = unpack_tiles,
-                          Q8_COPY_OF(job),
-                          .tiles = q8_ceil_div(q8_packed_rows(job.packed), job.tile_rows),
+                          Q8_COPY_OF(self),
+                          .tiles = q8_ceil_div(q8_packed_rows(self.packed), self.tile_rows),
                           .cost_ns = count};
-    return q8_work_run_or_add(work, &pass, count <= Q8_SMALL_TENSOR, err);
+    return q8_passes_run_or_add(passes, &pass, count <= Q8_SMALL_TENSOR, err);
 }
 
-q8_status q8_write_raw(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err)
+q8_status q8_write_raw(q8_passes *passes, q8_output *out, const q8_tensor *tensor, q8_error *err)
 {
     const void *elements = NULL;
     const size_t size = q8_tensor_bytes(tensor);
-    Q8_TRY(q8_tensor_elements(work, tensor, &elements, err));
+    Q8_TRY(q8_tensor_elements(passes, tensor, &elements, err));
     if (tensor->packed && size > Q8_SMALL_TENSOR) { /* not there yet, so it must not be copied */
         q8_chunk *chunk = q8_output_chunks(out, 1);
         if (chunk)
@@ -80,7 +81,7 @@ q8_status q8_write_raw(q8_work *work, q8_output *out, const q8_tensor *tensor, q
     return q8_output_status(out, err);
 }
 
-q8_status q8_write_npy(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err)
+q8_status q8_write_npy(q8_passes *passes, q8_output *out, const q8_tensor *tensor, q8_error *err)
 {
     enum { LENGTH_AT = sizeof Q8_NPY_MAGIC + 1, TEXT_AT = LENGTH_AT + 2 };
     const q8_element *element = q8_element_of(tensor->dtype);
@@ -95,7 +96,7 @@ q8_status q8_write_npy(q8_work *work, q8_output *out, const q8_tensor *tensor, q
     header[size - 1] = '\n';
     memcpy(header + LENGTH_AT, &(uint16_t){(uint16_t)(size - TEXT_AT)}, sizeof(uint16_t));
     q8_output_bytes(out, header, size);
-    return q8_write_raw(work, out, tensor, err);
+    return q8_write_raw(passes, out, tensor, err);
 }
 
 static void write_header(q8_output *out, q8_tensor_list tensors, const q8_metadata *metadata,
@@ -150,10 +151,10 @@ static q8_status order_tensors(q8_arena *arena, q8_tensor_list tensors, q8_tenso
     return Q8_OK;
 }
 
-q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list tensors,
+q8_status q8_write_safetensors(q8_passes *passes, q8_output *out, q8_tensor_list tensors,
                                const q8_metadata *metadata, size_t metadata_count, q8_error *err)
 {
-    Q8_TRY(order_tensors(work->arena, tensors, &tensors, err));
+    Q8_TRY(order_tensors(passes->arena, tensors, &tensors, err));
     q8_output header = {.arena = out->arena};
     write_header(&header, tensors, metadata, metadata_count);
     q8_output_bytes(&header, "       ", -q8_output_size(&header) % SAFETENSORS_ALIGNMENT);
@@ -162,6 +163,6 @@ q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list ten
     q8_output_bytes(out, &(uint64_t){q8_output_size(&header)}, Q8_SAFETENSORS_LENGTH_BYTES);
     q8_output_append(out, &header);
     for (size_t i = 0; i < tensors.count; i++)
-        Q8_TRY(q8_write_raw(work, out, tensors.items[i].tensor, err));
+        Q8_TRY(q8_write_raw(passes, out, tensors.items[i].tensor, err));
     return q8_output_status(out, err);
 }

@@ -11,17 +11,17 @@
 size_t q8_write_bound(q8_format format, const q8_tensor *tensor);
 
 /** The elements as nested arrays (a bare number at rank 0), or as one flat array. */
-q8_status q8_write_json_data(q8_work *work, q8_output *out, const q8_tensor *tensor, bool is_flat,
-                             q8_error *err);
+q8_status q8_write_json_data(q8_passes *passes, q8_output *out, const q8_tensor *tensor,
+                             bool is_flat, q8_error *err);
 
 /** {"dtype": ..., "shape": ..., "data": ...} with any parameters. */
-q8_status q8_write_json_tensor(q8_work *work, q8_output *out, const q8_tensor *tensor,
+q8_status q8_write_json_tensor(q8_passes *passes, q8_output *out, const q8_tensor *tensor,
                                q8_error *err);
 
 /** The elements, little-endian and row-major. */
-q8_status q8_write_raw(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err);
+q8_status q8_write_raw(q8_passes *passes, q8_output *out, const q8_tensor *tensor, q8_error *err);
 
-q8_status q8_write_npy(q8_work *work, q8_output *out, const q8_tensor *tensor, q8_error *err);
+q8_status q8_write_npy(q8_passes *passes, q8_output *out, const q8_tensor *tensor, q8_error *err);
 
 typedef struct {
     q8_named_tensor *items;
@@ -41,5 +41,5 @@ typedef struct {
 } q8_metadata;
 
 /** Detaches parameters, and puts wider types first so that all data is aligned. */
-q8_status q8_write_safetensors(q8_work *work, q8_output *out, q8_tensor_list tensors,
+q8_status q8_write_safetensors(q8_passes *passes, q8_output *out, q8_tensor_list tensors,
                                const q8_metadata *metadata, size_t metadata_count, q8_error *err);

@@ -4,7 +4,7 @@
 #include "proto/formats/write.h"
 
 /** Gives the row-major elements; at once unless they are packed and more than Q8_SMALL_TENSOR. */
-q8_status q8_tensor_elements(q8_work *work, const q8_tensor *tensor, const void **elements,
+q8_status q8_tensor_elements(q8_passes *passes, const q8_tensor *tensor, const void **elements,
                              q8_error *err);
 
 /** The memory that the JSON text of a tensor and its parameters takes at most; saturating. */

@@ -33,7 +33,7 @@ static q8_status damaged(const char *problem, q8_error *err)
 /* The `size` bytes at `offset`, if they are within the file and start with `signature`. */
 static const char *record_at(q8_bytes file, size_t offset, size_t size, const char *signature)
 {
-    if (q8_add(offset, size) > file.size)
+    if (q8_size_add(offset, size) > file.size)
         return NULL;
     const char *record = (const char *)file.data + offset;
     return q8_starts_with(record, size, signature) ? record : NULL;
@@ -90,7 +90,7 @@ static q8_status find_data(q8_zip *zip, size_t offset, q8_zip_entry *entry, q8_e
     if (!entry->packed.data || entry->packed.size > zip->unshared)
         return damaged("its entries take more bytes than it has", err);
     zip->unshared -= entry->packed.size;
-    if (entry->is_deflated ? entry->size > q8_mul(entry->packed.size, Q8_DEFLATE_BEST_RATIO)
+    if (entry->is_deflated ? entry->size > q8_size_mul(entry->packed.size, Q8_DEFLATE_BEST_RATIO)
                            : entry->size != entry->packed.size)
         return damaged("an entry declares a size that its data cannot have", err);
     return Q8_OK;

@@ -21,7 +21,7 @@ static const struct {
     bool only_if_unscaled;
     q8_loss loss;
     const char *reason;
-} companions[] = {
+} auxiliaries[] = {
     {"weight_format num_batches_tracked _extra_state classes_ n_*_ feature_names_in_", NULL, false,
      Q8_LOSS_NONE, NULL},
     {"input_scale input_zero_point output_scale output_zero_point", NULL, false, Q8_LOSS_SLIGHT,
@@ -115,19 +115,19 @@ static const char *name_within(q8_weight_name weight, const char *tensor)
     return strpbrk(weight.text, "./") || strpbrk(tensor, "./") ? NULL : tensor;
 }
 
-q8_loss q8_companion_loss(q8_weight_name weight, bool is_unscaled, const char *tensor,
+q8_loss q8_auxiliary_loss(q8_weight_name weight, bool is_unscaled, const char *tensor,
                           const char **reason)
 {
     const char *name = name_within(weight, tensor);
     if (!name)
         return Q8_LOSS_NONE;
-    for (size_t i = 0; i < Q8_LENGTH(companions); i++) {
-        if ((is_unscaled || !companions[i].only_if_unscaled) &&
-            q8_name_is_among(name, companions[i].tensor) &&
-            (!companions[i].weight ||
-             q8_name_is_among(weight.text + weight.layer_length, companions[i].weight))) {
-            *reason = companions[i].reason;
-            return companions[i].loss;
+    for (size_t i = 0; i < Q8_LENGTH(auxiliaries); i++) {
+        if ((is_unscaled || !auxiliaries[i].only_if_unscaled) &&
+            q8_name_is_among(name, auxiliaries[i].tensor) &&
+            (!auxiliaries[i].weight ||
+             q8_name_is_among(weight.text + weight.layer_length, auxiliaries[i].weight))) {
+            *reason = auxiliaries[i].reason;
+            return auxiliaries[i].loss;
         }
     }
     *reason = "q8d does not know what it does to that layer; apply it to the weight before saving";
@@ -149,10 +149,10 @@ static bool layer_has(const q8_value *tensors, const char *layer, const char *pa
 
 const char *q8_explain_missing_weight(const q8_value *tensors, const char *layer)
 {
-    for (size_t i = 0; i < Q8_LENGTH(companions); i++) {
-        if (companions[i].weight && layer_has(tensors, layer, companions[i].weight) &&
-            layer_has(tensors, layer, companions[i].tensor))
-            return companions[i].reason;
+    for (size_t i = 0; i < Q8_LENGTH(auxiliaries); i++) {
+        if (auxiliaries[i].weight && layer_has(tensors, layer, auxiliaries[i].weight) &&
+            layer_has(tensors, layer, auxiliaries[i].tensor))
+            return auxiliaries[i].reason;
     }
     return NULL;
 }

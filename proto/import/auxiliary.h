@@ -18,7 +18,7 @@ typedef enum {
     Q8_LOSS_FATAL,    /* they cannot be right */
 } q8_loss;
 
-/** A weight's name, in which the first `layer_length` bytes are shared with its companions. */
+/** A weight's name, in which the first `layer_length` bytes are shared with its auxiliaries. */
 typedef struct {
     const char *text;
     size_t layer_length;
@@ -37,7 +37,7 @@ bool q8_name_is_among(const char *name, const char *patterns);
  * Judges leaving out `tensor` while the weight is used. `is_unscaled` says that its integer codes
  * are taken for real values. `*reason` says what the tensor is, and what to do.
  */
-q8_loss q8_companion_loss(q8_weight_name weight, bool is_unscaled, const char *tensor,
+q8_loss q8_auxiliary_loss(q8_weight_name weight, bool is_unscaled, const char *tensor,
                           const char **reason);
 
 /** The same reason for a layer that has its weight only in such a form, or else NULL. */

@@ -7,7 +7,7 @@
 #include "proto/import/modules.h"
 
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     q8_checkpoint *checkpoint;
     q8_body *body;
     q8_names owners; /* the members so far, to their parts */
@@ -42,7 +42,7 @@ static q8_status add_member(joiner *j, size_t owner, const q8_value *member, q8_
     const q8_part *parts = j->checkpoint->parts;
     const char *module = parts[owner].module;
     const char *key =
-        module ? q8_sprintf(j->work->arena, err, "%s.%s", module, member->key) : member->key;
+        module ? q8_sprintf(j->passes->arena, err, "%s.%s", module, member->key) : member->key;
     Q8_TRY_ALLOC(key, err);
     const size_t rival = q8_names_get(&j->owners, key);
     if (rival != Q8_NONE)
@@ -57,10 +57,10 @@ static q8_status add_part(joiner *j, size_t index, q8_error *err)
     const char *file = q8_base_name(part->path);
     const char *dot = strrchr(file, '.');
     const char *stem =
-        q8_copy(j->work->arena, file, dot ? (size_t)(dot - file) : strlen(file), err);
+        q8_copy(j->passes->arena, file, dot ? (size_t)(dot - file) : strlen(file), err);
     Q8_TRY_ALLOC(stem, err);
     q8_value members;
-    Q8_TRY(q8_fields_of_body(j->work->arena, &part->body, stem, &members, err));
+    Q8_TRY(q8_fields_of_body(j->passes->arena, &part->body, stem, &members, err));
     for (size_t i = 0; i < members.count; i++)
         Q8_TRY(add_member(j, index, &members.items[i], err));
     for (size_t i = 0; i < part->body.metadata.count; i++) {
@@ -81,8 +81,8 @@ static q8_status join_several(joiner *j, q8_error *err)
         entries += c->parts[i].body.metadata.count;
     }
     j->body->format = Q8_FORMAT_SAFETENSORS;
-    Q8_TRY(q8_fields_new(j->work->arena, members, &j->body->root, err));
-    Q8_TRY(q8_fields_new(j->work->arena, entries, &j->body->metadata, err));
+    Q8_TRY(q8_fields_new(j->passes->arena, members, &j->body->root, err));
+    Q8_TRY(q8_fields_new(j->passes->arena, entries, &j->body->metadata, err));
     for (size_t i = 0; i < c->part_count; i++) {
         Q8_TRY_IN(add_part(j, i, err), err, "%s", short_path(&c->parts[i]));
     }
@@ -100,18 +100,18 @@ static q8_status join(void *context, q8_error *err)
         *j->body = c->parts[0].body;
     else
         Q8_TRY(join_several(j, err));
-    return q8_modules_add_steps(j->work->arena, c, j->body, err);
+    return q8_modules_add_steps(j->passes->arena, c, j->body, err);
 }
 
-q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body *body,
+q8_status q8_checkpoint_parse(q8_passes *passes, q8_checkpoint *checkpoint, q8_body *body,
                               q8_error *err)
 {
     for (size_t i = 0; i < checkpoint->part_count; i++) {
         q8_part *part = &checkpoint->parts[i];
-        Q8_TRY_IN(q8_read_body(work, part->bytes.data, part->bytes.size, &part->body, err), err,
+        Q8_TRY_IN(q8_read_body(passes, part->bytes.data, part->bytes.size, &part->body, err), err,
                   "%s", short_path(part));
     }
-    const joiner state = {work, checkpoint, body, .owners.arena = work->arena};
-    joiner *j = q8_copy(work->arena, &state, sizeof state, err);
-    return j ? q8_work_then(work, join, j, err) : q8_failure(err);
+    const joiner state = {passes, checkpoint, body, .owners.arena = passes->arena};
+    joiner *j = q8_copy(passes->arena, &state, sizeof state, err);
+    return j ? q8_passes_then(passes, join, j, err) : q8_failure(err);
 }

@@ -45,8 +45,8 @@ typedef struct {
 const char *q8_base_name(const char *path);
 
 /**
- * Adds the work that makes one body of all parts, of which there is at least one. Among several,
+ * Adds the passes that make one body of all parts, of which there is at least one. Among several,
  * a .npy file's tensor is named by its stem.
  */
-q8_status q8_checkpoint_parse(q8_work *work, q8_checkpoint *checkpoint, q8_body *body,
+q8_status q8_checkpoint_parse(q8_passes *passes, q8_checkpoint *checkpoint, q8_body *body,
                               q8_error *err);

@@ -13,11 +13,11 @@ static q8_status try_reading(q8_arena *arena, const q8_value *value, const q8_te
     q8_shape shape;
     if (!q8_value_tensor_shape(value, &shape) || q8_shape_count(&shape) > MOST_VALUES)
         return Q8_OK;
-    q8_work work = {.arena = arena};
+    q8_passes passes = {.arena = arena};
     const q8_tensor *tensor = NULL;
-    q8_status status = q8_read_tensor(&work, value, (q8_tensor_reading){0}, "", &tensor, err);
+    q8_status status = q8_read_tensor(&passes, value, (q8_tensor_reading){0}, "", &tensor, err);
     if (status == Q8_OK)
-        status = q8_work_finish(&work, err);
+        status = q8_passes_finish(&passes, err);
     if (status == Q8_OK && !tensor->qparams.scale_count && !tensor->qparams.zero_point_count)
         *out = tensor;
     return q8_status_is_shortage(status) || status == Q8_ETOOLARGE ? status : Q8_OK;

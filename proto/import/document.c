@@ -303,12 +303,12 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
     return q8_review_weight_set(graph, document, err);
 }
 
-q8_status q8_document_graph(q8_work *work, q8_document *document, q8_tensor_finder *find_stored,
+q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_finder *find_stored,
                             void *finder_context, q8_graph *graph, q8_error *err)
 {
-    *graph = (q8_graph){.arena = work->arena};
+    *graph = (q8_graph){.arena = passes->arena};
     q8_step_reader reader = {
-        .work = work,
+        .passes = passes,
         .graph = graph,
         .tensors = document->tensors,
         .find_stored = find_stored,

@@ -6,7 +6,7 @@
 #include "proto/model/model_file.h"
 
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     const q8_engine *engine;
     const q8_body *body;
     const q8_value *query;
@@ -18,14 +18,14 @@ typedef struct {
 static q8_status verify_file(void *context, q8_error *err)
 {
     const loader *l = context;
-    return q8_model_file_verify(l->work, l->body, err);
+    return q8_model_file_verify(l->passes, l->body, err);
 }
 
 static q8_status read_document(void *context, q8_error *err)
 {
     loader *l = context;
-    Q8_TRY(q8_document_read(l->work->arena, l->body, l->query, &l->document, err));
-    return q8_document_graph(l->work, &l->document, NULL, NULL, &l->graph, err);
+    Q8_TRY(q8_document_read(l->passes->arena, l->body, l->query, &l->document, err));
+    return q8_document_graph(l->passes, &l->document, NULL, NULL, &l->graph, err);
 }
 
 /* True for a model file that is loaded just as it was written. */
@@ -41,8 +41,8 @@ static q8_status compile_graph(void *context, q8_error *err)
     if (!l->document.is_model_file)
         Q8_TRY(q8_doubt_given_scales(&l->graph, &l->document.notes, err));
     Q8_TRY(q8_classifier_widen(&l->graph, l->document.labels.count, err));
-    const q8_prepare_options options = {l->document.scaling, is_unchanged(l)};
-    return q8_graph_prepare(l->work, l->engine, &l->graph, options, &l->model->arena,
+    const q8_compile_options options = {l->document.scaling, is_unchanged(l)};
+    return q8_graph_compile(l->passes, l->engine, &l->graph, options, &l->model->arena,
                             &l->model->graph, err);
 }
 
@@ -53,21 +53,22 @@ static q8_status finish_model(void *context, q8_error *err)
     if (q8_document_is_weight_set(document))
         l->model->graph.outputs.count = 0;
     q8_notes doubts = {0};
-    Q8_TRY(q8_doubt_model(l->work->arena, &l->model->graph, &doubts, err));
+    Q8_TRY(q8_doubt_model(l->passes->arena, &l->model->graph, &doubts, err));
     const q8_model_parts parts = {document->labels, &document->notes, &doubts,
                                   document->drops_unused, is_unchanged(l)};
-    return q8_model_finish(l->work, l->model, l->engine->isa, &parts, err);
+    return q8_model_finish(l->passes, l->model, l->engine->isa, &parts, err);
 }
 
-q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
+q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,
                         const q8_body *body, const q8_value *query, q8_model **model, q8_error *err)
 {
     *model = q8_model_new(budget, err);
-    loader *l = *model ? q8_alloc(work->arena, sizeof *l, err) : NULL;
+    loader *l = *model ? q8_alloc(passes->arena, sizeof *l, err) : NULL;
     Q8_TRY_ALLOC(l, err);
-    *l = (loader){.work = work, .engine = engine, .body = body, .query = query, .model = *model};
+    *l =
+        (loader){.passes = passes, .engine = engine, .body = body, .query = query, .model = *model};
     static q8_stage_fn *const stages[] = {verify_file, read_document, compile_graph, finish_model};
     for (size_t i = 0; i < Q8_LENGTH(stages); i++)
-        Q8_TRY(q8_work_then(work, stages[i], l, err));
+        Q8_TRY(q8_passes_then(passes, stages[i], l, err));
     return Q8_OK;
 }

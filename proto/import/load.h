@@ -4,9 +4,9 @@
 #include "proto/model/model.h"
 
 /**
- * Builds a model from a document; `body` need be complete only when the work gets here. `*model`
+ * Builds a model from a document; `body` need be complete only when the passes get here. `*model`
  * is NULL or holds one reference, whether or not this call and its passes succeed.
  */
-q8_status q8_model_load(q8_work *work, const q8_engine *engine, q8_budget *budget,
+q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,
                         const q8_body *body, const q8_value *query, q8_model **model,
                         q8_error *err);

@@ -151,9 +151,9 @@ static const module_kind *kind_of(const q8_module *module)
 static q8_status read_config(q8_arena *arena, q8_bytes text, q8_value *config, q8_error *err)
 {
     *config = (q8_value){0};
-    q8_work work = {.arena = arena};
-    if (text.data && (q8_read_json(&work, text.data, text.size, config, err) != Q8_OK ||
-                      q8_work_finish(&work, err) != Q8_OK))
+    q8_passes passes = {.arena = arena};
+    if (text.data && (q8_read_json(&passes, text.data, text.size, config, err) != Q8_OK ||
+                      q8_passes_finish(&passes, err) != Q8_OK))
         return q8_fail_in(err, "%s", Q8_CONFIG_FILE);
     return Q8_OK;
 }

@@ -103,9 +103,9 @@ static q8_status find_lone_vector(q8_arena *arena, const q8_value *tensors, q8_v
     q8_value *found = find_weight_vector(tensors);
     if (!found || !is_whole_layer(tensors, found))
         return Q8_OK;
-    /* The type is known without doing the work. */
+    /* The type is known without running the passes. */
     const q8_tensor *read = NULL;
-    Q8_TRY(q8_read_tensor(&(q8_work){.arena = arena}, found, (q8_tensor_reading){0}, found->key,
+    Q8_TRY(q8_read_tensor(&(q8_passes){.arena = arena}, found, (q8_tensor_reading){0}, found->key,
                           &read, err));
     if (read->dtype != Q8_INT32)
         *vector = found;
@@ -187,10 +187,10 @@ static q8_status use_matrix(q8_arena *arena, q8_document *document, q8_value *ma
 static q8_status no_matrix(q8_arena *arena, const q8_value *tensor, q8_error *err)
 {
     /* Reading it gives the better message, if it is no tensor at all. */
-    q8_work work = {.arena = arena};
+    q8_passes passes = {.arena = arena};
     const q8_tensor *read = NULL;
-    Q8_TRY(q8_read_tensor(&work, tensor, (q8_tensor_reading){0}, tensor->key, &read, err));
-    Q8_TRY(q8_work_finish(&work, err));
+    Q8_TRY(q8_read_tensor(&passes, tensor, (q8_tensor_reading){0}, tensor->key, &read, err));
+    Q8_TRY(q8_passes_finish(&passes, err));
     return q8_fail(
         err, Q8_ESHAPE,
         "%s: has shape %s; expected a matrix [outputs, inputs], which for one output is one row",

@@ -114,13 +114,13 @@ static bool is_batch_norm(const review *r, const unused_tensor *tensor)
 
 /* ---- Parts of a layer that is used ---- */
 
-static q8_loss judge_as_companion(const review *r, const unused_tensor *tensor, q8_error *finding)
+static q8_loss judge_as_auxiliary(const review *r, const unused_tensor *tensor, q8_error *finding)
 {
     for (size_t i = 0; i < r->layer_count; i++) {
         const layer *owner = &r->layers[i];
         const char *reason = NULL;
         const q8_loss loss =
-            q8_companion_loss(owner->name, owner->is_unscaled, tensor->name, &reason);
+            q8_auxiliary_loss(owner->name, owner->is_unscaled, tensor->name, &reason);
         if (loss != Q8_LOSS_NONE) {
             q8_error_set(finding, Q8_EUNKNOWN, "'%.100s' belongs with '%.100s' but is not used: %s",
                          tensor->name, owner->name.text, reason);
@@ -343,7 +343,7 @@ static unused_tensor tensor_at(const q8_document *document, size_t index)
 static q8_loss judge_tensor(const review *r, size_t index, q8_error *finding)
 {
     static judge *const judges[] = {
-        judge_as_companion,    judge_as_scaler_part,   judge_as_tied_bias, judge_as_batch_norm,
+        judge_as_auxiliary,    judge_as_scaler_part,   judge_as_tied_bias, judge_as_batch_norm,
         judge_as_vector_layer, judge_as_skipped_layer, judge_as_stray_bias};
     const unused_tensor tensor = tensor_at(r->document, index);
     q8_loss loss = Q8_LOSS_NONE;
@@ -423,7 +423,7 @@ q8_status q8_review_weight_set(const q8_graph *graph, q8_document *document, q8_
     for (size_t i = 0; i < document->tensors.count; i++) {
         const char *name = document->tensors.items[i].key;
         const char *reason = NULL;
-        if (q8_companion_loss(weight, true, name, &reason) != Q8_LOSS_FATAL)
+        if (q8_auxiliary_loss(weight, true, name, &reason) != Q8_LOSS_FATAL)
             continue;
         q8_error finding;
         q8_error_set(&finding, Q8_OK, "'%.100s' belongs with '%.100s' but is not applied: %s", name,

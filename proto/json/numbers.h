@@ -67,9 +67,9 @@ typedef struct {
     const q8_element *element; /* for JSON, the type to read; else one that needs no conversion */
     q8_shape shape;            /* as written, with as many elements as the value */
     bool transpose;            /* only for a matrix */
-    const char *place;
+    const char *error_prefix;
 } q8_conversion;
 
 /** Allocates `*data` and fills it; at once if there are at most Q8_SMALL_TENSOR elements. */
-q8_status q8_numbers_convert(q8_work *work, const q8_numbers *numbers, const q8_conversion *how,
+q8_status q8_numbers_convert(q8_passes *passes, const q8_numbers *numbers, const q8_conversion *how,
                              void **data, q8_error *err);

@@ -65,49 +65,50 @@ typedef struct {
     size_t count;
     size_t stride; /* between the places of consecutive numbers: over 1 to transpose */
     const char *at;
-    size_t place; /* of the next number in `data` */
+    size_t position; /* of the next number in `data` */
 } converting;
 
-static inline void store_integer(void *data, size_t place, q8_dtype dtype, int64_t value)
+static inline void store_integer(void *data, size_t position, q8_dtype dtype, int64_t value)
 {
     if (dtype == Q8_INT32)
-        ((int32_t *)data)[place] = (int32_t)value;
+        ((int32_t *)data)[position] = (int32_t)value;
     else
-        ((uint8_t *)data)[place] = (uint8_t)value;
+        ((uint8_t *)data)[position] = (uint8_t)value;
 }
 
 /* Converts any number that the quick functions decline. */
-static q8_status convert_exactly(const converting *job, const char **at, size_t place,
+static q8_status convert_exactly(const converting *self, const char **at, size_t position,
                                  q8_error *err)
 {
-    const q8_element *element = job->how.element;
+    const q8_element *element = self->how.element;
     q8_decimal number;
-    Q8_TRY(read_decimal(job->numbers, *at, &number, err));
+    Q8_TRY(read_decimal(self->numbers, *at, &number, err));
     *at = number.end;
     if (element->dtype == Q8_FLOAT32)
-        return q8_decimal_float(&number, (float *)job->data + place, err);
+        return q8_decimal_float(&number, (float *)self->data + position, err);
     int64_t value = 0;
     Q8_TRY_IN(q8_decimal_integer(&number, element->min, element->max, &value, err), err, "as %s",
               q8_dtype_name(element->dtype));
-    store_integer(job->data, place, element->dtype, value);
+    store_integer(self->data, position, element->dtype, value);
     return Q8_OK;
 }
 
 /* The same, with the position of the element in any failure. */
-static q8_status convert_element(const converting *job, const char **at, size_t place,
+static q8_status convert_element(const converting *self, const char **at, size_t position,
                                  q8_error *err)
 {
-    if (convert_exactly(job, at, place, err) == Q8_OK)
+    if (convert_exactly(self, at, position, err) == Q8_OK)
         return Q8_OK;
-    const size_t columns = job->count / job->stride;
-    q8_error_at_element(err, &job->how.shape, place % job->stride * columns + place / job->stride);
+    const size_t columns = self->count / self->stride;
+    q8_error_at_element(err, &self->how.shape,
+                        position % self->stride * columns + position / self->stride);
     return q8_failure(err);
 }
 
-static inline size_t next_place(size_t place, size_t stride, size_t count)
+static inline size_t next_position(size_t position, size_t stride, size_t count)
 {
-    place += stride;
-    return place < count ? place : place - count + 1;
+    position += stride;
+    return position < count ? position : position - count + 1;
 }
 
 /* Usual numbers with only a comma and white space between them. */
@@ -134,14 +135,14 @@ read_near_end(const char *at, size_t left, bool is_float, number_run *run, size_
 }
 
 /* Returns how many numbers it has read, and leaves the cursor at the end of the last. */
-Q8_ALWAYS_INLINE size_t read_run(converting *job, bool is_float, number_run *run)
+Q8_ALWAYS_INLINE size_t read_run(converting *self, bool is_float, number_run *run)
 {
-    const q8_bytes *document = job->numbers->document;
+    const q8_bytes *document = self->numbers->document;
     const char *readable = (const char *)document->data + document->size;
-    const char *last = job->numbers->end;
-    const char *end = job->at;
+    const char *last = self->numbers->end;
+    const char *end = self->at;
     size_t count = 0;
-    for (const char *at = job->at; count < Q8_QUICK_BLOCK; at = end + 1) {
+    for (const char *at = self->at; count < Q8_QUICK_BLOCK; at = end + 1) {
         at = run->starts[count] = start_of_number(at);
         const size_t left = (size_t)(readable - at);
         at = left < Q8_QUICK_READ_BYTES ? read_near_end(at, left, is_float, run, count)
@@ -153,48 +154,49 @@ Q8_ALWAYS_INLINE size_t read_run(converting *job, bool is_float, number_run *run
         if (end == last || *end != ',')
             break;
     }
-    job->at = end;
+    self->at = end;
     return count;
 }
 
-static q8_status store_floats(converting *job, number_run *run, size_t count, q8_error *err)
+static q8_status store_floats(converting *self, number_run *run, size_t count, q8_error *err)
 {
     float values[Q8_QUICK_BLOCK];
     q8_round_floats(&run->floats, count, values);
-    size_t place = job->place;
-    for (size_t i = 0; i < count; i++, place = next_place(place, job->stride, job->count)) {
-        ((float *)job->data)[place] = values[i];
+    size_t position = self->position;
+    for (size_t i = 0; i < count;
+         i++, position = next_position(position, self->stride, self->count)) {
+        ((float *)self->data)[position] = values[i];
         if (!isfinite(values[i]))
-            Q8_TRY(convert_element(job, &run->starts[i], place, err));
+            Q8_TRY(convert_element(self, &run->starts[i], position, err));
     }
-    job->place = place;
+    self->position = position;
     return Q8_OK;
 }
 
-static q8_status store_integers(converting *job, number_run *run, size_t count, q8_error *err)
+static q8_status store_integers(converting *self, number_run *run, size_t count, q8_error *err)
 {
-    const q8_element *element = job->how.element;
+    const q8_element *element = self->how.element;
     for (size_t i = 0; i < count; i++) {
         if (run->integers[i] < element->min || run->integers[i] > element->max)
-            return convert_element(job, &run->starts[i], job->place,
+            return convert_element(self, &run->starts[i], self->position,
                                    err); /* which says what is wrong */
-        store_integer(job->data, job->place, element->dtype, run->integers[i]);
-        job->place = next_place(job->place, job->stride, job->count);
+        store_integer(self->data, self->position, element->dtype, run->integers[i]);
+        self->position = next_position(self->position, self->stride, self->count);
     }
     return Q8_OK;
 }
 
 /* Converts at least one number, and leaves the cursor at the end of the last. */
-static q8_status convert_some(converting *job, q8_error *err)
+static q8_status convert_some(converting *self, q8_error *err)
 {
     number_run run;
-    const bool is_float = job->how.element->dtype == Q8_FLOAT32;
-    const size_t count = is_float ? read_run(job, true, &run) : read_run(job, false, &run);
+    const bool is_float = self->how.element->dtype == Q8_FLOAT32;
+    const size_t count = is_float ? read_run(self, true, &run) : read_run(self, false, &run);
     if (count)
-        return (is_float ? store_floats : store_integers)(job, &run, count, err);
-    job->at = run.starts[0];
-    Q8_TRY(convert_element(job, &job->at, job->place, err));
-    job->place = next_place(job->place, job->stride, job->count);
+        return (is_float ? store_floats : store_integers)(self, &run, count, err);
+    self->at = run.starts[0];
+    Q8_TRY(convert_element(self, &self->at, self->position, err));
+    self->position = next_position(self->position, self->stride, self->count);
     return Q8_OK;
 }
 
@@ -202,36 +204,36 @@ static q8_status convert_tiles(void *context, size_t begin, size_t end, void *sc
                                q8_error *err)
 {
     (void)begin, (void)scratch;
-    converting *job = context;
-    const q8_numbers *numbers = job->numbers;
+    converting *self = context;
+    const q8_numbers *numbers = self->numbers;
     const size_t length = (size_t)(numbers->end - numbers->text);
     const char *stop = numbers->text + q8_min(end * TILE_BYTES, length);
-    while (job->at < stop) {
-        Q8_TRY(convert_some(job, err));
-        Q8_TRY(pass_separator(numbers, &job->at, err));
+    while (self->at < stop) {
+        Q8_TRY(convert_some(self, err));
+        Q8_TRY(pass_separator(numbers, &self->at, err));
     }
     return Q8_OK;
 }
 
-q8_status q8_numbers_convert(q8_work *work, const q8_numbers *numbers, const q8_conversion *how,
+q8_status q8_numbers_convert(q8_passes *passes, const q8_numbers *numbers, const q8_conversion *how,
                              void **data, q8_error *err)
 {
     const size_t count = q8_shape_count(&how->shape);
-    *data = q8_alloc(work->arena, q8_mul(count, q8_dtype_size(how->element->dtype)), err);
+    *data = q8_alloc(passes->arena, q8_size_mul(count, q8_dtype_size(how->element->dtype)), err);
     Q8_TRY_ALLOC(*data, err);
     if (!count)
         return Q8_OK;
-    converting job = {.numbers = numbers,
-                      .how = *how,
-                      .data = *data,
-                      .count = count,
-                      .stride = how->transpose ? how->shape.dims[0] : 1,
-                      .at = numbers->text};
+    converting self = {.numbers = numbers,
+                       .how = *how,
+                       .data = *data,
+                       .count = count,
+                       .stride = how->transpose ? how->shape.dims[0] : 1,
+                       .at = numbers->text};
     const q8_pass pass = {.run = convert_tiles,
-                          Q8_COPY_OF(job),
+                          Q8_COPY_OF(self),
                           .tiles = q8_ceil_div((size_t)(numbers->end - numbers->text), TILE_BYTES),
                           .cost_ns = count * NUMBER_NS,
                           .is_serial = true,
-                          .place = how->place};
-    return q8_work_run_or_add(work, &pass, count <= Q8_SMALL_TENSOR, err);
+                          .error_prefix = how->error_prefix};
+    return q8_passes_run_or_add(passes, &pass, count <= Q8_SMALL_TENSOR, err);
 }

@@ -14,7 +14,7 @@ static int hex_value(char c)
 q8_status q8_percent_decode(q8_arena *arena, const char *text, size_t length, bool plus_is_space,
                             char **out, q8_error *err)
 {
-    char *decoded = q8_alloc(arena, q8_add(length, 1), err);
+    char *decoded = q8_alloc(arena, q8_size_add(length, 1), err);
     Q8_TRY_ALLOC(decoded, err);
     const int shown = (int)q8_min(length, 64);
     size_t size = 0;

@@ -1,6 +1,7 @@
 /*
- * JSON to values, in steps of bounded length. A general parser cannot pause, and is twenty times
- * too slow for tensors: here an array of nothing but numbers is only measured, and is one value.
+ * JSON to values, in increments of bounded length. A general parser cannot pause, and is twenty
+ * times too slow for tensors: here an array of nothing but numbers is only measured, and is one
+ * value.
  */
 #include <stddef.h>
 
@@ -13,7 +14,7 @@
 #include "proto/json/string.h"
 #include "proto/json/tree.h"
 
-enum { STEP_BYTES = 32 << 10 };
+enum { INCREMENT_BYTES = 32 << 10 };
 
 typedef enum {
     BEFORE_VALUE,
@@ -27,7 +28,7 @@ typedef enum {
 } json_state;
 
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     q8_bytes document;
     size_t max_values;
     q8_json_tree tree;
@@ -225,10 +226,10 @@ static q8_status advance(json_reading *reading, size_t *allowance, bool *is_done
     return Q8_OK;
 }
 
-static q8_status read_step(void *context, bool *is_done, q8_error *err)
+static q8_status read_increment(void *context, bool *is_done, q8_error *err)
 {
     json_reading *reading = context;
-    for (size_t allowance = STEP_BYTES; allowance && !*is_done;) {
+    for (size_t allowance = INCREMENT_BYTES; allowance && !*is_done;) {
         Q8_TRY(advance(reading, &allowance, is_done, err));
         if (reading->tree.values > reading->max_values)
             return q8_fail(err, Q8_ETOOLARGE,
@@ -249,33 +250,35 @@ static q8_status start_reading(void *context, q8_error *err)
     Q8_TRY(q8_refuse_table(*document, err));
     reading->at = document->data;
     reading->end = reading->at + document->size;
-    const size_t steps = q8_ceil_div(document->size, STEP_BYTES);
-    return q8_step_through(reading->work, (q8_stepper){read_step, NULL, reading, steps}, err);
+    const size_t increments = q8_ceil_div(document->size, INCREMENT_BYTES);
+    return q8_run_increments(reading->passes,
+                             (q8_incremental){read_increment, NULL, reading, increments}, err);
 }
 
-q8_status q8_read_json_within(q8_work *work, q8_bytes text, size_t max_values, q8_value *out,
+q8_status q8_read_json_within(q8_passes *passes, q8_bytes text, size_t max_values, q8_value *out,
                               q8_error *err)
 {
-    json_reading *reading = q8_alloc(work->arena, sizeof *reading, err);
+    json_reading *reading = q8_alloc(passes->arena, sizeof *reading, err);
     Q8_TRY_ALLOC(reading, err);
     memset(reading, 0, offsetof(json_reading, mixed));
-    reading->work = work;
+    reading->passes = passes;
     reading->document = text;
     reading->max_values = max_values;
-    reading->tree = (q8_json_tree){.arena = work->arena, .root = out};
+    reading->tree = (q8_json_tree){.arena = passes->arena, .root = out};
     if (q8_is_utf16(text))
-        return q8_utf16_to_utf8(work, text, &reading->document, start_reading, reading, err);
+        return q8_utf16_to_utf8(passes, text, &reading->document, start_reading, reading, err);
     return start_reading(reading, err);
 }
 
-q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err)
+q8_status q8_read_json(q8_passes *passes, const void *bytes, size_t size, q8_value *out,
+                       q8_error *err)
 {
-    return q8_read_json_within(work, (q8_bytes){bytes, size}, Q8_MAX_JSON_VALUES, out, err);
+    return q8_read_json_within(passes, (q8_bytes){bytes, size}, Q8_MAX_JSON_VALUES, out, err);
 }
 
 q8_status q8_read_json_text(q8_arena *arena, const char *text, q8_value *out, q8_error *err)
 {
-    q8_work work = {.arena = arena};
-    Q8_TRY(q8_read_json(&work, text, strlen(text), out, err));
-    return q8_work_finish(&work, err);
+    q8_passes passes = {.arena = arena};
+    Q8_TRY(q8_read_json(&passes, text, strlen(text), out, err));
+    return q8_passes_finish(&passes, err);
 }

@@ -11,13 +11,14 @@ enum {
 };
 
 /** Reads JSON, which may start with a byte-order mark or be UTF-16. Duplicate keys are an error. */
-q8_status q8_read_json(q8_work *work, const void *bytes, size_t size, q8_value *out, q8_error *err);
+q8_status q8_read_json(q8_passes *passes, const void *bytes, size_t size, q8_value *out,
+                       q8_error *err);
 
 /** The same for a short NUL-terminated text, at once. */
 q8_status q8_read_json_text(q8_arena *arena, const char *text, q8_value *out, q8_error *err);
 
 /** q8_read_json() with another limit than Q8_MAX_JSON_VALUES. */
-q8_status q8_read_json_within(q8_work *work, q8_bytes text, size_t max_values, q8_value *out,
+q8_status q8_read_json_within(q8_passes *passes, q8_bytes text, size_t max_values, q8_value *out,
                               q8_error *err);
 
 /**

@@ -7,9 +7,9 @@ static q8_status write_slot(q8_json *json, const char *key, const q8_slot *slot,
         q8_json_string(json, key, slot->name);
         return Q8_OK;
     }
-    q8_work work = {.arena = json->out->arena};
-    Q8_TRY(q8_write_json_data(&work, q8_json_item(json, key), slot->tensor, false, err));
-    return q8_work_finish(&work, err);
+    q8_passes passes = {.arena = json->out->arena};
+    Q8_TRY(q8_write_json_data(&passes, q8_json_item(json, key), slot->tensor, false, err));
+    return q8_passes_finish(&passes, err);
 }
 
 static q8_status write_operand(q8_json *json, const q8_graph *graph, const q8_arg_def *arg,

@@ -125,13 +125,13 @@ static q8_status list_warnings(q8_model *model, const q8_model_parts *parts, q8_
     return Q8_OK;
 }
 
-q8_status q8_model_finish(q8_work *work, q8_model *model, const q8_isa *isa,
+q8_status q8_model_finish(q8_passes *passes, q8_model *model, const q8_isa *isa,
                           const q8_model_parts *parts, q8_error *err)
 {
     const q8_graph *graph = &model->graph;
     if (graph->outputs.count) {
         q8_tensor_spec *specs;
-        Q8_TRY(q8_graph_check(graph, isa, parts->was_stored, work, &specs, err));
+        Q8_TRY(q8_graph_check(graph, isa, parts->was_stored, passes, &specs, err));
         if (!parts->was_stored)
             Q8_TRY(q8_classifier_check(graph, specs, parts->labels.count, err));
         Q8_TRY(list_ports(model, specs, err));
@@ -140,6 +140,6 @@ q8_status q8_model_finish(q8_work *work, q8_model *model, const q8_isa *isa,
     Q8_TRY(list_tensors(model, err));
     Q8_TRY(name_lone_matrix(model, err));
     Q8_TRY(list_warnings(model, parts, err));
-    Q8_TRY(q8_model_write_texts(model, parts, work->arena, err));
-    return q8_model_set_checksum(work, model, err);
+    Q8_TRY(q8_model_write_texts(model, parts, passes->arena, err));
+    return q8_model_set_checksum(passes, model, err);
 }

@@ -63,7 +63,7 @@ typedef struct {
 } q8_model_parts;
 
 /** Checks a model whose `graph` is compiled, and adds the passes that fill in the rest. */
-q8_status q8_model_finish(q8_work *work, q8_model *model, const q8_isa *isa,
+q8_status q8_model_finish(q8_passes *passes, q8_model *model, const q8_isa *isa,
                           const q8_model_parts *parts, q8_error *err);
 
 /** Both are thread-safe, and take NULL. */

@@ -76,7 +76,7 @@ static q8_status hash_tiles(void *context, size_t begin, size_t end, void *scrat
     return Q8_OK;
 }
 
-static q8_status hash_tensor(q8_work *work, checksum *sum, q8_named_tensor item, q8_error *err)
+static q8_status hash_tensor(q8_passes *passes, checksum *sum, q8_named_tensor item, q8_error *err)
 {
     const size_t bytes = q8_tensor_bytes(item.tensor);
     const q8_packed *packed = item.tensor->packed;
@@ -91,7 +91,7 @@ static q8_status hash_tensor(q8_work *work, checksum *sum, q8_named_tensor item,
         .scratch_bytes = packed ? q8_min(bytes, part.units_per_tile * unit_bytes) : 0,
         .is_serial = true,
     };
-    return q8_work_add(work, &pass, err);
+    return q8_passes_add(passes, &pass, err);
 }
 
 static q8_status finish_checksum(void *context, q8_error *err)
@@ -108,28 +108,29 @@ static q8_status finish_checksum(void *context, q8_error *err)
     return Q8_OK;
 }
 
-static q8_status add_checksum(q8_work *work, const char *const *texts, q8_tensor_list tensors,
+static q8_status add_checksum(q8_passes *passes, const char *const *texts, q8_tensor_list tensors,
                               char *digits, const char *expected, q8_error *err)
 {
-    checksum *sum = q8_alloc(work->arena, sizeof *sum, err);
+    checksum *sum = q8_alloc(passes->arena, sizeof *sum, err);
     Q8_TRY_ALLOC(sum, err);
     *sum = (checksum){.digits = digits, .expected = expected};
     XXH3_128bits_reset(&sum->state);
     for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
         hash_text(sum, texts[i]);
     q8_tensor_list in_file;
-    Q8_TRY(q8_detach_qparams(work->arena, tensors, &in_file, err));
+    Q8_TRY(q8_detach_qparams(passes->arena, tensors, &in_file, err));
     for (size_t i = 0; i < in_file.count; i++)
-        Q8_TRY(hash_tensor(work, sum, in_file.items[i], err));
-    return q8_work_then(work, finish_checksum, sum, err);
+        Q8_TRY(hash_tensor(passes, sum, in_file.items[i], err));
+    return q8_passes_then(passes, finish_checksum, sum, err);
 }
 
-q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err)
+q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *err)
 {
-    return add_checksum(work, model->texts, model->tensors, model->checksum, NULL, err);
+    return add_checksum(passes, model->texts, model->tensors, model->checksum, NULL, err);
 }
 
-q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err)
+q8_status q8_model_file_write(q8_passes *passes, const q8_model *model, q8_output *out,
+                              q8_error *err)
 {
     q8_metadata metadata[2 + Q8_LENGTH(text_keys)] = {{format_key, format_version},
                                                       {checksum_key, model->checksum}};
@@ -138,7 +139,7 @@ q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *o
         if (*model->texts[i])
             metadata[count++] = (q8_metadata){text_keys[i], model->texts[i]};
     }
-    return q8_write_safetensors(work, out, model->tensors, metadata, count, err);
+    return q8_write_safetensors(passes, out, model->tensors, metadata, count, err);
 }
 
 bool q8_is_model_file(const q8_body *body)
@@ -158,7 +159,7 @@ static q8_status read_metadata(const q8_body *body, const char *key, const char 
 }
 
 /* The file's own text is hashed, so that it stays valid if a release prints steps differently. */
-q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err)
+q8_status q8_model_file_verify(q8_passes *passes, const q8_body *body, q8_error *err)
 {
     if (!q8_is_model_file(body))
         return Q8_OK;
@@ -172,17 +173,17 @@ q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err
     const char *texts[Q8_HASHED_TEXTS];
     for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
         Q8_TRY(read_metadata(body, text_keys[i], &texts[i], err));
-    char *digits = q8_alloc(work->arena, Q8_CHECKSUM_DIGITS + 1, err);
+    char *digits = q8_alloc(passes->arena, Q8_CHECKSUM_DIGITS + 1, err);
     q8_tensor_list tensors = {
-        q8_alloc(work->arena, body->root.count * sizeof(q8_named_tensor), err), body->root.count};
+        q8_alloc(passes->arena, body->root.count * sizeof(q8_named_tensor), err), body->root.count};
     Q8_TRY_ALLOC(digits && tensors.items, err);
     const char *expected = NULL;
     Q8_TRY(read_metadata(body, checksum_key, &expected, err));
     for (size_t i = 0; i < tensors.count; i++) {
         const q8_value *value = &body->root.items[i];
         tensors.items[i].name = value->key;
-        Q8_TRY(q8_read_tensor(work, value, (q8_tensor_reading){0}, value->key,
+        Q8_TRY(q8_read_tensor(passes, value, (q8_tensor_reading){0}, value->key,
                               &tensors.items[i].tensor, err));
     }
-    return add_checksum(work, texts, tensors, digits, expected, err);
+    return add_checksum(passes, texts, tensors, digits, expected, err);
 }

@@ -4,13 +4,14 @@
 #include "proto/model/model.h"
 
 /** Writes the file, which may refer to the model's memory. */
-q8_status q8_model_file_write(q8_work *work, const q8_model *model, q8_output *out, q8_error *err);
+q8_status q8_model_file_write(q8_passes *passes, const q8_model *model, q8_output *out,
+                              q8_error *err);
 
 /** True if the body says that q8d wrote it. */
 bool q8_is_model_file(const q8_body *body);
 
 /** Checks the format version and the checksum of such a body; any other passes. */
-q8_status q8_model_file_verify(q8_work *work, const q8_body *body, q8_error *err);
+q8_status q8_model_file_verify(q8_passes *passes, const q8_body *body, q8_error *err);
 
 /** Computes `model->checksum` from its texts and tensors. */
-q8_status q8_model_set_checksum(q8_work *work, q8_model *model, q8_error *err);
+q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *err);

@@ -11,22 +11,23 @@ q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op
     return q8_failure(err);
 }
 
-q8_status q8_read_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                         const char *place, const q8_tensor **out, q8_error *err)
+q8_status q8_read_tensor(q8_passes *passes, const q8_value *value, q8_tensor_reading reading,
+                         const char *error_prefix, const q8_tensor **out, q8_error *err)
 {
-    q8_tensor *tensor = q8_alloc(work->arena, sizeof *tensor, err);
-    Q8_TRY_ALLOC(place && tensor, err);
-    Q8_TRY_IN(q8_value_tensor(work, value, reading, place, tensor, err), err, "%s", place);
+    q8_tensor *tensor = q8_alloc(passes->arena, sizeof *tensor, err);
+    Q8_TRY_ALLOC(error_prefix && tensor, err);
+    Q8_TRY_IN(q8_value_tensor(passes, value, reading, error_prefix, tensor, err), err, "%s",
+              error_prefix);
     *out = tensor;
     return Q8_OK;
 }
 
-q8_status q8_read_input(q8_work *work, const q8_slot *input, const q8_value *value,
+q8_status q8_read_input(q8_passes *passes, const q8_slot *input, const q8_value *value,
                         const q8_tensor **out, q8_error *err)
 {
     const q8_tensor_reading reading = {.bare_dtype = input->takes_integers ? Q8_INT32 : Q8_FLOAT32,
                                        .takes_booleans = !input->takes_integers};
-    return q8_read_tensor(work, value, reading, input->name, out, err);
+    return q8_read_tensor(passes, value, reading, input->name, out, err);
 }
 
 /* ---- Names ---- */
@@ -40,7 +41,7 @@ static q8_status add_input(q8_step_reader *reader, const char *name, size_t *slo
 
 q8_status q8_steps_begin(q8_step_reader *reader, q8_strings inputs, q8_error *err)
 {
-    q8_arena *arena = reader->work->arena;
+    q8_arena *arena = reader->passes->arena;
     const q8_value *tensors = &reader->tensors;
     reader->bindings.arena = reader->tensor_names.arena = arena;
     reader->default_input = Q8_NONE;
@@ -89,16 +90,17 @@ static q8_status tensor_slot(q8_step_reader *reader, size_t index, const q8_arg_
         &reader->tensor_slots[index][2 * reading.transpose + (reading.bare_dtype == Q8_INT32)];
     if (!*known) {
         q8_slot constant = {.name = value->key, .kind = Q8_SLOT_CONSTANT, .naming = Q8_NAME_GIVEN};
-        const char *place = q8_sprintf(reader->work->arena, err, "tensor '%s'", value->key);
+        const char *error_prefix =
+            q8_sprintf(reader->passes->arena, err, "tensor '%s'", value->key);
         reading.will_be_packed = will_be_packed(reader, arg);
-        Q8_TRY(q8_read_tensor(reader->work, value, reading, place, &constant.tensor, err));
+        Q8_TRY(q8_read_tensor(reader->passes, value, reading, error_prefix, &constant.tensor, err));
         Q8_TRY(q8_graph_add_slot(reader->graph, constant, slot, err));
         *known = *slot + 1;
     }
     *slot = *known - 1;
     if (will_be_packed(reader, arg))
         return Q8_OK;
-    return q8_tensor_convert(reader->work, (q8_tensor *)reader->graph->slots[*slot].tensor, err);
+    return q8_tensor_convert(reader->passes, (q8_tensor *)reader->graph->slots[*slot].tensor, err);
 }
 
 q8_status q8_steps_tensor_slot(q8_step_reader *reader, size_t index, bool is_weight, size_t *slot,
@@ -148,20 +150,21 @@ typedef struct {
 static q8_status read_literal(q8_step_reader *reader, position at, const q8_value *value,
                               size_t *slot, q8_error *err)
 {
-    q8_arena *arena = reader->work->arena;
+    q8_arena *arena = reader->passes->arena;
     const char *name = at.arg->name;
-    const char *place = at.item == Q8_NONE
-                            ? q8_sprintf(arena, err, "%s: %s", at.step->place, name)
-                            : q8_sprintf(arena, err, "%s: %s[%zu]", at.step->place, name, at.item);
+    const char *error_prefix =
+        at.item == Q8_NONE
+            ? q8_sprintf(arena, err, "%s: %s", at.step->error_prefix, name)
+            : q8_sprintf(arena, err, "%s: %s[%zu]", at.step->error_prefix, name, at.item);
     q8_slot literal = {.name = name, .kind = Q8_SLOT_CONSTANT, .naming = Q8_NAME_LITERAL};
-    Q8_TRY(q8_read_tensor(reader->work, value, reading_for(reader, at.arg, value), place,
+    Q8_TRY(q8_read_tensor(reader->passes, value, reading_for(reader, at.arg, value), error_prefix,
                           &literal.tensor, err));
     return q8_graph_add_slot(reader->graph, literal, slot, err);
 }
 
 static q8_status fail_at(position at, q8_error *err)
 {
-    return q8_fail_in(err, "%s: %s", at.step->place, at.arg->name);
+    return q8_fail_in(err, "%s: %s", at.step->error_prefix, at.arg->name);
 }
 
 static q8_status read_item(q8_step_reader *reader, position at, const q8_value *value, size_t *slot,
@@ -199,7 +202,7 @@ static q8_status list_items(q8_arena *arena, const q8_value *value, q8_value *li
 static q8_status read_tensors(q8_step_reader *reader, position at, const q8_value *value,
                               q8_operand *operand, q8_error *err)
 {
-    q8_arena *arena = reader->work->arena;
+    q8_arena *arena = reader->passes->arena;
     const bool is_list = at.arg->kind == Q8_ARG_TENSORS;
     q8_value list = {.items = (q8_value *)value, .count = 1};
     if (is_list && list_items(arena, value, &list, err) != Q8_OK)
@@ -245,8 +248,8 @@ static q8_status check_keys(const q8_step *step, const q8_value *arguments, q8_e
         q8_name_list known = {0};
         for (const q8_arg_def *arg = step->op->args; arg->name; arg++)
             q8_name_list_add(&known, arg->name);
-        return q8_fail(err, Q8_EUNKNOWN, "%s: unknown argument '%.100s'; it takes %s", step->place,
-                       key, known.text);
+        return q8_fail(err, Q8_EUNKNOWN, "%s: unknown argument '%.100s'; it takes %s",
+                       step->error_prefix, key, known.text);
     }
     return Q8_OK;
 }
@@ -268,7 +271,7 @@ static q8_status read_arguments(q8_step_reader *reader, q8_step *step, const q8_
                        ? read_tensors(reader, at, &first_input, operand, err)
                        : q8_graph_bind(reader->graph, operand, reader->default_input, err));
         } else if (at.arg->flags & Q8_ARG_REQUIRED) {
-            return q8_fail(err, Q8_EMISSING, "%s: the argument '%s' is missing", step->place,
+            return q8_fail(err, Q8_EMISSING, "%s: the argument '%s' is missing", step->error_prefix,
                            at.arg->name);
         }
     }
@@ -280,7 +283,7 @@ static q8_status read_arguments(q8_step_reader *reader, q8_step *step, const q8_
 q8_status q8_steps_read_op(q8_step_reader *reader, const q8_op_def *op, const q8_value *arguments,
                            q8_error *err)
 {
-    q8_step step = {.op = op, .place = op->name};
+    q8_step step = {.op = op, .error_prefix = op->name};
     Q8_TRY(read_arguments(reader, &step, arguments, false, err));
     return q8_graph_add_step(reader->graph, &step, NULL, err);
 }
@@ -320,7 +323,7 @@ static q8_status read_op_name(q8_value *arguments, const q8_op_def **op, q8_erro
 static q8_status read_step(q8_step_reader *reader, const q8_value *value, size_t number,
                            q8_error *err)
 {
-    q8_arena *arena = reader->work->arena;
+    q8_arena *arena = reader->passes->arena;
     if (value->kind != Q8_VALUE_OBJECT)
         return q8_fail(err, Q8_EINVAL, "step %zu: is %s; expected an object with \"op\"", number,
                        q8_value_describe(value));
@@ -329,15 +332,15 @@ static q8_status read_step(q8_step_reader *reader, const q8_value *value, size_t
     if (q8_fields_join(arena, value, &(q8_value){0}, &arguments, err) != Q8_OK ||
         read_op_name(&arguments, &step.op, err) != Q8_OK)
         return q8_fail_in(err, "step %zu", number);
-    step.place = q8_sprintf(arena, err, "step %zu (%s)", number, step.op->name);
-    Q8_TRY_ALLOC(step.place, err);
+    step.error_prefix = q8_sprintf(arena, err, "step %zu (%s)", number, step.op->name);
+    Q8_TRY_ALLOC(step.error_prefix, err);
 
     const char *names[Q8_MAX_OUTPUTS];
     memcpy(names, step.op->outputs, sizeof names);
     q8_value output;
     if (q8_fields_take(&arguments, "output", &output) &&
         read_output_names(arena, step.op, &output, names, err) != Q8_OK)
-        return q8_fail_in(err, "%s: output", step.place);
+        return q8_fail_in(err, "%s: output", step.error_prefix);
 
     Q8_TRY(read_arguments(reader, &step, &arguments, true, err));
     Q8_TRY(q8_graph_add_step(reader->graph, &step, names, err));

@@ -11,7 +11,7 @@ typedef q8_status q8_tensor_finder(void *context, const char *name, const q8_ten
 
 /** Set the first part and zero the rest. */
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     q8_graph *graph;
     q8_value tensors;              /* an OBJECT; each is converted when a step first names it */
     q8_tensor_finder *find_stored; /* NULL for a model: then unbound names can be its inputs */
@@ -52,9 +52,9 @@ bool q8_step_takes_codes_as_values(const q8_step *step, const q8_tensor *weight)
 q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op, q8_error *err);
 
 /** Converts the value that a request gives for an input. */
-q8_status q8_read_input(q8_work *work, const q8_slot *input, const q8_value *value,
+q8_status q8_read_input(q8_passes *passes, const q8_slot *input, const q8_value *value,
                         const q8_tensor **out, q8_error *err);
 
-/** Converts a value into a new tensor. `place` goes before the message of any failure. */
-q8_status q8_read_tensor(q8_work *work, const q8_value *value, q8_tensor_reading reading,
-                         const char *place, const q8_tensor **out, q8_error *err);
+/** Converts a value into a new tensor. `error_prefix` goes before the message of any failure. */
+q8_status q8_read_tensor(q8_passes *passes, const q8_value *value, q8_tensor_reading reading,
+                         const char *error_prefix, const q8_tensor **out, q8_error *err);

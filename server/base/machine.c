@@ -16,6 +16,7 @@ size_t q8_allowed_cpus(void)
 
 size_t q8_allowed_memory(void)
 {
-    const size_t physical = q8_mul((size_t)sysconf(_SC_PHYS_PAGES), (size_t)sysconf(_SC_PAGESIZE));
+    const size_t physical =
+        q8_size_mul((size_t)sysconf(_SC_PHYS_PAGES), (size_t)sysconf(_SC_PAGESIZE));
     return q8_min(physical, q8_cgroup_read("").memory);
 }

@@ -82,28 +82,28 @@ static q8_status write_atomically(q8_arena *arena, const char *path, const q8_ch
     return status == Q8_OK ? Q8_OK : q8_fail_in(err, "%s is unchanged", path);
 }
 
-static q8_status write_model(q8_convert_job *job, const char *path, q8_output *report,
+static q8_status write_model(q8_converter *converter, const char *path, q8_output *report,
                              q8_error *err)
 {
-    q8_output file = {.arena = &job->arena};
-    Q8_TRY(q8_model_file_write(&job->work, job->model, &file, err));
-    Q8_TRY(q8_progress_finish(&job->work, "Writing", err));
+    q8_output file = {.arena = &converter->arena};
+    Q8_TRY(q8_model_file_write(&converter->passes, converter->model, &file, err));
+    Q8_TRY(q8_progress_finish(&converter->passes, "Writing", err));
     Q8_TRY(q8_output_status(&file, err));
     q8_progress_show("Writing", path);
-    Q8_TRY(write_atomically(&job->arena, path, file.first, err));
+    Q8_TRY(write_atomically(&converter->arena, path, file.first, err));
     q8_output_printf(report, "\nWrote %s: %zu bytes, checksum %s\n", path, q8_output_size(&file),
-                     job->model->checksum);
+                     converter->model->checksum);
     return Q8_OK;
 }
 
 /* ---- The inputs ---- */
 
-static q8_status read_inputs(q8_convert_job *job, q8_strings paths, const char *output,
+static q8_status read_inputs(q8_converter *converter, q8_strings paths, const char *output,
                              q8_body *body, q8_error *err)
 {
-    q8_checkpoint *checkpoint = q8_alloc_zeroed(&job->arena, 1, sizeof *checkpoint, err);
+    q8_checkpoint *checkpoint = q8_alloc_zeroed(&converter->arena, 1, sizeof *checkpoint, err);
     Q8_TRY_ALLOC(checkpoint, err);
-    checkpoint->arena = &job->arena;
+    checkpoint->arena = &converter->arena;
     for (size_t i = 0; i < paths.count; i++) {
         q8_progress_show("Reading", paths.items[i]);
         Q8_TRY(q8_checkpoint_read(checkpoint, paths.items[i], err));
@@ -113,8 +113,8 @@ static q8_status read_inputs(q8_convert_job *job, q8_strings paths, const char *
             return q8_fail(err, Q8_ECONFLICT, "the output would replace the input '%s'",
                            checkpoint->paths_read.items[i]);
     }
-    Q8_TRY(q8_checkpoint_parse(&job->work, checkpoint, body, err));
-    return q8_progress_finish(&job->work, "Reading", err);
+    Q8_TRY(q8_checkpoint_parse(&converter->passes, checkpoint, body, err));
+    return q8_progress_finish(&converter->passes, "Reading", err);
 }
 
 /* A layer's bias may lie in another shard than its weight, and nothing would show its absence. */
@@ -137,60 +137,61 @@ static void note_missing_shards(q8_strings paths, q8_output *report)
 }
 
 /* The report and the check compare with the weights as float32. */
-static q8_status convert_weights(q8_convert_job *job, q8_error *err)
+static q8_status convert_weights(q8_converter *converter, q8_error *err)
 {
-    for (size_t i = 0; i < job->original.slot_count; i++) {
-        q8_tensor *tensor = (q8_tensor *)job->original.slots[i].tensor;
+    for (size_t i = 0; i < converter->original.slot_count; i++) {
+        q8_tensor *tensor = (q8_tensor *)converter->original.slots[i].tensor;
         if (tensor)
-            Q8_TRY(q8_tensor_convert(&job->work, tensor, err));
+            Q8_TRY(q8_tensor_convert(&converter->passes, tensor, err));
     }
-    return q8_progress_finish(&job->work, "Measuring", err);
+    return q8_progress_finish(&converter->passes, "Measuring", err);
 }
 
-static q8_status read_original(q8_convert_job *job, const q8_body *body, const q8_value *query,
+static q8_status read_original(q8_converter *converter, const q8_body *body, const q8_value *query,
                                q8_error *err)
 {
     q8_document document;
-    Q8_TRY(q8_document_read(&job->arena, body, query, &document, err));
-    Q8_TRY(q8_document_graph(&job->work, &document, NULL, NULL, &job->original, err));
-    job->notes = document.notes;
-    Q8_TRY(q8_progress_finish(&job->work, "Measuring", err));
-    return q8_classifier_widen(&job->original, document.labels.count, err);
+    Q8_TRY(q8_document_read(&converter->arena, body, query, &document, err));
+    Q8_TRY(q8_document_graph(&converter->passes, &document, NULL, NULL, &converter->original, err));
+    converter->notes = document.notes;
+    Q8_TRY(q8_progress_finish(&converter->passes, "Measuring", err));
+    return q8_classifier_widen(&converter->original, document.labels.count, err);
 }
 
-static q8_status load_model(q8_convert_job *job, const convert_settings *settings,
+static q8_status load_model(q8_converter *converter, const convert_settings *settings,
                             q8_strings inputs, q8_error *err)
 {
     q8_value query;
     q8_body body;
-    Q8_TRY(make_query(&job->arena, settings, &query, err));
-    Q8_TRY(read_inputs(job, inputs, settings->output, &body, err));
-    Q8_TRY(q8_model_load(&job->work, &job->engine, NULL, &body, &query, &job->model, err));
-    Q8_TRY(q8_progress_finish(&job->work, "Quantizing", err));
-    Q8_TRY(read_original(job, &body, &query, err));
-    return convert_weights(job, err);
+    Q8_TRY(make_query(&converter->arena, settings, &query, err));
+    Q8_TRY(read_inputs(converter, inputs, settings->output, &body, err));
+    Q8_TRY(q8_model_load(&converter->passes, &converter->engine, NULL, &body, &query,
+                         &converter->model, err));
+    Q8_TRY(q8_progress_finish(&converter->passes, "Quantizing", err));
+    Q8_TRY(read_original(converter, &body, &query, err));
+    return convert_weights(converter, err);
 }
 
 /* ---- The command ---- */
 
-static q8_status convert(q8_convert_job *job, const convert_settings *settings, q8_strings inputs,
-                         q8_output *report, q8_error *err)
+static q8_status convert(q8_converter *converter, const convert_settings *settings,
+                         q8_strings inputs, q8_output *report, q8_error *err)
 {
     const q8_isa *faulty;
     const char *samples_path = settings->samples;
     q8_body samples;
-    Q8_TRY(q8_isa_choose(NULL, &job->engine.isa, &faulty, err));
-    Q8_TRY(check_output(&job->arena, settings->output, err));
-    if (samples_path &&
-        read_inputs(job, (q8_strings){&samples_path, 1}, settings->output, &samples, err) != Q8_OK)
+    Q8_TRY(q8_isa_choose(NULL, &converter->engine.isa, &faulty, err));
+    Q8_TRY(check_output(&converter->arena, settings->output, err));
+    if (samples_path && read_inputs(converter, (q8_strings){&samples_path, 1}, settings->output,
+                                    &samples, err) != Q8_OK)
         return q8_fail_in(err, "--check");
-    Q8_TRY(load_model(job, settings, inputs, err));
-    Q8_TRY(q8_convert_report(job, report, err));
+    Q8_TRY(load_model(converter, settings, inputs, err));
+    Q8_TRY(q8_convert_report(converter, report, err));
     note_missing_shards(inputs, report);
-    if (samples_path && q8_convert_check(job, &samples, report, err) != Q8_OK)
+    if (samples_path && q8_convert_check(converter, &samples, report, err) != Q8_OK)
         return q8_fail_in(err, "--check");
-    q8_convert_report_notes(job, report);
-    return write_model(job, settings->output, report, err);
+    q8_convert_report_notes(converter, report);
+    return write_model(converter, settings->output, report, err);
 }
 
 static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
@@ -198,15 +199,15 @@ static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
     const convert_settings *settings = context;
     if (inputs.count == 0 || !settings->output)
         return q8_fail(err, Q8_EMISSING, "expected q8d convert IN... -o OUT.safetensors");
-    q8_convert_job job = {.work.arena = &job.arena};
-    q8_output report = {.arena = &job.arena};
-    const bool is_done = convert(&job, settings, inputs, &report, err) == Q8_OK;
+    q8_converter converter = {.passes.arena = &converter.arena};
+    q8_output report = {.arena = &converter.arena};
+    const bool is_done = convert(&converter, settings, inputs, &report, err) == Q8_OK;
     const char *text = is_done ? q8_output_join(&report, err) : NULL;
     q8_progress_clear();
     if (text)
         fputs(text, stdout);
-    q8_model_release(job.model);
-    q8_arena_release(&job.arena);
+    q8_model_release(converter.model);
+    q8_arena_release(&converter.arena);
     return text ? Q8_OK : q8_failure(err);
 }
 

@@ -55,7 +55,8 @@ static const q8_word switch_words[] = {{"true", true}, {"false", false}, {"1", t
 
 static q8_status parse_number(const q8_flag *flag, const char *text, size_t *value, q8_error *err)
 {
-    if (flag->fallback && strcmp(flag->fallback, "auto") == 0 && strcmp(text, "auto") == 0) {
+    if (flag->default_text && strcmp(flag->default_text, "auto") == 0 &&
+        strcmp(text, "auto") == 0) {
         *value = Q8_AUTO;
         return Q8_OK;
     }
@@ -154,7 +155,8 @@ static q8_status set_default(q8_arena *arena, const q8_command *command, const q
     const char *value = command->reads_environment ? q8_flag_variable(flag->name) : NULL;
     if (value && set_from_variable(arena, flag, value, settings, err) != Q8_OK)
         return q8_fail_in(err, "%s", variable_of(flag->name).text);
-    return !value && flag->fallback ? set_flag(arena, flag, flag->fallback, settings, err) : Q8_OK;
+    return !value && flag->default_text ? set_flag(arena, flag, flag->default_text, settings, err)
+                                        : Q8_OK;
 }
 
 /* ---- Arguments ---- */
@@ -264,7 +266,7 @@ void q8_flags_print_help(const q8_command *command)
         snprintf(usage, sizeof usage, "%s--%s %s", flag->letter ? short_form : "", flag->name,
                  flag->value_name ? flag->value_name : "");
         printf("  %-27s %s", usage, flag->help);
-        printf(flag->fallback ? " [%s]\n" : "\n", flag->fallback);
+        printf(flag->default_text ? " [%s]\n" : "\n", flag->default_text);
     }
     printf("  %-27s %s\n  %-27s %s\n", "--help", "Show this help", "--version", "Show the version");
     if (command->reads_environment)

@@ -17,9 +17,9 @@ typedef enum {
 typedef struct {
     const char *name; /* without dashes */
     q8_flag_kind kind;
-    size_t offset;          /* of its field in the command's settings */
-    const char *value_name; /* for the help */
-    const char *fallback;   /* as a user would write it; for a number, "auto" gives Q8_AUTO */
+    size_t offset;            /* of its field in the command's settings */
+    const char *value_name;   /* for the help */
+    const char *default_text; /* as a user would write it; for a number, "auto" gives Q8_AUTO */
     const char *help;
     size_t min, max; /* a `max` of 0 is no limit */
     const q8_word *words;

@@ -218,7 +218,7 @@ static void warn_of_unsafe_settings(const server *s)
                                  "holders can replace and delete models"},
         {config->models.count && !s->store.catalog.count,
          "--models holds no model; is the right directory there?"},
-        {q8_add(config->max_request_memory, config->max_model_memory) > q8_allowed_memory(),
+        {q8_size_add(config->max_request_memory, config->max_model_memory) > q8_allowed_memory(),
          "--max-request-memory and --max-model-memory add up to more than the memory allowed"},
     };
     for (size_t i = 0; i < Q8_LENGTH(warnings); i++) {

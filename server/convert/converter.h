@@ -7,12 +7,12 @@
 
 typedef struct {
     q8_arena arena;
-    q8_work work;
+    q8_passes passes;
     q8_engine engine;
     q8_model *model;
     q8_graph original; /* the same steps, over the tensors as they were given */
     q8_notes notes;    /* for what was dropped; the model has all the warnings */
-} q8_convert_job;
+} q8_converter;
 
 /** How far results are from their references. Zero it to begin. */
 typedef struct {
@@ -40,19 +40,19 @@ static inline double q8_difference_percent(const q8_difference *difference)
 void q8_progress_show(const char *activity, const char *subject);
 void q8_progress_clear(void);
 
-/** q8_work_finish(), showing how far each pass has come. */
-q8_status q8_progress_finish(q8_work *work, const char *activity, q8_error *err);
+/** q8_passes_finish(), showing how far each pass has come. */
+q8_status q8_progress_finish(q8_passes *passes, const char *activity, q8_error *err);
 
 /* ---- Measuring ---- */
 
 /** Writes a table of each weight's size and error. */
-q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err);
+q8_status q8_convert_report(q8_converter *converter, q8_output *out, q8_error *err);
 
 /** Writes the tensors that were dropped, and the model's warnings. */
-void q8_convert_report_notes(const q8_convert_job *job, q8_output *out);
+void q8_convert_report_notes(const q8_converter *converter, q8_output *out);
 
 /** Runs the samples through the model and through its steps in float32, and compares the two. */
-q8_status q8_convert_check(q8_convert_job *job, const q8_body *samples, q8_output *out,
+q8_status q8_convert_check(q8_converter *converter, const q8_body *samples, q8_output *out,
                            q8_error *err);
 
 /**

@@ -50,47 +50,47 @@ static q8_status compute_rows(void *context, size_t begin, size_t end, void *scr
     return Q8_OK;
 }
 
-static q8_status plan_real_operands(q8_op_call *call, float_layer *layer, q8_error *err)
+static q8_status plan_real_operands(q8_node *node, float_layer *layer, q8_error *err)
 {
     if (layer->bias && q8_tensor_is_plain_integer(layer->bias) &&
         layer->weight->dtype != Q8_FLOAT32)
         return q8_fail(err, Q8_ETYPE, "bias: is in accumulator units, which float32 does not have");
-    Q8_TRY(q8_plan_floats(call, "input", &layer->input, Q8_NO_AXIS, err));
-    Q8_TRY(q8_plan_floats(call, "weight", &layer->weight, 0, err));
-    return layer->bias ? q8_plan_floats(call, "bias", &layer->bias, Q8_NO_AXIS, err) : Q8_OK;
+    Q8_TRY(q8_plan_floats(node, "input", &layer->input, Q8_NO_AXIS, err));
+    Q8_TRY(q8_plan_floats(node, "weight", &layer->weight, 0, err));
+    return layer->bias ? q8_plan_floats(node, "bias", &layer->bias, Q8_NO_AXIS, err) : Q8_OK;
 }
 
 /* Whatever its out_type, the result stays float32. */
-static q8_status plan_float_layer(q8_op_call *call, q8_error *err)
+static q8_status plan_float_layer(q8_node *node, q8_error *err)
 {
     float_layer layer = {
-        .isa = call->isa,
-        .input = q8_op_arg(call, "input")->tensor,
-        .weight = q8_op_arg(call, "weight")->tensor,
-        .bias = q8_op_arg(call, "bias")->tensor,
-        .scale = q8_op_arg(call, "scale")->tensor,
-        .indices = q8_op_arg(call, "indices")->tensor,
-        .activation = q8_result_from(q8_op_arg(call, "out_type")).activation,
+        .isa = node->isa,
+        .input = q8_op_arg(node, "input")->tensor,
+        .weight = q8_op_arg(node, "weight")->tensor,
+        .bias = q8_op_arg(node, "bias")->tensor,
+        .scale = q8_op_arg(node, "scale")->tensor,
+        .indices = q8_op_arg(node, "indices")->tensor,
+        .activation = q8_result_from(q8_op_arg(node, "out_type")).activation,
     };
-    Q8_TRY(plan_real_operands(call, &layer, err));
+    Q8_TRY(plan_real_operands(node, &layer, err));
     const q8_shape *weight = &layer.weight->shape;
     layer.k = weight->dims[weight->rank - 1];
     layer.n = layer.indices ? q8_tensor_count(layer.indices)
                             : q8_shape_product(weight, 0, weight->rank - 1);
 
     q8_shape shape = layer.input->shape;
-    if (q8_op_arg(call, "flatten")->word && shape.rank > 1)
+    if (q8_op_arg(node, "flatten")->word && shape.rank > 1)
         shape.rank = 2;
     shape.dims[shape.rank - 1] = layer.n;
-    Q8_TRY(q8_plan_output(call, 0, Q8_FLOAT32, &shape, err));
-    layer.output = call->outputs[0];
+    Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &shape, err));
+    layer.output = node->outputs[0];
     const q8_pass pass = {
         .run = compute_rows,
         Q8_COPY_OF(layer),
         .tiles = q8_shape_product(&shape, 0, shape.rank - 1),
-        .cost_ns = q8_mul(q8_shape_count(&shape), layer.k) / MULTIPLY_ADDS_PER_NS,
+        .cost_ns = q8_size_mul(q8_shape_count(&shape), layer.k) / MULTIPLY_ADDS_PER_NS,
     };
-    return q8_plan_pass(call, &pass, err);
+    return q8_plan_pass(node, &pass, err);
 }
 
 /* An operator with the same arguments and defaults, whose weight is left as it is. */
@@ -117,7 +117,7 @@ q8_status q8_graph_use_floats(q8_graph *graph, q8_error *err)
             (q8_step_is(step, Q8_ROLE_LAYER) && q8_step_word(step, "out_type") == Q8_INT32))
             return q8_fail(err, Q8_EINVAL,
                            "%s: there is no float32 counterpart of conv, or of int32 sums",
-                           step->place);
+                           step->error_prefix);
         if (q8_step_is(step, Q8_ROLE_LAYER))
             step->op = float_twin(graph->arena, step->op, err);
         Q8_TRY_ALLOC(step->op, err);

@@ -42,21 +42,21 @@ void q8_progress_clear(void)
 }
 
 /* A claim takes about Q8_TILE_NS, so most are not shown. */
-static void show_pass(const void *activity, const q8_work *work)
+static void show_pass(const void *activity, const q8_passes *passes)
 {
-    const q8_pass *pass = work->current;
-    const size_t done = pass->tiles - q8_work_tiles_left(work);
+    const q8_pass *pass = passes->current;
+    const size_t done = pass->tiles - q8_passes_tiles_left(passes);
     const size_t claim = q8_ceil_div(pass->tiles, 1 + pass->cost_ns / Q8_TILE_NS);
     if (pass->cost_ns <= Q8_TILE_NS || done / claim % (REDRAW_NS / Q8_TILE_NS) != 0)
         return;
     char subject[192];
     snprintf(subject, sizeof subject, "%3.0f%% %s", 100.0 * (double)done / (double)pass->tiles,
-             pass->place ? pass->place : "");
+             pass->error_prefix ? pass->error_prefix : "");
     q8_progress_show(activity, subject);
 }
 
-q8_status q8_progress_finish(q8_work *work, const char *activity, q8_error *err)
+q8_status q8_progress_finish(q8_passes *passes, const char *activity, q8_error *err)
 {
     q8_progress_show(activity, "");
-    return q8_work_finish_watched(work, show_pass, activity, err);
+    return q8_passes_finish_watched(passes, show_pass, activity, err);
 }

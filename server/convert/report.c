@@ -51,17 +51,17 @@ static q8_status measure(q8_arena *arena, const q8_tensor *weight, const float *
     return Q8_OK;
 }
 
-static q8_status error_cell(q8_convert_job *job, q8_named_tensor weight, cell *result,
+static q8_status error_cell(q8_converter *converter, q8_named_tensor weight, cell *result,
                             q8_error *err)
 {
-    const q8_tensor *original = find_original(&job->original, weight);
+    const q8_tensor *original = find_original(&converter->original, weight);
     if (!original || original->dtype != Q8_FLOAT32) {
         *result = original ? (cell){"unchanged"} : (cell){"-"};
         return Q8_OK;
     }
     q8_progress_show("Measuring", weight.name);
     q8_difference difference = {0};
-    Q8_TRY(measure(&job->arena, weight.tensor, original->data, &difference, err));
+    Q8_TRY(measure(&converter->arena, weight.tensor, original->data, &difference, err));
     snprintf(result->text, sizeof result->text, "%.3f%%", q8_difference_percent(&difference));
     return Q8_OK;
 }
@@ -75,9 +75,9 @@ static size_t stored_bytes(const q8_tensor *tensor)
 
 #define ROW_FORMAT "%-*s  %-*s  %10s  %10s  %9s\n"
 
-q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err)
+q8_status q8_convert_report(q8_converter *converter, q8_output *out, q8_error *err)
 {
-    const q8_tensor_list *tensors = &job->model->tensors;
+    const q8_tensor_list *tensors = &converter->model->tensors;
     size_t name_width = strlen("Weight");
     size_t shape_width = strlen("Shape");
     for (size_t i = 0; i < tensors->count; i++) {
@@ -94,7 +94,7 @@ q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err)
         if (!item.tensor->packed)
             continue;
         cell error;
-        Q8_TRY(error_cell(job, item, &error, err));
+        Q8_TRY(error_cell(converter, item, &error, err));
         q8_output_printf(out, ROW_FORMAT, (int)name_width, item.name, (int)shape_width,
                          q8_shape_print(&item.tensor->shape).text,
                          size_cell(q8_tensor_count(item.tensor) * sizeof(float)).text,
@@ -103,9 +103,9 @@ q8_status q8_convert_report(q8_convert_job *job, q8_output *out, q8_error *err)
     return Q8_OK;
 }
 
-void q8_convert_report_notes(const q8_convert_job *job, q8_output *out)
+void q8_convert_report_notes(const q8_converter *converter, q8_output *out)
 {
-    const q8_notes *notes = &job->notes;
+    const q8_notes *notes = &converter->notes;
     if (notes->dropped_count) {
         q8_output_printf(out, "\nDropped %zu tensor%s:\n", notes->dropped_count,
                          notes->dropped_count == 1 ? "" : "s");
@@ -115,7 +115,7 @@ void q8_convert_report_notes(const q8_convert_job *job, q8_output *out)
             q8_output_printf(out, "  and %zu more\n",
                              notes->dropped_count - notes->dropped_name_count);
     }
-    const q8_strings *warnings = &job->model->warnings;
+    const q8_strings *warnings = &converter->model->warnings;
     for (size_t i = 0; i < warnings->count; i++)
         q8_output_printf(out, "%sWarning: %s\n", i ? "" : "\n", warnings->items[i]);
 }

@@ -24,10 +24,10 @@ static q8_status read_json(q8_checkpoint *c, const char *path, q8_value *value, 
 {
     q8_bytes bytes = {0};
     q8_body body;
-    q8_work work = {.arena = c->arena};
+    q8_passes passes = {.arena = c->arena};
     Q8_TRY(read_file(c, path, &bytes, err));
-    if (q8_read_body(&work, bytes.data, bytes.size, &body, err) != Q8_OK ||
-        q8_work_finish(&work, err) != Q8_OK)
+    if (q8_read_body(&passes, bytes.data, bytes.size, &body, err) != Q8_OK ||
+        q8_passes_finish(&passes, err) != Q8_OK)
         return q8_fail_in(err, "%s", q8_base_name(path));
     *value = body.root;
     return Q8_OK;

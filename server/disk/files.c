@@ -26,7 +26,7 @@ static q8_status read_all(q8_arena *arena, int fd, const char *path, q8_bytes *o
     size_t size = 0;
     for (size_t capacity = 0;;) {
         if (size == capacity) {
-            capacity = q8_max((size_t)info.st_size + 1, q8_mul(2, size));
+            capacity = q8_max((size_t)info.st_size + 1, q8_size_mul(2, size));
             data = q8_resize(arena, data, size, capacity, err);
             if (!data)
                 return q8_fail_in(err, "%s", path);

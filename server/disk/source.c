@@ -260,10 +260,10 @@ static q8_status check_body(void *context, q8_error *err)
     return Q8_OK;
 }
 
-q8_status q8_source_parse(q8_work *work, q8_source_content *content, q8_error *err)
+q8_status q8_source_parse(q8_passes *passes, q8_source_content *content, q8_error *err)
 {
     content->is_no_model =
         content->source->is_optional && !mentions_model(content->checkpoint.parts[0].bytes);
-    Q8_TRY(q8_checkpoint_parse(work, &content->checkpoint, &content->body, err));
-    return q8_work_then(work, check_body, content, err);
+    Q8_TRY(q8_checkpoint_parse(passes, &content->checkpoint, &content->body, err));
+    return q8_passes_then(passes, check_body, content, err);
 }

@@ -49,5 +49,5 @@ typedef struct {
 q8_status q8_source_read(q8_arena *arena, const q8_source *source, q8_source_content *content,
                          q8_error *err);
 
-/** Adds the work that makes `content->body` of them. It fails for what is no model. */
-q8_status q8_source_parse(q8_work *work, q8_source_content *content, q8_error *err);
+/** Adds the passes that make `content->body` of them. It fails for what is no model. */
+q8_status q8_source_parse(q8_passes *passes, q8_source_content *content, q8_error *err);

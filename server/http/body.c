@@ -11,8 +11,8 @@ enum {
     /* A client gets no more memory than this many times what it has sent, whatever it announces. */
     MAX_GROWTH = 16,
     /* A small chunked body doubles its room, and a large one takes little that it may not need. */
-    CHUNKED_STEP_BYTES = 4 << 20,
-    CHUNKED_STEP_DIVISOR = 64,
+    CHUNKED_GROWTH_BYTES = 4 << 20,
+    CHUNKED_GROWTH_DIVISOR = 64,
 };
 
 typedef struct {
@@ -144,11 +144,11 @@ static q8_status settle_format(q8_request *request, size_t size, size_t whole_si
 static size_t next_capacity(const q8_request *request, size_t whole_size)
 {
     const size_t size = request->body_size;
-    const size_t step = q8_max(q8_min(size, CHUNKED_STEP_BYTES), size / CHUNKED_STEP_DIVISOR);
+    const size_t growth = q8_max(q8_min(size, CHUNKED_GROWTH_BYTES), size / CHUNKED_GROWTH_DIVISOR);
     if (request->declared_size == Q8_NONE)
-        return q8_min(whole_size, size + step);
+        return q8_min(whole_size, size + growth);
     size_t capacity = whole_size;
-    while (capacity > q8_mul(size, MAX_GROWTH))
+    while (capacity > q8_size_mul(size, MAX_GROWTH))
         capacity = q8_ceil_div(capacity, MAX_GROWTH);
     return capacity;
 }
@@ -156,7 +156,7 @@ static size_t next_capacity(const q8_request *request, size_t whole_size)
 static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
 {
     const bool is_chunked = request->declared_size == Q8_NONE;
-    q8_arena *old_arena = request->job.work.arena;
+    q8_arena *old_arena = request->job.passes.arena;
     q8_arena *arena = old_arena;
     size_t capacity = q8_min(request->declared_size, FIRST_PART_BYTES);
     if (request->body) {
@@ -175,7 +175,7 @@ static q8_status make_room(q8_request *request, size_t needed, q8_error *err)
         memcpy(body, request->body, request->body_size);
         q8_drop(old_arena, request->body);
     }
-    request->job.work.arena = arena;
+    request->job.passes.arena = arena;
     request->body = body;
     request->body_capacity = capacity;
     return Q8_OK;
@@ -202,8 +202,8 @@ q8_status q8_body_finish(q8_request *request, q8_error *err)
         return Q8_OK;
     bool is_text;
     Q8_TRY(settle_format(request, size, size, &is_text, err));
-    if (size > CHUNKED_STEP_BYTES && size < request->body_capacity) {
-        request->body = q8_resize(request->job.work.arena, request->body, size, size, err);
+    if (size > CHUNKED_GROWTH_BYTES && size < request->body_capacity) {
+        request->body = q8_resize(request->job.passes.arena, request->body, size, size, err);
         request->body_capacity = size;
     }
     return request->body ? Q8_OK : q8_failure(err);
@@ -213,7 +213,7 @@ q8_status q8_body_finish(q8_request *request, q8_error *err)
 
 /* The pool may not ask libmicrohttpd for headers, so both possible limits are worked out first. */
 typedef struct {
-    q8_work *work;
+    q8_passes *passes;
     q8_bytes *body;
     q8_bytes packed;
     body_limit json, binary;
@@ -227,64 +227,64 @@ typedef struct {
 static void leave_room(q8_arena *arena, size_t bytes)
 {
     if (arena->limit)
-        arena->limit = q8_min(q8_add(arena->limit, bytes), arena->budget->limit);
+        arena->limit = q8_min(q8_size_add(arena->limit, bytes), arena->budget->limit);
 }
 
 /* Entries that are not far larger than their file are left to the limits on memory. */
 static q8_status check_npz(void *context, q8_error *err)
 {
     enum { MODEST_BYTES = 16 << 20, MODEST_RATIO = 64 };
-    const inflation *job = context;
-    if (job->npz_size <= job->binary.bytes)
-        leave_room(job->work->arena, job->npz_size - q8_min(job->npz_size, job->body->size));
-    if (job->npz_size > q8_max(MODEST_BYTES, q8_mul(job->packed.size, MODEST_RATIO)) &&
-        check_size(job->npz_size, job->binary, err) != Q8_OK)
+    const inflation *self = context;
+    if (self->npz_size <= self->binary.bytes)
+        leave_room(self->passes->arena, self->npz_size - q8_min(self->npz_size, self->body->size));
+    if (self->npz_size > q8_max(MODEST_BYTES, q8_size_mul(self->packed.size, MODEST_RATIO)) &&
+        check_size(self->npz_size, self->binary, err) != Q8_OK)
         return q8_fail_in(err, "once inflated");
     return Q8_OK;
 }
 
 static q8_status measure_npz(void *context, q8_error *err)
 {
-    inflation *job = context;
-    Q8_TRY(q8_npz_plain_size(job->work, *job->body, &job->npz_size, err));
-    return q8_work_then(job->work, check_npz, job, err);
+    inflation *self = context;
+    Q8_TRY(q8_npz_plain_size(self->passes, *self->body, &self->npz_size, err));
+    return q8_passes_then(self->passes, check_npz, self, err);
 }
 
 static q8_status check_inflating(void *context, q8_bytes start, size_t size, q8_error *err)
 {
     enum { TELLING_BYTES = 8 };
-    const inflation *job = context;
+    const inflation *self = context;
     const bool is_text = start.size < TELLING_BYTES
-                             ? job->json.bytes > job->binary.bytes
+                             ? self->json.bytes > self->binary.bytes
                              : q8_sniff(start.data, start.size, SIZE_MAX) == Q8_FORMAT_JSON;
-    return check_size(size, is_text ? job->json : job->binary, err);
+    return check_size(size, is_text ? self->json : self->binary, err);
 }
 
 static q8_status finish_inflating(void *context, q8_error *err)
 {
-    inflation *job = context;
-    q8_arena *arena = job->work->arena;
-    const q8_bytes body = *job->body;
-    q8_drop(arena, job->packed.data);
-    arena->limit = job->decoding_limit;
-    arena->limit_name = job->decoding_limit_name;
+    inflation *self = context;
+    q8_arena *arena = self->passes->arena;
+    const q8_bytes body = *self->body;
+    q8_drop(arena, self->packed.data);
+    arena->limit = self->decoding_limit;
+    arena->limit_name = self->decoding_limit_name;
     leave_room(arena, body.size);
     const q8_format format = q8_sniff(body.data, body.size, body.size);
-    Q8_TRY(check_size(body.size, format == Q8_FORMAT_JSON ? job->json : job->binary, err));
-    return job->may_be_npz && format == Q8_FORMAT_NPZ ? measure_npz(job, err) : Q8_OK;
+    Q8_TRY(check_size(body.size, format == Q8_FORMAT_JSON ? self->json : self->binary, err));
+    return self->may_be_npz && format == Q8_FORMAT_NPZ ? measure_npz(self, err) : Q8_OK;
 }
 
 static q8_status inflate_body(void *context, q8_error *err)
 {
-    inflation *job = context;
-    q8_arena *arena = job->work->arena;
-    job->decoding_limit = arena->limit;
-    job->decoding_limit_name = arena->limit_name;
+    inflation *self = context;
+    q8_arena *arena = self->passes->arena;
+    self->decoding_limit = arena->limit;
+    self->decoding_limit_name = arena->limit_name;
     leave_room(arena, SIZE_MAX);
     arena->limit_name = arena->budget->limit_name;
-    const q8_size_limit limit = {check_inflating, job};
-    Q8_TRY(q8_inflate(job->work, job->packed, limit, job->body, err));
-    return q8_work_then(job->work, finish_inflating, job, err);
+    const q8_size_limit limit = {check_inflating, self};
+    Q8_TRY(q8_inflate(self->passes, self->packed, limit, self->body, err));
+    return q8_passes_then(self->passes, finish_inflating, self, err);
 }
 
 q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err)
@@ -297,14 +297,14 @@ q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err)
     const bool may_be_npz = may_be_json && request->route->body != Q8_BODY_RAW;
     if (!request->is_compressed && !may_be_npz)
         return Q8_OK;
-    q8_work *work = &request->job.work;
-    inflation *job = q8_alloc(work->arena, sizeof *job, err);
-    Q8_TRY_ALLOC(job, err);
-    *job = (inflation){.work = work,
-                       .body = body,
-                       .packed = *body,
-                       .json = limit_for(request, may_be_json),
-                       .binary = limit_for(request, false),
-                       .may_be_npz = may_be_npz};
-    return q8_work_then(work, request->is_compressed ? inflate_body : measure_npz, job, err);
+    q8_passes *passes = &request->job.passes;
+    inflation *self = q8_alloc(passes->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
+    *self = (inflation){.passes = passes,
+                        .body = body,
+                        .packed = *body,
+                        .json = limit_for(request, may_be_json),
+                        .binary = limit_for(request, false),
+                        .may_be_npz = may_be_npz};
+    return q8_passes_then(passes, request->is_compressed ? inflate_body : measure_npz, self, err);
 }

@@ -88,7 +88,7 @@ void *q8_on_request_line(void *context, const char *target, struct MHD_Connectio
     request->arena = (q8_arena){.limit = http->config->max_request_memory,
                                 .limit_name = http->request_budget->limit_name};
     request->upload_arena.budget = http->model_budget;
-    request->job.work.arena = request->reply.body.arena = &request->arena;
+    request->job.passes.arena = request->reply.body.arena = &request->arena;
     http->request_count++;
     q8_connection_allow(connection, http->config->header_timeout_ms);
     read_target(connection, target);
@@ -132,7 +132,7 @@ static enum MHD_Result on_data(q8_request *request, const char *data, size_t siz
     q8_error err;
     if (request->error.status == Q8_OK && q8_body_append(request, data, size, &err) != Q8_OK) {
         request->error = err;
-        q8_drop(request->job.work.arena, request->body);
+        q8_drop(request->job.passes.arena, request->body);
     }
     if (request->error.status != Q8_OK)
         request->discarded_size += size;

@@ -43,7 +43,7 @@ static q8_status pace_refusal(q8_request *request, const q8_error *refusal)
     q8_http *http = request->http;
     if (http->recent_refusals++ < PROMPT_REFUSALS_PER_SWEEP)
         return refusal->status;
-    q8_drop(request->job.work.arena, request->body);
+    q8_drop(request->job.passes.arena, request->body);
     request->error = *refusal;
     request->state = Q8_HELD;
     request->held_until_ms = uv_now(http->loop) + HOLD_MS;

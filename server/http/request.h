@@ -70,7 +70,7 @@ struct q8_request {
     bool is_compressed;
 
     q8_handler *next; /* what follows the job or the change */
-    q8_job job;       /* its work's arena is the one that holds the body */
+    q8_job job;       /* its passes' arena is the one that holds the body */
     q8_call call;
     q8_change change;
     q8_model *model;        /* a reference, or NULL */
@@ -88,7 +88,7 @@ struct q8_request {
 /** A request header's value, or NULL. */
 const char *q8_request_header(const q8_request *request, const char *name);
 
-/** Has the pool do the job's work, then calls `next` unless that is NULL. */
+/** Has the pool run the job's passes, then calls `next` unless that is NULL. */
 q8_status q8_request_compute(q8_request *request, q8_handler *next, q8_error *err);
 
 /** Calls the handler, unless it is NULL or the request has failed, and resumes it once answered. */
@@ -115,7 +115,7 @@ q8_status q8_body_expect(q8_request *request, q8_error *err);
 q8_status q8_body_append(q8_request *request, const char *data, size_t size, q8_error *err);
 q8_status q8_body_finish(q8_request *request, q8_error *err);
 
-/** Adds the work, if any, that makes `*body` the body with its Content-Encoding undone. */
+/** Adds the passes, if any, that make `*body` the body with its Content-Encoding undone. */
 q8_status q8_body_decode(q8_request *request, q8_bytes *body, q8_error *err);
 
 /** Notes the time and the id, once the headers are there. */

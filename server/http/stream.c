@@ -87,7 +87,7 @@ static ssize_t read_plain(void *context, uint64_t position, char *buffer, size_t
 
 static void *gzip_alloc(void *arena, unsigned count, unsigned size)
 {
-    return q8_alloc(arena, q8_mul(count, size), &(q8_error){0});
+    return q8_alloc(arena, q8_size_mul(count, size), &(q8_error){0});
 }
 
 static void gzip_free(void *arena, void *memory)

@@ -12,7 +12,7 @@ static void limit_decoding(q8_request *request)
 {
     q8_arena *arena = &request->arena;
     const size_t limit =
-        q8_add(request->http->config->max_call_memory, arena->used + BOOKKEEPING_BYTES);
+        q8_size_add(request->http->config->max_call_memory, arena->used + BOOKKEEPING_BYTES);
     if (limit < arena->limit) {
         arena->limit = limit;
         arena->limit_name = "--max-call-memory, with room for the body,";
@@ -31,7 +31,7 @@ q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *
     q8_call *call = &request->call;
     call->runtime = request->http->runtime;
     call->codec = codec;
-    call->work = &request->job.work;
+    call->passes = &request->job.passes;
     call->reply = &request->reply;
     call->model = request->model;
     call->message.query = request->query;

@@ -52,5 +52,5 @@ q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *
 /** Fails, saying what to send instead, if the path is one of another model server's. */
 q8_status q8_refuse_foreign_route(const q8_request *request, q8_error *err);
 
-/** Fails a call of raw bytes, now or by a stage of its work, if its Content-Type shows text. */
+/** Fails a call of raw bytes, now or by a stage, if its Content-Type shows text. */
 q8_status q8_refuse_text_body(q8_request *request, q8_error *err);

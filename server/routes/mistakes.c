@@ -125,7 +125,7 @@ q8_status q8_refuse_text_body(q8_request *request, q8_error *err)
             continue;
         if (text_types[i].is_proof)
             return refuse_text(request->model, err);
-        return q8_work_then(&request->job.work, examine_body, &request->call, err);
+        return q8_passes_then(&request->job.passes, examine_body, &request->call, err);
     }
     return Q8_OK;
 }

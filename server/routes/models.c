@@ -74,7 +74,7 @@ static q8_status export_model(void *context, q8_error *err)
 {
     q8_request *request = context;
     request->reply.content_type = "application/octet-stream";
-    return q8_model_file_write(&request->job.work, request->model, &request->reply.body, err);
+    return q8_model_file_write(&request->job.passes, request->model, &request->reply.body, err);
 }
 
 q8_status q8_get_model(q8_request *request, q8_error *err)
@@ -90,7 +90,7 @@ q8_status q8_get_model(q8_request *request, q8_error *err)
     if (is_unmodified)
         return Q8_OK;
     Q8_TRY(q8_arena_join_budget(&request->arena, request->http->request_budget, err));
-    Q8_TRY(q8_work_then(&request->job.work, export_model, request, err));
+    Q8_TRY(q8_passes_then(&request->job.passes, export_model, request, err));
     return q8_request_compute(request, NULL, err);
 }
 
@@ -132,25 +132,25 @@ static q8_status keep_file(void *context, q8_error *err)
 static q8_status write_file(void *context, q8_error *err)
 {
     upload *u = context;
-    q8_work *work = &u->request->job.work;
-    q8_drop(work->arena, u->bytes.data);
+    q8_passes *passes = &u->request->job.passes;
+    q8_drop(passes->arena, u->bytes.data);
     if (!u->request->http->config->state_dir)
         return Q8_OK;
-    u->file.arena = work->arena;
-    Q8_TRY(q8_model_file_write(work, u->request->model, &u->file, err));
-    return q8_work_then(work, keep_file, u, err);
+    u->file.arena = passes->arena;
+    Q8_TRY(q8_model_file_write(passes, u->request->model, &u->file, err));
+    return q8_passes_then(passes, keep_file, u, err);
 }
 
 static q8_status prepare_upload(void *context, q8_error *err)
 {
     upload *u = context;
     q8_request *request = u->request;
-    q8_work *work = &request->job.work;
-    Q8_TRY(q8_read_query(work->arena, request->query, &u->query, err));
-    Q8_TRY(q8_read_body(work, u->bytes.data, u->bytes.size, &u->body, err));
-    Q8_TRY(q8_model_load(work, &request->http->runtime->engine, request->http->model_budget,
+    q8_passes *passes = &request->job.passes;
+    Q8_TRY(q8_read_query(passes->arena, request->query, &u->query, err));
+    Q8_TRY(q8_read_body(passes, u->bytes.data, u->bytes.size, &u->body, err));
+    Q8_TRY(q8_model_load(passes, &request->http->runtime->engine, request->http->model_budget,
                          &u->body, &u->query, &request->model, err));
-    return q8_work_then(work, write_file, u, err);
+    return q8_passes_then(passes, write_file, u, err);
 }
 
 static q8_status answer_put(q8_request *request, q8_error *err)
@@ -168,12 +168,12 @@ static q8_status store_upload(q8_request *request, q8_error *err)
 
 q8_status q8_put_model(q8_request *request, q8_error *err)
 {
-    q8_work *work = &request->job.work;
-    upload *u = q8_alloc_zeroed(work->arena, 1, sizeof *u, err);
+    q8_passes *passes = &request->job.passes;
+    upload *u = q8_alloc_zeroed(passes->arena, 1, sizeof *u, err);
     Q8_TRY_ALLOC(u, err);
     u->request = request;
     Q8_TRY(q8_body_decode(request, &u->bytes, err));
-    Q8_TRY(q8_work_then(work, prepare_upload, u, err));
+    Q8_TRY(q8_passes_then(passes, prepare_upload, u, err));
     return q8_request_compute(request, store_upload, err);
 }
 

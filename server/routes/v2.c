@@ -88,7 +88,7 @@ static q8_status parse_body(void *context, q8_error *err)
     if (q8_sniff(body.data, body.size, body.size) != Q8_FORMAT_JSON)
         return q8_fail(err, Q8_EFORMAT,
                        "expected JSON; files are uploaded with PUT /v1/models/NAME");
-    return q8_read_json(&request->job.work, body.data, body.size, &request->call.body.root, err);
+    return q8_read_json(&request->job.passes, body.data, body.size, &request->call.body.root, err);
 }
 
 /* Has the pool read an optional JSON body into `call.body.root`, then calls `next`. */
@@ -98,7 +98,7 @@ static q8_status read_body_then(q8_request *request, q8_handler *next, q8_error 
     if (request->body_size == 0)
         return next(request, err);
     Q8_TRY(q8_body_decode(request, &request->call.message.body, err));
-    Q8_TRY(q8_work_then(&request->job.work, parse_body, request, err));
+    Q8_TRY(q8_passes_then(&request->job.passes, parse_body, request, err));
     return q8_request_compute(request, next, err);
 }
 

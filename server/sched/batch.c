@@ -19,7 +19,7 @@ q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows)
     q8_batch *batch = q8_alloc(&arena, sizeof *batch + capacity * sizeof(void *), &err);
     if (batch) {
         *batch = (q8_batch){.arena = arena, .run_arena.budget = budget, .max_rows = max_rows};
-        batch->job.work.arena = &batch->arena;
+        batch->job.passes.arena = &batch->arena;
     }
     return batch;
 }
@@ -57,8 +57,8 @@ static q8_status plan_members(void *context, size_t begin, size_t end, void *scr
 static q8_status finish_members(void *context, q8_error *err)
 {
     q8_batch *batch = context;
-    q8_work *work = &batch->job.work;
-    work->arena = &batch->arena;
+    q8_passes *passes = &batch->job.passes;
+    passes->arena = &batch->arena;
     q8_arena_release(&batch->run_arena);
 
     const uint64_t start_ns = uv_hrtime();
@@ -68,14 +68,14 @@ static q8_status finish_members(void *context, q8_error *err)
         if (batch->finished_count == batch->count)
             return Q8_OK;
         if (uv_hrtime() - start_ns >= Q8_TILE_NS)
-            return q8_work_then(work, finish_members, batch, err);
+            return q8_passes_then(passes, finish_members, batch, err);
     }
 }
 
 static size_t mergeable_rows(const q8_job *member)
 {
     const bool is_planned =
-        !q8_job_is_over(member) && member->work.current == member->call->run_stage;
+        !q8_job_is_over(member) && member->passes.current == member->call->run_stage;
     return is_planned ? q8_call_mergeable_rows(member->call) : 0;
 }
 
@@ -99,7 +99,7 @@ static q8_status merge_group(q8_batch *batch, size_t first, size_t *rows, q8_cal
     if (*count == 1 && leader->call->plan.work < BRIEF_WORK)
         return Q8_OK;
     leader->merged_rows = total;
-    return q8_calls_merge(&batch->job.work, group, *count, err);
+    return q8_calls_merge(&batch->job.passes, group, *count, err);
 }
 
 static q8_status merge_members(void *context, q8_error *err)
@@ -108,7 +108,7 @@ static q8_status merge_members(void *context, q8_error *err)
     size_t *rows = q8_alloc(&batch->arena, batch->count * sizeof *rows, err);
     q8_call **groups = q8_alloc(&batch->arena, batch->count * sizeof(void *), err);
     Q8_TRY_ALLOC(rows && groups, err);
-    batch->job.work.arena = &batch->run_arena;
+    batch->job.passes.arena = &batch->run_arena;
     for (size_t i = 0; i < batch->count; i++)
         rows[i] = mergeable_rows(batch->members[i]);
     for (size_t first = 0; first < batch->count; first++) {
@@ -123,7 +123,7 @@ static q8_status merge_members(void *context, q8_error *err)
 
 q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
 {
-    q8_work *work = &batch->job.work;
+    q8_passes *passes = &batch->job.passes;
     q8_pass pass = {
         .run = plan_members, .context = batch, .tiles = batch->count, .is_serial = true};
     for (size_t i = 0; i < batch->count; i++)
@@ -131,7 +131,7 @@ q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
     const q8_isa *isa = batch->members[0]->call->runtime->engine.isa;
     batch->work_left = q8_gemm_tuning_of(isa)->multiply_adds_per_ns * LONGEST_BATCH_NS;
     batch->job.merged_model = batch->members[0]->call->model;
-    Q8_TRY(q8_work_add(work, &pass, err));
-    Q8_TRY(q8_work_then(work, merge_members, batch, err));
-    return q8_work_then(work, finish_members, batch, err);
+    Q8_TRY(q8_passes_add(passes, &pass, err));
+    Q8_TRY(q8_passes_then(passes, merge_members, batch, err));
+    return q8_passes_then(passes, finish_members, batch, err);
 }

@@ -20,7 +20,7 @@ typedef struct {
 q8_batch *q8_batch_new(q8_budget *budget, size_t capacity, size_t max_rows);
 
 /**
- * Sets up the work, once the members are there. However that ends, each member is then either
+ * Adds its passes, once the members are there. However that ends, each member is then either
  * over or able to go on alone.
  */
 q8_status q8_batch_begin(q8_batch *batch, q8_error *err);

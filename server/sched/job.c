@@ -19,10 +19,10 @@ static void spin(unsigned *spins)
         sched_yield();
 }
 
-static double cost_left_ns(const q8_work *work)
+static double cost_left_ns(const q8_passes *passes)
 {
-    const q8_pass *pass = work->current;
-    return (double)pass->cost_ns * (double)q8_work_tiles_left(work) / (double)pass->tiles;
+    const q8_pass *pass = passes->current;
+    return (double)pass->cost_ns * (double)q8_passes_tiles_left(passes) / (double)pass->tiles;
 }
 
 static void run_claim(q8_job *job, q8_worker *worker, size_t threads)
@@ -32,7 +32,7 @@ static void run_claim(q8_job *job, q8_worker *worker, size_t threads)
         atomic_load(&job->is_cancelled)
             ? q8_fail(&err, Q8_ECANCELLED,
                       "the work was dropped: its client had gone, or its time was up")
-            : q8_work_run_claim(&job->work, &worker->scratch, threads, &err);
+            : q8_passes_run_claim(&job->passes, &worker->scratch, threads, &err);
     if (status != Q8_OK && !atomic_exchange(&job->has_failed, true))
         job->error = err;
 }
@@ -43,9 +43,9 @@ static void run_claim(q8_job *job, q8_worker *worker, size_t threads)
 static void join_pass(q8_worker *worker, q8_worker *leader)
 {
     q8_job *job = leader->open_job;
-    while (q8_work_tiles_left(&job->work) && !atomic_load(&job->has_failed) &&
+    while (q8_passes_tiles_left(&job->passes) && !atomic_load(&job->has_failed) &&
            !atomic_load(worker->others_wait) &&
-           q8_scratch_reserve(&worker->scratch, &job->work, &(q8_error){0}) == Q8_OK)
+           q8_scratch_reserve(&worker->scratch, &job->passes, &(q8_error){0}) == Q8_OK)
         run_claim(job, worker, 1 + atomic_load(&leader->helpers));
     q8_scratch_release(&worker->scratch);
 }
@@ -80,13 +80,13 @@ static bool is_worth_splitting(const q8_pass *pass)
     return !pass->is_serial && pass->tiles > 1 && pass->cost_ns >= SPLIT_NS;
 }
 
-static void recruit_for(q8_worker *worker, const q8_work *work)
+static void recruit_for(q8_worker *worker, const q8_passes *passes)
 {
-    double ahead_ns = cost_left_ns(work);
-    const q8_pass *pass = work->current->next;
+    double ahead_ns = cost_left_ns(passes);
+    const q8_pass *pass = passes->current->next;
     for (size_t i = 0; pass && i < PASSES_AHEAD; i++, pass = pass->next)
         ahead_ns += is_worth_splitting(pass) ? (double)pass->cost_ns : 0;
-    const size_t threads = q8_min(q8_work_tiles_left(work), (size_t)(ahead_ns / RECRUIT_NS));
+    const size_t threads = q8_min(q8_passes_tiles_left(passes), (size_t)(ahead_ns / RECRUIT_NS));
     const size_t present = 1 + atomic_load(&worker->helpers);
     if (threads > present) {
         atomic_store(&worker->wants_help, true);
@@ -98,11 +98,11 @@ static void recruit_for(q8_worker *worker, const q8_work *work)
  */
 static size_t share_pass(q8_worker *worker, q8_job *job)
 {
-    if (!is_worth_splitting(job->work.current) ||
-        q8_scratch_reserve(&worker->scratch, &job->work, &(q8_error){0}) != Q8_OK)
+    if (!is_worth_splitting(job->passes.current) ||
+        q8_scratch_reserve(&worker->scratch, &job->passes, &(q8_error){0}) != Q8_OK)
         return 1;
     if (atomic_load(worker->idle_count))
-        recruit_for(worker, &job->work);
+        recruit_for(worker, &job->passes);
     const size_t helpers = atomic_load(&worker->helpers);
     if (helpers && atomic_load(&worker->opening) % 2 == 0) {
         worker->open_job = job;
@@ -130,16 +130,16 @@ static bool has_time(const q8_worker *worker, q8_slice slice)
 
 void q8_worker_lead(q8_worker *worker, q8_job *job, q8_slice slice)
 {
-    q8_work *work = &job->work;
+    q8_passes *passes = &job->passes;
     job->leader = worker;
     if (!job->started_ns)
         job->started_ns = uv_hrtime();
     for (bool may_go_on = true; !q8_job_is_over(job);) {
-        if (q8_work_tiles_left(work) == 0) {
+        if (q8_passes_tiles_left(passes) == 0) {
             close_pass(worker);
-            q8_work_advance(work);
-        } else if (!may_go_on || work->current == slice.stop ||
-                   (slice.is_brief && cost_left_ns(work) > Q8_SLICE_NS)) {
+            q8_passes_advance(passes);
+        } else if (!may_go_on || passes->current == slice.stop ||
+                   (slice.is_brief && cost_left_ns(passes) > Q8_SLICE_NS)) {
             break;
         } else {
             run_claim(job, worker, share_pass(worker, job));

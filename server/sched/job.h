@@ -10,7 +10,7 @@ typedef struct q8_worker q8_worker;
 
 /** Set the first part and zero the rest. */
 typedef struct q8_job {
-    q8_work work;
+    q8_passes passes;
     void (*done)(struct q8_job *job); /* called once, on the loop thread */
     q8_call *call;                    /* a call of a model that may be merged, or NULL */
     atomic_bool is_cancelled;         /* set it at any time to drop what is left */
@@ -53,7 +53,7 @@ typedef struct {
 
 static inline bool q8_job_is_over(const q8_job *job)
 {
-    return !job->work.current || atomic_load(&job->has_failed);
+    return !job->passes.current || atomic_load(&job->has_failed);
 }
 
 /** Runs a job until it is over or the slice ends. No other thread touches it after the return. */

@@ -248,7 +248,7 @@ static void before_waiting(uv_prepare_t *dispatcher)
 
 q8_status q8_sched_check_room(const q8_sched *sched, q8_error *err)
 {
-    if (sched->job_count < q8_add(sched->threads, sched->max_queue))
+    if (sched->job_count < q8_size_add(sched->threads, sched->max_queue))
         return Q8_OK;
     return q8_fail(err, Q8_EBUSY, "the queue is full: --max-queue is %zu; try again shortly",
                    sched->max_queue);

@@ -77,17 +77,17 @@ static q8_status count_offers(scan *s, q8_error *err)
     Q8_TRY_ALLOC(s->offer_counts, err);
     for (size_t i = 0; i < s->sources.count; i++) {
         const char *name = s->sources.items[i].name;
-        const size_t place = q8_min(q8_names_get(&s->offered, name), i);
-        Q8_TRY(q8_names_set(&s->offered, name, place, err));
-        s->offer_counts[place]++;
+        const size_t position = q8_min(q8_names_get(&s->offered, name), i);
+        Q8_TRY(q8_names_set(&s->offered, name, position, err));
+        s->offer_counts[position]++;
     }
     return Q8_OK;
 }
 
 static bool is_offered(const scan *s, const char *name)
 {
-    const size_t place = q8_names_get(&s->offered, name);
-    return place != Q8_NONE && s->offer_counts[place];
+    const size_t position = q8_names_get(&s->offered, name);
+    return position != Q8_NONE && s->offer_counts[position];
 }
 
 /* No other change is made during a scan, so positions in the catalog outlast a pause. */
@@ -180,8 +180,8 @@ static q8_status prepare_model(void *context, q8_error *err)
 {
     static const q8_value no_query = {.kind = Q8_VALUE_OBJECT};
     scan *s = context;
-    Q8_TRY(q8_source_parse(&s->job.work, &s->content, err));
-    return q8_model_load(&s->job.work, s->store->engine, s->store->budget, &s->content.body,
+    Q8_TRY(q8_source_parse(&s->job.passes, &s->content, err));
+    return q8_model_load(&s->job.passes, s->store->engine, s->store->budget, &s->content.body,
                          &no_query, &s->model, err);
 }
 
@@ -195,7 +195,7 @@ static void after_reading(q8_disk_task *task)
 {
     scan *s = Q8_OWNER(task, scan, disk_task);
     if (s->job.error.status == Q8_OK &&
-        q8_work_then(&s->job.work, prepare_model, s, &s->job.error) == Q8_OK)
+        q8_passes_then(&s->job.passes, prepare_model, s, &s->job.error) == Q8_OK)
         q8_sched_submit(s->store->sched, &s->job);
     else
         after_preparing(&s->job);
@@ -249,7 +249,7 @@ static void load_next(scan *s)
             s->model = NULL;
             s->file_arena.budget = file_budget(s, source);
             s->content = (q8_source_content){0};
-            s->job = (q8_job){.work.arena = &s->file_arena, .done = after_preparing};
+            s->job = (q8_job){.passes.arena = &s->file_arena, .done = after_preparing};
             s->disk_task = (q8_disk_task){.run = read_source, .done = after_reading};
             q8_sched_submit_disk(s->store->sched, &s->disk_task);
             return;

@@ -11,7 +11,7 @@ enum { MAX_INPUTS = 2 };
 
 typedef struct {
     q8_arena arena;
-    q8_op_call call;
+    q8_node node;
     q8_tensor tensors[Q8_MAX_ARGS + MAX_INPUTS];
     const q8_tensor *list[MAX_INPUTS];
     float scales[Q8_MAX_ARGS + MAX_INPUTS];
@@ -22,7 +22,7 @@ BENCH_EXPORT(operation *bench_op_new(const q8_isa *isa, const char *name))
 {
     operation *self = calloc(1, sizeof *self);
     if (self)
-        self->call = (q8_op_call){.op = q8_op_find(name), .isa = isa, .arena = &self->arena};
+        self->node = (q8_node){.op = q8_op_find(name), .isa = isa, .arena = &self->arena};
     return self;
 }
 
@@ -34,7 +34,7 @@ BENCH_EXPORT(void bench_op_free(operation *self))
 
 static q8_arg *give(operation *self, const char *name)
 {
-    q8_arg *arg = &self->call.args[q8_op_arg_index(self->call.op, name)];
+    q8_arg *arg = &self->node.args[q8_op_arg_index(self->node.op, name)];
     arg->is_given = true;
     return arg;
 }
@@ -60,7 +60,7 @@ BENCH_EXPORT(void bench_op_tensor(operation *self, const char *name, void *data,
                           .data = data,
                           .qparams = {.scale = kept_scale, .scale_count = scale != 0}};
     q8_arg *arg = give(self, name);
-    if (self->call.op->args[arg - self->call.args].kind == Q8_ARG_TENSORS) {
+    if (self->node.op->args[arg - self->node.args].kind == Q8_ARG_TENSORS) {
         self->list[arg->count++] = tensor;
         arg->tensors = self->list;
     } else {
@@ -72,14 +72,14 @@ BENCH_EXPORT(void bench_op_tensor(operation *self, const char *name, void *data,
 BENCH_EXPORT(size_t bench_op_plan(operation *self, void *out))
 {
     q8_error err;
-    Q8_TRY(q8_op_plan(&self->call, &err));
-    for (const q8_buffer *buffer = self->call.buffers; buffer; buffer = buffer->next) {
+    Q8_TRY(q8_op_plan(&self->node, &err));
+    for (const q8_buffer *buffer = self->node.buffers; buffer; buffer = buffer->next) {
         void *memory = q8_alloc(&self->arena, buffer->bytes, &err);
         if (!memory)
             return q8_failure(&err);
         memcpy(buffer->address, &memory, sizeof memory);
     }
-    self->call.outputs[0]->data = out;
+    self->node.outputs[0]->data = out;
     return Q8_OK;
 }
 
@@ -95,7 +95,7 @@ BENCH_EXPORT(size_t bench_op_run(const operation *self, size_t calls))
 {
     q8_error err;
     for (; calls; calls--)
-        for (const q8_pass *pass = self->call.passes.current; pass; pass = pass->next)
+        for (const q8_pass *pass = self->node.passes.current; pass; pass = pass->next)
             Q8_TRY(run_in_slices(pass, &err));
     return Q8_OK;
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "bench.h"
-#include "kernels/base/work.h"
+#include "kernels/base/passes.h"
 #include "kernels/gemm/gemm.h"
 
 typedef struct {
@@ -89,10 +89,10 @@ static void multiply_block(const layer *self, const q8_gemm_input *input,
 {
     const size_t rate = q8_gemm_tuning_of(self->isa)->multiply_adds_per_ns;
     const size_t tile_columns = Q8_TILE_NS * rate / (input->rows * self->k);
-    const size_t step = q8_round_up(q8_max(tile_columns, 1), Q8_PACK_GROUP);
+    const size_t unit = q8_round_up(q8_max(tile_columns, 1), Q8_PACK_GROUP);
     q8_gemm_pack_input(self->weight, input, self->n, block.bytes, NULL);
-    for (size_t begin = 0; begin < self->n; begin += step)
-        q8_gemm_multiply(self->weight, block.bytes, epilogue, begin, q8_min(begin + step, self->n),
+    for (size_t begin = 0; begin < self->n; begin += unit)
+        q8_gemm_multiply(self->weight, block.bytes, epilogue, begin, q8_min(begin + unit, self->n),
                          out + begin, self->n, scratch.bytes);
 }
 

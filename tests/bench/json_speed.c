@@ -36,21 +36,21 @@ static void make_bodies(int digits)
     }
 }
 
-static q8_status read_request(q8_work *work, size_t index, q8_error *err)
+static q8_status read_request(q8_passes *passes, size_t index, q8_error *err)
 {
     q8_body body;
     q8_tensor tensor;
-    Q8_TRY(q8_read_body(work, bodies[index], body_sizes[index], &body, err));
-    Q8_TRY(q8_work_finish(work, err));
-    return q8_value_tensor(work, q8_value_member(&body.root, "input"),
+    Q8_TRY(q8_read_body(passes, bodies[index], body_sizes[index], &body, err));
+    Q8_TRY(q8_passes_finish(passes, err));
+    return q8_value_tensor(passes, q8_value_member(&body.root, "input"),
                            (q8_tensor_reading){.bare_dtype = Q8_FLOAT32}, NULL, &tensor, err);
 }
 
-static q8_status write_reply(q8_work *work, size_t index, q8_error *err)
+static q8_status write_reply(q8_passes *passes, size_t index, q8_error *err)
 {
     const q8_tensor tensor = {.dtype = Q8_FLOAT32, .shape = {2, {1, WIDTH}}, .data = rows[index]};
-    q8_output out = {.arena = work->arena};
-    return q8_write_json_tensor(work, &out, &tensor, err);
+    q8_output out = {.arena = passes->arena};
+    return q8_write_json_tensor(passes, &out, &tensor, err);
 }
 
 static double now_ns(void)
@@ -65,16 +65,16 @@ static int compare_times(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void measure(const char *name, q8_status (*task)(q8_work *, size_t, q8_error *))
+static void measure(const char *name, q8_status (*task)(q8_passes *, size_t, q8_error *))
 {
     double times[ROUNDS];
     for (size_t round = 0; round < ROUNDS; round++) {
         const double start = now_ns();
         for (size_t index = 0; index < REQUESTS; index++) {
             q8_arena arena = {0};
-            q8_work work = {.arena = &arena};
+            q8_passes passes = {.arena = &arena};
             q8_error err;
-            if (task(&work, index, &err) != Q8_OK) {
+            if (task(&passes, index, &err) != Q8_OK) {
                 fprintf(stderr, "%s: %s\n", name, err.message);
                 exit(EXIT_FAILURE);
             }

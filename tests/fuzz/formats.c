@@ -10,28 +10,28 @@
 
 enum { MOST_SLICES = 4, MOST_PRINTED = 1 << 16 };
 
-static q8_status convert(q8_work *work, const q8_value *value, q8_tensor_reading reading,
+static q8_status convert(q8_passes *passes, const q8_value *value, q8_tensor_reading reading,
                          q8_tensor *out, q8_error *err)
 {
-    const q8_status status = q8_value_tensor(work, value, reading, "value", out, err);
-    const q8_status finished = q8_work_finish(work, status == Q8_OK ? err : &(q8_error){0});
+    const q8_status status = q8_value_tensor(passes, value, reading, "value", out, err);
+    const q8_status finished = q8_passes_finish(passes, status == Q8_OK ? err : &(q8_error){0});
     return status == Q8_OK ? finished : status;
 }
 
 /* Whatever was read must survive being printed and read again. */
-static q8_status check_round_trip(q8_work *work, const q8_tensor *tensor, q8_error *err)
+static q8_status check_round_trip(q8_passes *passes, const q8_tensor *tensor, q8_error *err)
 {
-    q8_output out = {.arena = work->arena};
-    Q8_TRY(q8_write_json_tensor(work, &out, tensor, err));
-    Q8_TRY(q8_work_finish(work, err));
+    q8_output out = {.arena = passes->arena};
+    Q8_TRY(q8_write_json_tensor(passes, &out, tensor, err));
+    Q8_TRY(q8_passes_finish(passes, err));
     const char *text = q8_output_join(&out, err);
     if (!text || strstr(text, "null"))
         return Q8_OK;
     q8_value value;
     q8_tensor back;
-    q8_status status = q8_read_json_text(work->arena, text, &value, err);
+    q8_status status = q8_read_json_text(passes->arena, text, &value, err);
     if (status == Q8_OK)
-        status = convert(work, &value, (q8_tensor_reading){0}, &back, err);
+        status = convert(passes, &value, (q8_tensor_reading){0}, &back, err);
     if (status == Q8_ETOOLARGE)
         return status;
     const size_t size = q8_tensor_bytes(tensor);
@@ -41,50 +41,50 @@ static q8_status check_round_trip(q8_work *work, const q8_tensor *tensor, q8_err
     return Q8_OK;
 }
 
-static void use_as_tensor(q8_work *work, const q8_value *value)
+static void use_as_tensor(q8_passes *passes, const q8_value *value)
 {
     static const q8_tensor_reading readings[] = {{.bare_dtype = Q8_FLOAT32},
                                                  {.bare_dtype = Q8_INT32, .transpose = true}};
     for (size_t i = 0; i < Q8_LENGTH(readings); i++) {
         q8_error err;
         q8_tensor tensor;
-        if (convert(work, value, readings[i], &tensor, &err) != Q8_OK)
+        if (convert(passes, value, readings[i], &tensor, &err) != Q8_OK)
             continue;
         q8_shape foreseen;
         if (!q8_value_tensor_shape(value, &foreseen) || foreseen.rank != tensor.shape.rank ||
             q8_shape_count(&foreseen) != q8_tensor_count(&tensor))
             fuzz_fail("the shape %s was not foreseen", q8_shape_print(&tensor.shape).text);
         if (q8_shape_extent(&tensor.shape) <= MOST_PRINTED)
-            check_round_trip(work, &tensor, &err);
+            check_round_trip(passes, &tensor, &err);
     }
 }
 
 /* Uses a value in every way; refusals are expected. Slices are followed to a `depth`. */
-static void use(q8_work *work, q8_value value, int depth)
+static void use(q8_passes *passes, q8_value value, int depth)
 {
     q8_error err;
     q8_value_integer(&value, INT64_MIN, INT64_MAX, &(int64_t){0}, &err);
     q8_value_shape(&value, &(q8_shape){0}, &err);
-    q8_value_strings(work->arena, &value, &(q8_strings){0}, &err);
+    q8_value_strings(passes->arena, &value, &(q8_strings){0}, &err);
     q8_value_explain(&value, &(q8_error){.status = Q8_EINVAL});
-    use_as_tensor(work, &value);
-    q8_value_attach_qparams(work->arena, &value, &err);
+    use_as_tensor(passes, &value);
+    q8_value_attach_qparams(passes->arena, &value, &err);
     for (size_t i = 0; i < value.count; i++)
-        use(work, value.items[i], depth);
+        use(passes, value.items[i], depth);
     q8_value slices;
-    if (value.count || !depth || q8_value_list(work->arena, &value, MOST_SLICES, &slices, &err))
+    if (value.count || !depth || q8_value_list(passes->arena, &value, MOST_SLICES, &slices, &err))
         return;
-    use(work, slices, depth - 1);
+    use(passes, slices, depth - 1);
 }
 
-static q8_status use_body(q8_work *work, q8_bytes input, q8_format format, q8_error *err)
+static q8_status use_body(q8_passes *passes, q8_bytes input, q8_format format, q8_error *err)
 {
     if (q8_sniff(input.data, input.size, input.size) != format)
         return q8_fail(err, Q8_EFORMAT, "this is for another target");
     q8_body body;
-    Q8_TRY(q8_read_body(work, input.data, input.size, &body, err));
-    Q8_TRY(q8_work_finish(work, err));
-    use(work, body.root, 2);
+    Q8_TRY(q8_read_body(passes, input.data, input.size, &body, err));
+    Q8_TRY(q8_passes_finish(passes, err));
+    use(passes, body.root, 2);
     return Q8_OK;
 }
 
@@ -109,9 +109,9 @@ static bool is_same(const q8_value *value, json_t *node)
 }
 
 /* What jansson takes whole must be read in the same way, unless it is nested too deeply. */
-q8_status fuzz_json(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_json(q8_passes *passes, q8_bytes input, q8_error *err)
 {
-    const q8_status status = use_body(work, input, Q8_FORMAT_JSON, err);
+    const q8_status status = use_body(passes, input, Q8_FORMAT_JSON, err);
     if (memchr(input.data, '\0', input.size))
         return status;
     json_t *tree =
@@ -120,45 +120,46 @@ q8_status fuzz_json(q8_work *work, q8_bytes input, q8_error *err)
         fuzz_fail("valid JSON was refused: %s", err->message);
     q8_value value;
     if (tree && status == Q8_OK &&
-        q8_read_json(work, input.data, input.size, &value, err) == Q8_OK &&
-        q8_work_finish(work, err) == Q8_OK && !is_same(&value, tree))
+        q8_read_json(passes, input.data, input.size, &value, err) == Q8_OK &&
+        q8_passes_finish(passes, err) == Q8_OK && !is_same(&value, tree))
         fuzz_fail("valid JSON was misread");
     json_decref(tree);
     return status;
 }
 
-q8_status fuzz_npy(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_npy(q8_passes *passes, q8_bytes input, q8_error *err)
 {
-    return use_body(work, input, Q8_FORMAT_NPY, err);
+    return use_body(passes, input, Q8_FORMAT_NPY, err);
 }
 
-q8_status fuzz_npz(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_npz(q8_passes *passes, q8_bytes input, q8_error *err)
 {
-    return use_body(work, input, Q8_FORMAT_NPZ, err);
+    return use_body(passes, input, Q8_FORMAT_NPZ, err);
 }
 
-q8_status fuzz_safetensors(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_safetensors(q8_passes *passes, q8_bytes input, q8_error *err)
 {
-    return use_body(work, input, Q8_FORMAT_SAFETENSORS, err);
+    return use_body(passes, input, Q8_FORMAT_SAFETENSORS, err);
 }
 
 /* The input is one number, read with room for the quick path. It must agree with strtof(). */
-q8_status fuzz_numbers(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_numbers(q8_passes *passes, q8_bytes input, q8_error *err)
 {
-    const char *number = q8_copy(work->arena, input.data, input.size, err);
+    const char *number = q8_copy(passes->arena, input.data, input.size, err);
     if (!number || !*number || number[strspn(number, "0123456789+-.eE")])
         return q8_fail(err, Q8_EINVAL, "this is not one number");
-    const char *text = q8_sprintf(work->arena, err, "[%s]%*s", number, Q8_QUICK_READ_BYTES, "");
+    const char *text = q8_sprintf(passes->arena, err, "[%s]%*s", number, Q8_QUICK_READ_BYTES, "");
     if (!text)
         return q8_failure(err);
     q8_value value;
     q8_tensor tensor;
-    Q8_TRY(q8_read_json_text(work->arena, text, &value, err));
-    if (convert(work, &value, (q8_tensor_reading){.bare_dtype = Q8_INT32}, &tensor, err) == Q8_OK &&
+    Q8_TRY(q8_read_json_text(passes->arena, text, &value, err));
+    if (convert(passes, &value, (q8_tensor_reading){.bare_dtype = Q8_INT32}, &tensor, err) ==
+            Q8_OK &&
         *(int32_t *)tensor.data != strtod(number, NULL))
         fuzz_fail("%s was read as %d", number, *(int32_t *)tensor.data);
 
-    const q8_status status = convert(work, &value, (q8_tensor_reading){0}, &tensor, err);
+    const q8_status status = convert(passes, &value, (q8_tensor_reading){0}, &tensor, err);
     q8_decimal decimal;
     const char *end = number + strlen(number);
     const bool is_valid = q8_decimal_read(number, end, &decimal) && decimal.end == end;
@@ -171,14 +172,14 @@ q8_status fuzz_numbers(q8_work *work, q8_bytes input, q8_error *err)
     return status;
 }
 
-q8_status fuzz_query(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_query(q8_passes *passes, q8_bytes input, q8_error *err)
 {
-    const char *text = q8_copy(work->arena, input.data, input.size, err);
+    const char *text = q8_copy(passes->arena, input.data, input.size, err);
     if (!text)
         return q8_failure(err);
     q8_value query;
-    Q8_TRY(q8_read_query(work->arena, text, &query, err));
-    use(work, query, 2);
+    Q8_TRY(q8_read_query(passes->arena, text, &query, err));
+    use(passes, query, 2);
     return Q8_OK;
 }
 
@@ -190,12 +191,12 @@ static q8_status check_inflated(void *context, q8_bytes start, size_t size, q8_e
     return size <= LIMIT ? Q8_OK : q8_fail(err, Q8_ETOOLARGE, "this is past the limit");
 }
 
-q8_status fuzz_inflate(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_inflate(q8_passes *passes, q8_bytes input, q8_error *err)
 {
     q8_bytes plain;
-    Q8_TRY(q8_inflate(work, input, (q8_size_limit){check_inflated, NULL}, &plain, err));
-    Q8_TRY(q8_work_finish(work, err));
+    Q8_TRY(q8_inflate(passes, input, (q8_size_limit){check_inflated, NULL}, &plain, err));
+    Q8_TRY(q8_passes_finish(passes, err));
     if (plain.size > LIMIT)
         fuzz_fail("%zu bytes are past the limit", plain.size);
-    return q8_copy(work->arena, plain.data, plain.size, err) ? Q8_OK : q8_failure(err);
+    return q8_copy(passes->arena, plain.data, plain.size, err) ? Q8_OK : q8_failure(err);
 }

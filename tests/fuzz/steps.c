@@ -36,20 +36,21 @@ static q8_status read_request(q8_arena *arena, q8_bytes input, request *out, q8_
 /* Runs `call` to its end, and gives the body of its reply. */
 static q8_status answer(q8_arena *arena, q8_call call, request asked, q8_bytes *out, q8_error *err)
 {
-    q8_work work = {.arena = arena};
+    q8_passes passes = {.arena = arena};
     q8_reply reply = {.body.arena = arena};
     /* The call frees a body that it is done with, so that must be the arena's. */
     void *body = q8_alloc(arena, asked.body.size, err);
     if (!body)
         return q8_failure(err);
     call.runtime = fuzz_runtime();
-    call.work = &work;
+    call.passes = &passes;
     call.reply = &reply;
     call.message = (q8_message){
         .body = {memcpy(body, asked.body.data, asked.body.size), asked.body.size},
         .query = asked.query,
     };
-    const bool is_done = q8_call_begin(&call, err) == Q8_OK && q8_work_finish(&work, err) == Q8_OK;
+    const bool is_done =
+        q8_call_begin(&call, err) == Q8_OK && q8_passes_finish(&passes, err) == Q8_OK;
     *out =
         (q8_bytes){is_done ? q8_output_join(&reply.body, err) : NULL, q8_output_size(&reply.body)};
     q8_reply_release(&reply);
@@ -63,10 +64,10 @@ static bool is_out_of_room(const q8_error *err)
 
 static q8_status reload(q8_arena *arena, const q8_model *model, q8_model **copy, q8_error *err)
 {
-    q8_work work = {.arena = arena};
+    q8_passes passes = {.arena = arena};
     q8_output file = {.arena = arena};
-    Q8_TRY(q8_model_file_write(&work, model, &file, err));
-    Q8_TRY(q8_work_finish(&work, err));
+    Q8_TRY(q8_model_file_write(&passes, model, &file, err));
+    Q8_TRY(q8_passes_finish(&passes, err));
     const q8_bytes bytes = {q8_output_join(&file, err), q8_output_size(&file)};
     if (!bytes.data)
         return q8_failure(err);
@@ -119,13 +120,13 @@ static q8_status put_and_infer(q8_arena *arena, request put, q8_model **models, 
                            err);
 }
 
-q8_status fuzz_steps(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_steps(q8_passes *passes, q8_bytes input, q8_error *err)
 {
     request asked;
-    Q8_TRY(read_request(work->arena, input, &asked, err));
+    Q8_TRY(read_request(passes->arena, input, &asked, err));
     if (strcmp(asked.route, "put") == 0) {
         q8_model *models[2] = {0};
-        const q8_status status = put_and_infer(work->arena, asked, models, err);
+        const q8_status status = put_and_infer(passes->arena, asked, models, err);
         q8_model_release(models[0]);
         q8_model_release(models[1]);
         return status;
@@ -135,5 +136,5 @@ q8_status fuzz_steps(q8_work *work, q8_bytes input, q8_error *err)
         call.codec = &q8_codec_op;
         Q8_TRY(q8_op_lookup(asked.route, Q8_ENOTFOUND, &call.op, err));
     }
-    return answer(work->arena, call, asked, &(q8_bytes){0}, err);
+    return answer(passes->arena, call, asked, &(q8_bytes){0}, err);
 }

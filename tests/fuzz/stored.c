@@ -32,14 +32,14 @@ q8_status fuzz_load_model(q8_arena *arena, q8_bytes bytes, const char *query_tex
 {
     static q8_budget budget = {
         .limit = 16 << 20, .limit_name = "the fuzzer's limit", .exhausted = Q8_EFULL};
-    q8_work work = {.arena = arena};
+    q8_passes passes = {.arena = arena};
     q8_value query;
     q8_body body;
     *model = NULL;
     Q8_TRY(q8_read_query(arena, query_text, &query, err));
-    Q8_TRY(q8_read_body(&work, bytes.data, bytes.size, &body, err));
-    Q8_TRY(q8_model_load(&work, &fuzz_runtime()->engine, &budget, &body, &query, model, err));
-    return q8_work_finish(&work, err);
+    Q8_TRY(q8_read_body(&passes, bytes.data, bytes.size, &body, err));
+    Q8_TRY(q8_model_load(&passes, &fuzz_runtime()->engine, &budget, &body, &query, model, err));
+    return q8_passes_finish(&passes, err);
 }
 
 q8_model *fuzz_stored_model(void)

@@ -20,9 +20,9 @@ const fuzz_target fuzz_targets[] = {
 q8_status fuzz_run(const fuzz_target *target, q8_bytes input, q8_error *err)
 {
     q8_arena arena = {.limit = 32 << 20, .limit_name = "the fuzzer's limit"};
-    q8_work work = {.arena = &arena};
+    q8_passes passes = {.arena = &arena};
     *err = (q8_error){0};
-    const q8_status status = target->run(&work, input, err);
+    const q8_status status = target->run(&passes, input, err);
     q8_arena_release(&arena);
     if (status != Q8_OK && (err->status != status || !*err->message))
         fuzz_fail("%s came without its message", q8_status_name(status));

@@ -5,7 +5,7 @@
 #include "proto/formats/read.h"
 
 /** Parses the input and uses the result. A refusal is a status; a broken promise is fuzz_fail(). */
-typedef q8_status fuzz_fn(q8_work *work, q8_bytes input, q8_error *err);
+typedef q8_status fuzz_fn(q8_passes *passes, q8_bytes input, q8_error *err);
 
 fuzz_fn fuzz_json, fuzz_numbers, fuzz_npy, fuzz_npz, fuzz_safetensors, fuzz_query, fuzz_inflate;
 fuzz_fn fuzz_steps, fuzz_v2;

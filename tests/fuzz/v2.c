@@ -19,7 +19,7 @@ static size_t take_json_size(q8_bytes *input)
     size_t size = 0;
     size_t digits = 0;
     for (; digits < input->size && q8_is_digit(text[digits]); digits++)
-        size = q8_add(q8_mul(size, 10), (size_t)(text[digits] - '0'));
+        size = q8_size_add(q8_size_mul(size, 10), (size_t)(text[digits] - '0'));
     if (digits == 0 || digits == input->size || text[digits] != '\n')
         return Q8_NONE;
     *input = (q8_bytes){text + digits + 1, input->size - digits - 1};
@@ -55,18 +55,18 @@ static q8_status check_reply(q8_reply *reply, q8_error *err)
     return Q8_OK;
 }
 
-q8_status fuzz_v2(q8_work *work, q8_bytes input, q8_error *err)
+q8_status fuzz_v2(q8_passes *passes, q8_bytes input, q8_error *err)
 {
     const size_t json_size = take_json_size(&input);
     /* The call frees a body that it is done with, so that must be the arena's. */
-    void *body = q8_alloc(work->arena, input.size, err);
+    void *body = q8_alloc(passes->arena, input.size, err);
     if (!body)
         return q8_failure(err);
-    q8_reply reply = {.body.arena = work->arena};
+    q8_reply reply = {.body.arena = passes->arena};
     q8_call call = {
         .runtime = fuzz_runtime(),
         .codec = &q8_codec_v2,
-        .work = work,
+        .passes = passes,
         .message = {.body = {memcpy(body, input.data, input.size), input.size},
                     .query = "",
                     .json_size = json_size},
@@ -74,6 +74,6 @@ q8_status fuzz_v2(q8_work *work, q8_bytes input, q8_error *err)
         .model = fuzz_stored_model(),
     };
     Q8_TRY(q8_call_begin(&call, err));
-    Q8_TRY(q8_work_finish(work, err));
+    Q8_TRY(q8_passes_finish(passes, err));
     return check_reply(&reply, err);
 }

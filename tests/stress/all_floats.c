@@ -8,11 +8,11 @@
 
 enum { BATCH = Q8_SMALL_TENSOR };
 
-static q8_status print(q8_work *work, float *values, size_t count, char **text, q8_error *err)
+static q8_status print(q8_passes *passes, float *values, size_t count, char **text, q8_error *err)
 {
     const q8_tensor tensor = {.dtype = Q8_FLOAT32, .shape = {1, {count}}, .data = values};
-    q8_output out = {.arena = work->arena};
-    Q8_TRY(q8_write_json_data(work, &out, &tensor, true, err));
+    q8_output out = {.arena = passes->arena};
+    Q8_TRY(q8_write_json_data(passes, &out, &tensor, true, err));
     *text = q8_output_join(&out, err);
     return *text ? Q8_OK : q8_failure(err);
 }
@@ -22,9 +22,9 @@ static q8_status check_batch(q8_arena *arena, uint32_t first, q8_error *err)
     float values[BATCH];
     for (uint32_t i = 0; i < BATCH; i++)
         memcpy(&values[i], &(uint32_t){first + i}, sizeof *values);
-    q8_work work = {.arena = arena};
+    q8_passes passes = {.arena = arena};
     char *text = NULL;
-    Q8_TRY(print(&work, values, BATCH, &text, err));
+    Q8_TRY(print(&passes, values, BATCH, &text, err));
     if (!isfinite(values[0])) {
         const bool all_null =
             strlen(text) == BATCH * strlen("null,") + 1 && !strpbrk(text, "0123456789");
@@ -33,7 +33,7 @@ static q8_status check_batch(q8_arena *arena, uint32_t first, q8_error *err)
     q8_value value;
     q8_tensor back;
     Q8_TRY(q8_read_json_text(arena, text, &value, err));
-    Q8_TRY(q8_value_tensor(&work, &value, (q8_tensor_reading){.bare_dtype = Q8_FLOAT32}, NULL,
+    Q8_TRY(q8_value_tensor(&passes, &value, (q8_tensor_reading){.bare_dtype = Q8_FLOAT32}, NULL,
                            &back, err));
     if (q8_tensor_count(&back) != BATCH)
         return q8_fail(err, Q8_EINVAL, "%zu numbers came back", q8_tensor_count(&back));

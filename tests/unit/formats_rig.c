@@ -1,7 +1,7 @@
 #include "formats_rig.h"
 
 q8_arena arena;
-q8_work work = {.arena = &arena};
+q8_passes passes = {.arena = &arena};
 q8_error err;
 size_t tiles_run;
 
@@ -17,7 +17,7 @@ static void reset(void)
 {
     q8_arena_release(&arena);
     arena = (q8_arena){0};
-    work = (q8_work){.arena = &arena};
+    passes = (q8_passes){.arena = &arena};
     tiles_run = 0;
 }
 
@@ -30,14 +30,14 @@ TCase *formats_case(const char *name, Suite **suite)
     return cases;
 }
 
-q8_status finish_work(void)
+q8_status finish_passes(void)
 {
-    for (; work.current; q8_work_advance(&work)) {
-        const q8_pass *pass = work.current;
+    for (; passes.current; q8_passes_advance(&passes)) {
+        const q8_pass *pass = passes.current;
         for (size_t i = 0; i < pass->tiles; i++, tiles_run++) {
             const size_t tile = pass->is_serial ? i : pass->tiles - 1 - i;
-            if (q8_work_run(&work, tile, tile + 1, NULL, &err) != Q8_OK) {
-                work = (q8_work){.arena = &arena};
+            if (q8_passes_run(&passes, tile, tile + 1, NULL, &err) != Q8_OK) {
+                passes = (q8_passes){.arena = &arena};
                 return q8_failure(&err);
             }
         }
@@ -52,7 +52,7 @@ q8_bytes text_bytes(const char *text)
 
 q8_bytes joined(q8_output *out)
 {
-    ASSERT_OK(finish_work());
+    ASSERT_OK(finish_passes());
     const char *bytes = q8_output_join(out, &err);
     ck_assert_ptr_nonnull(bytes);
     return (q8_bytes){bytes, q8_output_size(out)};
@@ -64,14 +64,14 @@ q8_status read_body(q8_bytes bytes, size_t misalignment, q8_body *body)
     if (!copy)
         return q8_failure(&err);
     memcpy(copy + misalignment, bytes.data, bytes.size);
-    Q8_TRY(q8_read_body(&work, copy + misalignment, bytes.size, body, &err));
-    return finish_work();
+    Q8_TRY(q8_read_body(&passes, copy + misalignment, bytes.size, body, &err));
+    return finish_passes();
 }
 
 q8_status read_tensor(const q8_value *value, q8_tensor_reading reading, q8_tensor *tensor)
 {
-    Q8_TRY(q8_value_tensor(&work, value, reading, "place", tensor, &err));
-    return finish_work();
+    Q8_TRY(q8_value_tensor(&passes, value, reading, "place", tensor, &err));
+    return finish_passes();
 }
 
 q8_status tensor_of_body(q8_bytes bytes, q8_tensor_reading reading, q8_tensor *tensor)
@@ -94,7 +94,7 @@ static char *replaced(const char *text, char from, char to)
 const char *show(const q8_tensor *tensor)
 {
     q8_output out = {.arena = &arena};
-    ASSERT_OK(q8_write_json_tensor(&work, &out, tensor, &err));
+    ASSERT_OK(q8_write_json_tensor(&passes, &out, tensor, &err));
     return replaced(joined(&out).data, '"', '\'');
 }
 
@@ -108,7 +108,7 @@ void fail_each_allocation(q8_status (*task)(q8_bytes), q8_bytes input)
     for (long failing = 0;; failing++) {
         fail_allocation_after(failing);
         const q8_status status = task(input);
-        work = (q8_work){.arena = &arena};
+        passes = (q8_passes){.arena = &arena};
         if (!did_allocation_fail()) {
             ASSERT_OK(status);
             ck_assert_int_gt(failing, 0);

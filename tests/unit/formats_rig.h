@@ -8,9 +8,9 @@
 #include "suite.h"
 
 extern q8_arena arena;
-extern q8_work work;
+extern q8_passes passes;
 extern q8_error err;
-extern size_t tiles_run; /* by finish_work(), in this test */
+extern size_t tiles_run; /* by finish_passes(), in this test */
 
 #define ASSERT_OK(call) ck_assert_msg((call) == Q8_OK, "%s", err.message)
 
@@ -21,7 +21,7 @@ void assert_failure(q8_status status, q8_status expected, const char *words);
 TCase *formats_case(const char *name, Suite **suite);
 
 /** Runs the work one tile at a time; backwards where the order is free. */
-q8_status finish_work(void);
+q8_status finish_passes(void);
 
 q8_bytes text_bytes(const char *text);
 q8_bytes joined(q8_output *out);

@@ -134,15 +134,15 @@ typedef struct {
     bool fits;
 } outcome;
 
-static outcome new_outcome(const product *job)
+static outcome new_outcome(const product *test)
 {
-    const size_t stride = job->end - job->begin + OUT_GAP;
-    const size_t pitch = stride * q8_dtype_size(job->epilogue.dtype);
+    const size_t stride = test->end - test->begin + OUT_GAP;
+    const size_t pitch = stride * q8_dtype_size(test->epilogue.dtype);
     return (outcome){
-        .values = rig_alloc(job->input.rows * pitch),
+        .values = rig_alloc(test->input.rows * pitch),
         .stride = stride,
         .pitch = pitch,
-        .row_scales = rig_alloc(job->input.rows * sizeof(float)),
+        .row_scales = rig_alloc(test->input.rows * sizeof(float)),
         .fits = true,
     };
 }
@@ -153,33 +153,33 @@ static int32_t code_at(q8_dtype dtype, const void *codes, size_t index)
 }
 
 /** Writes a row's codes less their zero point, and returns its scale. */
-static float naive_row(const product *job, size_t row, int32_t *centred)
+static float naive_row(const product *test, size_t row, int32_t *centred)
 {
-    const q8_gemm_input *input = &job->input;
+    const q8_gemm_input *input = &test->input;
     if (input->dtype != Q8_FLOAT32) {
-        for (size_t i = 0; i < job->k; i++)
-            centred[i] = code_at(input->dtype, input->data, row * job->k + i) -
+        for (size_t i = 0; i < test->k; i++)
+            centred[i] = code_at(input->dtype, input->data, row * test->k + i) -
                          q8_zero_point_at(&input->qparams, row);
         return q8_scale_at(&input->qparams, row);
     }
-    const float *values = (const float *)input->data + row * job->k;
+    const float *values = (const float *)input->data + row * test->k;
     const float max_abs =
-        input->max_abs ? *input->max_abs : q8_vector_scalar.max_abs(values, job->k);
+        input->max_abs ? *input->max_abs : q8_vector_scalar.max_abs(values, test->k);
     const q8_symmetric symmetric = q8_symmetric_for(max_abs);
-    for (size_t i = 0; i < job->k; i++)
+    for (size_t i = 0; i < test->k; i++)
         centred[i] = isfinite(max_abs) ? (int32_t)rintf(values[i] * symmetric.multiplier) : 0;
     return isfinite(max_abs) ? symmetric.scale : NAN;
 }
 
-static bool naive_output(const product *job, const int32_t *centred, float input_scale,
+static bool naive_output(const product *test, const int32_t *centred, float input_scale,
                          size_t column, void *out)
 {
-    const q8_gemm_epilogue *spec = &job->epilogue;
+    const q8_gemm_epilogue *spec = &test->epilogue;
     const int64_t zero_point = q8_zero_point_at(&spec->weight_qparams, column);
     int64_t sum = spec->accumulator_bias ? spec->accumulator_bias[column] : 0;
-    for (size_t i = 0; i < job->k; i++)
+    for (size_t i = 0; i < test->k; i++)
         sum += centred[i] *
-               (code_at(job->weight_dtype, job->weights, column * job->k + i) - zero_point);
+               (code_at(test->weight_dtype, test->weights, column * test->k + i) - zero_point);
     if (spec->dtype == Q8_INT32) {
         *(int32_t *)out = (int32_t)sum;
         return sum >= INT32_MIN && sum <= INT32_MAX;
@@ -198,26 +198,26 @@ static bool naive_output(const product *job, const int32_t *centred, float input
     return true;
 }
 
-static outcome naive_product(const product *job)
+static outcome naive_product(const product *test)
 {
-    outcome result = new_outcome(job);
-    int32_t *centred = rig_alloc(job->k * sizeof *centred);
-    for (size_t row = 0; row < job->input.rows; row++) {
-        const float scale = result.row_scales[row] = naive_row(job, row, centred);
+    outcome result = new_outcome(test);
+    int32_t *centred = rig_alloc(test->k * sizeof *centred);
+    for (size_t row = 0; row < test->input.rows; row++) {
+        const float scale = result.row_scales[row] = naive_row(test, row, centred);
         result.not_finite += isnan(scale) != 0;
         char *out = result.values + row * result.pitch;
-        for (size_t column = job->begin; column < job->end; column++) {
-            result.fits &= naive_output(job, centred, scale, column, out);
-            out += q8_dtype_size(job->epilogue.dtype);
+        for (size_t column = test->begin; column < test->end; column++) {
+            result.fits &= naive_output(test, centred, scale, column, out);
+            out += q8_dtype_size(test->epilogue.dtype);
         }
     }
     return result;
 }
 
-static q8_gemm_input input_rows(const product *job, size_t first, size_t most)
+static q8_gemm_input input_rows(const product *test, size_t first, size_t most)
 {
-    q8_gemm_input input = job->input;
-    input.data = (const char *)input.data + first * job->k * q8_dtype_size(input.dtype);
+    q8_gemm_input input = test->input;
+    input.data = (const char *)input.data + first * test->k * q8_dtype_size(input.dtype);
     input.rows = q8_min(most, input.rows - first);
     if (input.qparams.scale_count > 1)
         input.qparams.scale += first;
@@ -226,34 +226,34 @@ static q8_gemm_input input_rows(const product *job, size_t first, size_t most)
     return input;
 }
 
-static outcome real_product(const q8_isa *isa, const product *job)
+static outcome real_product(const q8_isa *isa, const product *test)
 {
-    outcome result = new_outcome(job);
-    const q8_packed *weight = rig_pack(isa, job->weight_dtype, job->weights, job->n, job->k);
-    const q8_gemm_blocking blocking = q8_gemm_blocking_for(isa, job->input.rows, job->k);
+    outcome result = new_outcome(test);
+    const q8_packed *weight = rig_pack(isa, test->weight_dtype, test->weights, test->n, test->k);
+    const q8_gemm_blocking blocking = q8_gemm_blocking_for(isa, test->input.rows, test->k);
     void *block = rig_alloc(blocking.block_bytes);
     void *scratch = rig_alloc(blocking.scratch_bytes);
-    for (size_t row = 0; row < job->input.rows; row += blocking.block_rows) {
-        const q8_gemm_input input = input_rows(job, row, blocking.block_rows);
+    for (size_t row = 0; row < test->input.rows; row += blocking.block_rows) {
+        const q8_gemm_input input = input_rows(test, row, blocking.block_rows);
         result.not_finite +=
-            q8_gemm_pack_input(weight, &input, job->columns_hint, block, result.row_scales + row);
-        result.fits &= q8_gemm_multiply(weight, block, &job->epilogue, job->begin, job->end,
+            q8_gemm_pack_input(weight, &input, test->columns_hint, block, result.row_scales + row);
+        result.fits &= q8_gemm_multiply(weight, block, &test->epilogue, test->begin, test->end,
                                         result.values + row * result.pitch, result.stride, scratch);
     }
     return result;
 }
 
-bool check_product(const q8_isa *isa, const product *job)
+bool check_product(const q8_isa *isa, const product *test)
 {
-    const outcome expected = naive_product(job);
-    const outcome actual = real_product(isa, job);
-    const size_t rows = job->input.rows;
+    const outcome expected = naive_product(test);
+    const outcome actual = real_product(isa, test);
+    const size_t rows = test->input.rows;
     const bool is_same =
         actual.fits == expected.fits && actual.not_finite == expected.not_finite &&
         !memcmp((char *)actual.row_scales, (char *)expected.row_scales, rows * sizeof(float)) &&
         (!expected.fits || !memcmp(actual.values, expected.values, rows * expected.pitch));
     ck_assert_msg(is_same, "%s differs at %zu x %zu x %zu, columns [%zu, %zu), %s to %s", isa->name,
-                  rows, job->k, job->n, job->begin, job->end, q8_dtype_name(job->input.dtype),
-                  q8_dtype_name(job->epilogue.dtype));
+                  rows, test->k, test->n, test->begin, test->end, q8_dtype_name(test->input.dtype),
+                  q8_dtype_name(test->epilogue.dtype));
     return actual.fits;
 }

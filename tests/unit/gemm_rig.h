@@ -43,6 +43,6 @@ typedef struct {
 product plain_product(size_t m, size_t k, size_t n, const int8_t *input, const int8_t *weights);
 
 /** Fails unless `isa` gives the bytes of a naive 64-bit loop. Returns whether the results fit. */
-bool check_product(const q8_isa *isa, const product *job);
+bool check_product(const q8_isa *isa, const product *test);
 
 #endif

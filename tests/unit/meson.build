@@ -46,7 +46,7 @@ kernel_suites = [
   'ops_ranking',
   'vector',
   'vector_reference',
-  'work',
+  'passes',
 ]
 proto_suites = [
   'formats_files',

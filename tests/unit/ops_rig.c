@@ -129,17 +129,17 @@ static const q8_tensor *pack_if_marked(const q8_tensor *tensor, int isa)
     return run(&REQUEST(packer, ARG("weight", &plain)), (run_style){.isa = isa})->outputs[0];
 }
 
-q8_op_call *bind_call(const request *what, int isa)
+q8_node *bind_call(const request *what, int isa)
 {
-    q8_op_call *call = junk(sizeof *call);
-    *call = (q8_op_call){.op = what->op, .isa = q8_isa_usable(isa), .arena = &rig_arena};
-    call->nonfinite_rows = memset(junk(sizeof(atomic_size_t)), 0, sizeof(atomic_size_t));
+    q8_node *node = junk(sizeof *node);
+    *node = (q8_node){.op = what->op, .isa = q8_isa_usable(isa), .arena = &rig_arena};
+    node->nonfinite_rows = memset(junk(sizeof(atomic_size_t)), 0, sizeof(atomic_size_t));
     const q8_tensor **list = junk(Q8_MAX_ARGS * sizeof(q8_tensor *));
     for (const named_arg *given = what->args; given->name; given++) {
         const int index = q8_op_arg_index(what->op, given->name);
         ck_assert_msg(index >= 0, "%s has no argument %s", what->op->name, given->name);
         const q8_arg_def *def = &what->op->args[index];
-        q8_arg *arg = &call->args[index];
+        q8_arg *arg = &node->args[index];
         q8_error err;
         arg->is_given = true;
         if (def->kind == Q8_ARG_WORD) {
@@ -151,7 +151,7 @@ q8_op_call *bind_call(const request *what, int isa)
             arg->tensor = pack_if_marked(given->tensor, isa);
         }
     }
-    return call;
+    return node;
 }
 
 typedef struct {
@@ -176,17 +176,17 @@ static void hold_back(held_back *held, const q8_tensor **tensor)
     *tensor = shown;
 }
 
-static q8_status plan_deferred(q8_op_call *call, q8_error *err)
+static q8_status plan_deferred(q8_node *node, q8_error *err)
 {
     held_back held = {0};
-    for (int i = 0; call->op->args[i].name; i++) {
-        q8_arg *arg = &call->args[i];
-        if (call->op->args[i].kind != Q8_ARG_SIZES)
+    for (int i = 0; node->op->args[i].name; i++) {
+        q8_arg *arg = &node->args[i];
+        if (node->op->args[i].kind != Q8_ARG_SIZES)
             hold_back(&held, &arg->tensor);
         for (size_t item = 0; item < arg->count; item++)
             hold_back(&held, (const q8_tensor **)&arg->tensors[item]);
     }
-    Q8_TRY(q8_op_plan(call, err));
+    Q8_TRY(q8_op_plan(node, err));
     for (size_t i = 0; i < held.count; i++)
         *held.items[i].shown = *held.items[i].real;
     return Q8_OK;
@@ -206,28 +206,28 @@ static q8_status run_scattered(const q8_pass *pass, size_t begin, size_t end, in
     return run_scattered(pass, cuts[1 - first], cuts[2 - first], depth - 1, scratch, err);
 }
 
-q8_status try_run(const request *what, run_style style, q8_op_call **out, q8_error *err)
+q8_status try_run(const request *what, run_style style, q8_node **out, q8_error *err)
 {
-    q8_op_call *call = *out = bind_call(what, style.isa);
-    Q8_TRY(style.defers ? plan_deferred(call, err) : q8_op_plan(call, err));
-    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next) {
+    q8_node *node = *out = bind_call(what, style.isa);
+    Q8_TRY(style.defers ? plan_deferred(node, err) : q8_op_plan(node, err));
+    for (const q8_buffer *buffer = node->buffers; buffer; buffer = buffer->next) {
         void *memory = junk(q8_max(buffer->bytes, Q8_ALIGNMENT));
         memcpy(buffer->address, &memory, sizeof memory);
     }
-    for (const q8_pass *pass = call->passes.current; pass; pass = pass->next) {
+    for (const q8_pass *pass = node->passes.current; pass; pass = pass->next) {
         void *scratch = junk(pass->scratch_bytes);
         Q8_TRY(run_scattered(pass, 0, pass->tiles, style.scatters ? 5 : 0, scratch, err));
     }
     return Q8_OK;
 }
 
-q8_op_call *run(const request *what, run_style style)
+q8_node *run(const request *what, run_style style)
 {
-    q8_op_call *call;
+    q8_node *node;
     q8_error err;
-    ck_assert_msg(try_run(what, style, &call, &err) == Q8_OK, "%s: %s", what->op->name,
+    ck_assert_msg(try_run(what, style, &node, &err) == Q8_OK, "%s: %s", what->op->name,
                   err.message);
-    return call;
+    return node;
 }
 
 static bool same_bytes(const void *a, const void *b, size_t size)
@@ -253,11 +253,11 @@ void assert_same_tensor(const q8_tensor *a, const q8_tensor *b, const char *what
         "%s: the parameters differ", what);
 }
 
-void assert_same_results(const q8_op_call *a, const q8_op_call *b)
+void assert_same_results(const q8_node *a, const q8_node *b)
 {
     for (int i = 0; i < Q8_MAX_OUTPUTS; i++)
         assert_same_tensor(a->outputs[i], b->outputs[i], a->op->name);
-    for (int i = 0; i < Q8_MAX_COMPANIONS; i++)
-        assert_same_tensor(a->companions[i].tensor, b->companions[i].tensor, a->op->name);
+    for (int i = 0; i < Q8_MAX_SIDE_OUTPUTS; i++)
+        assert_same_tensor(a->side_outputs[i].tensor, b->side_outputs[i].tensor, a->op->name);
     ck_assert_uint_eq(*a->nonfinite_rows, *b->nonfinite_rows);
 }

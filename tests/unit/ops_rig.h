@@ -64,13 +64,13 @@ typedef struct {
 int best_isa(void);
 
 /** A call with its arguments, not yet planned. */
-q8_op_call *bind_call(const request *what, int isa);
-q8_status try_run(const request *what, run_style style, q8_op_call **out, q8_error *err);
+q8_node *bind_call(const request *what, int isa);
+q8_status try_run(const request *what, run_style style, q8_node **out, q8_error *err);
 /** Fails the test unless the call succeeds. */
-q8_op_call *run(const request *what, run_style style);
+q8_node *run(const request *what, run_style style);
 
 /** Compares type, shape, elements and parameters. */
 void assert_same_tensor(const q8_tensor *a, const q8_tensor *b, const char *what);
-void assert_same_results(const q8_op_call *a, const q8_op_call *b);
+void assert_same_results(const q8_node *a, const q8_node *b);
 
 #endif

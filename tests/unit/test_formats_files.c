@@ -121,7 +121,7 @@ START_TEST(npy_data_is_used_in_place_only_if_aligned)
         const char *data = (char *)memcpy(copy, file.data, file.size) + file.size - 4;
         q8_body body;
         q8_tensor tensor;
-        ASSERT_OK(q8_read_body(&work, copy, file.size, &body, &err));
+        ASSERT_OK(q8_read_body(&passes, copy, file.size, &body, &err));
         ASSERT_OK(read_tensor(&body.root, plainly, &tensor));
         ck_assert_int_eq(tensor.data == data, (uintptr_t)data % 4 == 0);
         ck_assert_int_eq(*(int32_t *)tensor.data, 7);
@@ -279,7 +279,7 @@ static q8_bytes zip_file(const char *name, q8_bytes content, bool is_deflated)
     return joined(&out);
 }
 
-START_TEST(npz_entries_are_read_in_steps_and_checked)
+START_TEST(npz_entries_are_read_in_increments_and_checked)
 {
     const q8_bytes data = counting(300000);
     const q8_bytes file = zip_file("x.npy", npy_array("<i4", false, "300000,", data), _i);
@@ -311,8 +311,8 @@ static q8_status check_inflated(void *limit, q8_bytes start, size_t size, q8_err
 
 static q8_status inflate_all(q8_bytes packed, size_t limit, q8_bytes *plain)
 {
-    Q8_TRY(q8_inflate(&work, packed, (q8_size_limit){check_inflated, &limit}, plain, &err));
-    return finish_work();
+    Q8_TRY(q8_inflate(&passes, packed, (q8_size_limit){check_inflated, &limit}, plain, &err));
+    return finish_passes();
 }
 
 START_TEST(streams_inflate_up_to_their_limit)
@@ -416,7 +416,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, raw_bytes_must_fill_their_shape);
     tcase_add_test(tests, safetensors_may_be_unordered_unaligned_and_hold_unused_types);
     tcase_add_test(tests, bad_safetensors_headers_are_named);
-    tcase_add_loop_test(tests, npz_entries_are_read_in_steps_and_checked, 0, 2);
+    tcase_add_loop_test(tests, npz_entries_are_read_in_increments_and_checked, 0, 2);
     tcase_add_test(tests, an_npz_past_the_limit_is_refused_before_it_is_inflated);
     tcase_add_loop_test(tests, streams_inflate_up_to_their_limit, 0, 4);
     tcase_add_test(tests, gzip_members_may_follow_each_other);

@@ -231,7 +231,7 @@ START_TEST(a_failure_in_a_pass_names_its_place)
 }
 END_TEST
 
-START_TEST(strings_and_mixed_lists_may_span_many_steps)
+START_TEST(strings_and_mixed_lists_may_span_many_increments)
 {
     const char *numbers = repeated(40000, "1,", "2", "");
     const q8_value value = parsed(q8_sprintf(&arena, &err, "[[%s],[[%s],'%s'],7]", numbers, numbers,
@@ -348,7 +348,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, utf16_is_read_in_both_orders_with_or_without_a_mark, 0, 4);
     tcase_add_loop_test(tests, a_large_tensor_is_sliced_and_takes_little_memory, 0, 2);
     tcase_add_test(tests, a_failure_in_a_pass_names_its_place);
-    tcase_add_test(tests, strings_and_mixed_lists_may_span_many_steps);
+    tcase_add_test(tests, strings_and_mixed_lists_may_span_many_increments);
     tcase_add_loop_test(tests, a_long_string_is_the_same_wherever_its_pieces_end, 0, 28);
     tcase_add_test(tests, a_long_list_of_strings_takes_little_memory);
     tcase_add_test(tests, queries_give_typed_values);

@@ -33,8 +33,8 @@ static q8_status write_as(q8_format format, q8_output *out, const q8_tensor *ten
 {
     q8_named_tensor named = {"x", tensor};
     if (format == Q8_FORMAT_SAFETENSORS)
-        return q8_write_safetensors(&work, out, (q8_tensor_list){&named, 1}, NULL, 0, &err);
-    return (format == Q8_FORMAT_NPY ? q8_write_npy : q8_write_json_tensor)(&work, out, tensor,
+        return q8_write_safetensors(&passes, out, (q8_tensor_list){&named, 1}, NULL, 0, &err);
+    return (format == Q8_FORMAT_NPY ? q8_write_npy : q8_write_json_tensor)(&passes, out, tensor,
                                                                            &err);
 }
 
@@ -48,7 +48,7 @@ static void assert_round_trips(const q8_tensor *written, const q8_tensor *expect
         ASSERT_OK(write_as(formats[i], &out, written));
         ck_assert_uint_le(arena.used - used_before, q8_write_bound(formats[i], written));
         if (q8_shape_extent(&written->shape) <= 1024)
-            ck_assert(out.first == out.last && !work.current);
+            ck_assert(out.first == out.last && !passes.current);
         q8_tensor back;
         ASSERT_OK(tensor_of_body(joined(&out), (q8_tensor_reading){0}, &back));
         ck_assert(back.dtype == expected->dtype && q8_shape_equal(&back.shape, &expected->shape));
@@ -80,8 +80,8 @@ START_TEST(flat_data_is_one_array)
     const q8_tensor tensor = {Q8_INT8, {2, {2, 1}}, .data = (int8_t[]){-1, 2}};
     const q8_tensor scalar = {Q8_INT8, .data = tensor.data};
     q8_output out = {.arena = &arena};
-    ASSERT_OK(q8_write_json_data(&work, &out, &tensor, true, &err));
-    ASSERT_OK(q8_write_json_data(&work, &out, &scalar, true, &err));
+    ASSERT_OK(q8_write_json_data(&passes, &out, &tensor, true, &err));
+    ASSERT_OK(q8_write_json_data(&passes, &out, &scalar, true, &err));
     ck_assert_str_eq(joined(&out).data, "[-1,2][-1]");
 }
 END_TEST
@@ -90,7 +90,7 @@ START_TEST(npy_headers_are_as_numpy_writes_them)
 {
     const q8_tensor tensor = {Q8_UINT8, {1, {2}}, .data = "ab"};
     q8_output out = {.arena = &arena};
-    ASSERT_OK(q8_write_npy(&work, &out, &tensor, &err));
+    ASSERT_OK(q8_write_npy(&passes, &out, &tensor, &err));
     const char *file = joined(&out).data;
     ck_assert_mem_eq(
         file, "\x93NUMPY\1\0v\0{'descr': '|u1', 'fortran_order': False, 'shape': (2,), } ", 68);
@@ -105,8 +105,8 @@ static q8_status write_quantized(q8_output *out)
     static const q8_tensor tensor = {
         Q8_UINT8, {2, {1, 2}}, "ab", .qparams = {scales, &zero_point, 2, 1, 1}};
     q8_named_tensor named = {"x", &tensor};
-    return q8_write_safetensors(&work, out, (q8_tensor_list){&named, 1}, &(q8_metadata){"k", "\""},
-                                1, &err);
+    return q8_write_safetensors(&passes, out, (q8_tensor_list){&named, 1},
+                                &(q8_metadata){"k", "\""}, 1, &err);
 }
 
 START_TEST(safetensors_keep_parameters_and_align_data)
@@ -135,7 +135,7 @@ START_TEST(a_hundred_thousand_tensors_are_written_and_found_again)
         list.items[i] = (q8_named_tensor){q8_sprintf(&arena, &err, "t%zu", i), &tensor};
     q8_output out = {.arena = &arena};
     q8_body body;
-    ASSERT_OK(q8_write_safetensors(&work, &out, list, NULL, 0, &err));
+    ASSERT_OK(q8_write_safetensors(&passes, &out, list, NULL, 0, &err));
     ASSERT_OK(read_body(joined(&out), 0, &body));
     ASSERT_OK(q8_value_attach_qparams(&arena, &body.root, &err));
     ck_assert_uint_eq(body.root.count, COUNT);
@@ -178,7 +178,7 @@ static q8_status write_everything(q8_bytes data)
     Q8_TRY(write_quantized(&out));
     for (size_t i = 0; i < Q8_LENGTH(formats); i++)
         Q8_TRY(write_as(formats[i], &out, &tensor));
-    Q8_TRY(finish_work());
+    Q8_TRY(finish_passes());
     return q8_output_join(&out, &err) ? Q8_OK : q8_failure(&err);
 }
 

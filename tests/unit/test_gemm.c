@@ -7,9 +7,9 @@
 static void check_spreads(const q8_isa *isa, size_t m, size_t k, size_t n, spread input,
                           spread weights)
 {
-    const product job = plain_product(m, k, n, rig_codes(m * k, Q8_INT8, input),
-                                      rig_codes(n * k, Q8_INT8, weights));
-    check_product(isa, &job);
+    const product test = plain_product(m, k, n, rig_codes(m * k, Q8_INT8, input),
+                                       rig_codes(n * k, Q8_INT8, weights));
+    check_product(isa, &test);
     rig_release();
 }
 
@@ -54,9 +54,9 @@ START_TEST(constant_extremes)
     static const int8_t values[] = {-128, -127, -1, 0, 1, 127};
     for (size_t a = 0; a < Q8_LENGTH(values); a++)
         for (size_t w = 0; w < Q8_LENGTH(values); w++) {
-            const product job = plain_product(5, 300, 48, rig_constant(5 * 300, values[a]),
-                                              rig_constant(48 * 300, values[w]));
-            check_product(tested_isa(_i), &job);
+            const product test = plain_product(5, 300, 48, rig_constant(5 * 300, values[a]),
+                                               rig_constant(48 * 300, values[w]));
+            check_product(tested_isa(_i), &test);
             rig_release();
         }
 }
@@ -99,15 +99,15 @@ static q8_gemm_input random_input(size_t m, size_t k)
 
 static product random_product(size_t m, size_t k, size_t n)
 {
-    product job = {.n = n, .k = k, .input = random_input(m, k)};
-    job.weight_dtype = (q8_dtype)rig_between(Q8_INT8, Q8_UINT8);
-    job.weights = rig_codes(n * k, job.weight_dtype, any_spread());
-    job.begin = rig_between(0, 1) ? (size_t)rig_between(0, (int32_t)n) : 0;
-    job.end = rig_between(0, 1) ? (size_t)rig_between((int32_t)job.begin, (int32_t)n) : n;
-    job.columns_hint = rig_between(0, 1) ? SIZE_MAX : job.end - job.begin;
+    product test = {.n = n, .k = k, .input = random_input(m, k)};
+    test.weight_dtype = (q8_dtype)rig_between(Q8_INT8, Q8_UINT8);
+    test.weights = rig_codes(n * k, test.weight_dtype, any_spread());
+    test.begin = rig_between(0, 1) ? (size_t)rig_between(0, (int32_t)n) : 0;
+    test.end = rig_between(0, 1) ? (size_t)rig_between((int32_t)test.begin, (int32_t)n) : n;
+    test.columns_hint = rig_between(0, 1) ? SIZE_MAX : test.end - test.begin;
 
-    q8_gemm_epilogue *epilogue = &job.epilogue;
-    epilogue->weight_qparams = random_qparams(job.weight_dtype, n);
+    q8_gemm_epilogue *epilogue = &test.epilogue;
+    epilogue->weight_qparams = random_qparams(test.weight_dtype, n);
     epilogue->accumulator_bias = rig_between(0, 1) ? random_integers(n, -99999, 99999) : NULL;
     epilogue->dtype = (q8_dtype)rig_between(Q8_FLOAT32, Q8_INT32);
     epilogue->scale = *rig_floats(1, -2, 2);
@@ -115,7 +115,7 @@ static product random_product(size_t m, size_t k, size_t n)
     epilogue->activation = rig_between(0, 1) ? rig_between(Q8_RELU, Q8_SIGMOID) : Q8_NO_ACTIVATION;
     epilogue->out_scale = *rig_floats(1, 0.01F, 1);
     epilogue->out_zero_point = rig_between(0, 100);
-    return job;
+    return test;
 }
 
 START_TEST(random_products)
@@ -123,8 +123,8 @@ START_TEST(random_products)
     for (int i = 0; i < 400; i++) {
         const size_t m = rig_between(1, 13);
         const size_t k = rig_between(0, 300);
-        const product job = random_product(m, k, rig_between(1, 150));
-        check_product(tested_isa(_i), &job);
+        const product test = random_product(m, k, rig_between(1, 150));
+        check_product(tested_isa(_i), &test);
         rig_release();
     }
 }
@@ -134,18 +134,18 @@ END_TEST
 START_TEST(tall_blocks)
 {
     for (size_t m = 14; m <= 2 * Q8_MAX_TILE_ROWS + 3; m++) {
-        product job = random_product(m, rig_between(0, 200), rig_between(64, 150));
-        check_product(tested_isa(_i), &job);
-        job = plain_product(m, job.k, job.n, rig_codes(m * job.k, Q8_INT8, BELL), job.weights);
+        product test = random_product(m, rig_between(0, 200), rig_between(64, 150));
+        check_product(tested_isa(_i), &test);
+        test = plain_product(m, test.k, test.n, rig_codes(m * test.k, Q8_INT8, BELL), test.weights);
         if (m % 2)
-            job.epilogue = (q8_gemm_epilogue){
-                .weight_qparams = {.scale = rig_floats(job.n, 0.1F, 1), .scale_count = job.n},
+            test.epilogue = (q8_gemm_epilogue){
+                .weight_qparams = {.scale = rig_floats(test.n, 0.1F, 1), .scale_count = test.n},
                 .dtype = Q8_FLOAT32,
                 .scale = 1,
-                .bias = rig_floats(job.n, -1, 1),
+                .bias = rig_floats(test.n, -1, 1),
             };
-        job.input.qparams = (q8_qparams){.scale = rig_floats(m, 0.1F, 1), .scale_count = m};
-        check_product(tested_isa(_i), &job);
+        test.input.qparams = (q8_qparams){.scale = rig_floats(m, 0.1F, 1), .scale_count = m};
+        check_product(tested_isa(_i), &test);
         rig_release();
     }
     const product deep = random_product(Q8_MAX_TILE_ROWS + 3, Q8_PART + 65, 19);
@@ -157,8 +157,8 @@ START_TEST(depths_of_several_parts)
 {
     static const size_t depths[] = {Q8_PART - 1, Q8_PART, Q8_PART + 1, 2 * Q8_PART + 77};
     for (size_t i = 0; i < 2 * Q8_LENGTH(depths); i++) {
-        const product job = random_product(i % 2 ? 9 : 2, depths[i / 2], i % 2 ? 3 : 33);
-        check_product(tested_isa(_i), &job);
+        const product test = random_product(i % 2 ? 9 : 2, depths[i / 2], i % 2 ? 3 : 33);
+        check_product(tested_isa(_i), &test);
         rig_release();
     }
 }
@@ -172,12 +172,12 @@ START_TEST(long_sums_never_wrap)
     const q8_qparams qparams = {.zero_point = &zero_point, .zero_point_count = 1};
     for (size_t i = 0; i < Q8_LENGTH(depths); i++) {
         const int8_t *lowest = rig_constant(2 * depths[i], INT8_MIN);
-        product job = plain_product(2, depths[i], 2, lowest, lowest);
-        job.input.qparams = job.epilogue.weight_qparams = qparams;
-        ck_assert_int_eq(check_product(tested_isa(_i), &job), depths[i] <= 33025);
-        job.epilogue.dtype = Q8_FLOAT32;
-        job.epilogue.scale = 1;
-        ck_assert(check_product(tested_isa(_i), &job));
+        product test = plain_product(2, depths[i], 2, lowest, lowest);
+        test.input.qparams = test.epilogue.weight_qparams = qparams;
+        ck_assert_int_eq(check_product(tested_isa(_i), &test), depths[i] <= 33025);
+        test.epilogue.dtype = Q8_FLOAT32;
+        test.epilogue.scale = 1;
+        ck_assert(check_product(tested_isa(_i), &test));
         rig_release();
     }
 }
@@ -188,12 +188,12 @@ START_TEST(an_accumulator_bias_never_wraps)
     for (int8_t sign = -1; sign <= 1; sign += 2)
         for (int32_t room = 9; room <= 10; room++) {
             const int32_t bias = sign > 0 ? INT32_MAX - room : INT32_MIN + room;
-            product job = plain_product(1, 10, 1, rig_constant(10, 1), rig_constant(10, sign));
-            job.epilogue.accumulator_bias = &bias;
-            ck_assert_int_eq(check_product(tested_isa(_i), &job), room == 10);
-            job.epilogue.dtype = Q8_FLOAT32;
-            job.epilogue.scale = 1;
-            ck_assert(check_product(tested_isa(_i), &job));
+            product test = plain_product(1, 10, 1, rig_constant(10, 1), rig_constant(10, sign));
+            test.epilogue.accumulator_bias = &bias;
+            ck_assert_int_eq(check_product(tested_isa(_i), &test), room == 10);
+            test.epilogue.dtype = Q8_FLOAT32;
+            test.epilogue.scale = 1;
+            ck_assert(check_product(tested_isa(_i), &test));
         }
 }
 END_TEST
@@ -209,16 +209,16 @@ START_TEST(rows_that_are_zero_tiny_or_not_finite)
         values[3 * k + i] *= 0x1p-125F;
     }
     const float infinity = INFINITY;
-    product job = plain_product(6, k, 21, NULL, rig_codes(21 * k, Q8_INT8, UNIFORM));
-    job.input = (q8_gemm_input){.dtype = Q8_FLOAT32, .data = values, .rows = 6};
+    product test = plain_product(6, k, 21, NULL, rig_codes(21 * k, Q8_INT8, UNIFORM));
+    test.input = (q8_gemm_input){.dtype = Q8_FLOAT32, .data = values, .rows = 6};
     for (q8_dtype dtype = Q8_FLOAT32; dtype <= Q8_INT32; dtype++) {
         /* The negative scale makes sums of 0 into -0, which must stay so without a bias. */
-        job.epilogue =
+        test.epilogue =
             (q8_gemm_epilogue){.dtype = dtype, .scale = -1, .out_scale = 1, .out_zero_point = 7};
-        job.input.max_abs = NULL;
-        check_product(tested_isa(_i), &job);
-        job.input.max_abs = &infinity;
-        check_product(tested_isa(_i), &job);
+        test.input.max_abs = NULL;
+        check_product(tested_isa(_i), &test);
+        test.input.max_abs = &infinity;
+        check_product(tested_isa(_i), &test);
     }
 }
 END_TEST
@@ -226,10 +226,10 @@ END_TEST
 START_TEST(a_nan_made_by_the_epilogue_is_canonical)
 {
     float huge = 0x1p100F;
-    product job = plain_product(1, 4, 19, rig_constant(4, 0), rig_constant(19 * 4, 1));
-    job.epilogue = (q8_gemm_epilogue){
+    product test = plain_product(1, 4, 19, rig_constant(4, 0), rig_constant(19 * 4, 1));
+    test.epilogue = (q8_gemm_epilogue){
         .weight_qparams = {.scale = &huge, .scale_count = 1}, .dtype = Q8_FLOAT32, .scale = huge};
-    check_product(tested_isa(_i), &job);
+    check_product(tested_isa(_i), &test);
 }
 END_TEST
 

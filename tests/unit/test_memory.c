@@ -1,8 +1,8 @@
 #include <string.h>
 
 #include "kernels/base/memory.h"
+#include "kernels/base/passes.h"
 #include "kernels/base/poison.h"
-#include "kernels/base/work.h"
 #include "suite.h"
 
 static q8_error err;
@@ -138,11 +138,11 @@ START_TEST(only_memory_in_use_can_be_touched)
     ck_assert_ptr_null(__asan_region_is_poisoned(data, 100));
     ck_assert(__asan_address_is_poisoned(data - 1) && __asan_address_is_poisoned(data + 100));
 
-    q8_work work = {.arena = &arena};
+    q8_passes passes = {.arena = &arena};
     const q8_pass pass = {.run = use_scratch, .tiles = 2, .scratch_bytes = 100};
-    ck_assert_int_eq(q8_work_add(&work, &pass, &err), Q8_OK);
+    ck_assert_int_eq(q8_passes_add(&passes, &pass, &err), Q8_OK);
     for (size_t tile = 0; tile < pass.tiles; tile++) {
-        ck_assert_int_eq(q8_work_run(&work, tile, tile + 1, data, &err), Q8_OK);
+        ck_assert_int_eq(q8_passes_run(&passes, tile, tile + 1, data, &err), Q8_OK);
         ck_assert(__asan_address_is_poisoned(data));
     }
     q8_arena_release(&arena);

@@ -13,9 +13,9 @@
 #define INT32S(...) noise(Q8_INT32, SHAPE(__VA_ARGS__))
 #define CHECK(...) check_invariance(&REQUEST(__VA_ARGS__))
 
-static const q8_op_call *check_invariance(const request *what)
+static const q8_node *check_invariance(const request *what)
 {
-    const q8_op_call *reference = run(what, (run_style){0});
+    const q8_node *reference = run(what, (run_style){0});
     for (int isa = 0; q8_isa_usable(isa); isa++)
         assert_same_results(reference, run(what, (run_style){isa, .scatters = true}));
     assert_same_results(reference, run(what, (run_style){best_isa(), .defers = true}));
@@ -214,7 +214,7 @@ START_TEST(large_layers_equal_their_single_rows)
     for (size_t row = 0; row < M; row += 33) {
         q8_tensor *one = spec(Q8_FLOAT32, SHAPE(K));
         one->data = (float *)input->data + row * K;
-        const q8_op_call *alone = run(&REQUEST("linear", ARG("input", one), weight), style);
+        const q8_node *alone = run(&REQUEST("linear", ARG("input", one), weight), style);
         ck_assert_mem_eq(alone->outputs[0]->data, all + row * N, N * sizeof(float));
     }
 }
@@ -241,9 +241,9 @@ END_TEST
 static void check_refusal(const request *what, q8_status status, const char *message)
 {
     for (int defers = 0; defers <= 1; defers++) {
-        q8_op_call *call;
+        q8_node *node;
         q8_error err;
-        ck_assert_int_eq(try_run(what, (run_style){.defers = defers}, &call, &err), status);
+        ck_assert_int_eq(try_run(what, (run_style){.defers = defers}, &node, &err), status);
         ck_assert_msg(strncmp(err.message, message, strlen(message)) == 0, "%s", err.message);
     }
 }

@@ -8,19 +8,19 @@
 
 static const size_t HUGE_SIZE = (size_t)1 << 40;
 
-static const q8_op_call *plan(const request *what)
+static const q8_node *plan(const request *what)
 {
-    q8_op_call *call = bind_call(what, best_isa());
+    q8_node *node = bind_call(what, best_isa());
     q8_error err;
-    ck_assert_msg(q8_op_plan(call, &err) == Q8_OK, "%s: %s", what->op->name, err.message);
-    return call;
+    ck_assert_msg(q8_op_plan(node, &err) == Q8_OK, "%s: %s", what->op->name, err.message);
+    return node;
 }
 
-static size_t buffer_bytes(const q8_op_call *call)
+static size_t buffer_bytes(const q8_node *node)
 {
     size_t bytes = 0;
-    for (const q8_buffer *buffer = call->buffers; buffer; buffer = buffer->next)
-        bytes = q8_add(bytes, buffer->bytes);
+    for (const q8_buffer *buffer = node->buffers; buffer; buffer = buffer->next)
+        bytes = q8_size_add(bytes, buffer->bytes);
     return bytes;
 }
 
@@ -78,15 +78,15 @@ END_TEST
 START_TEST(small_requests_for_huge_results_show_in_the_work)
 {
     const named_arg tall = ARG("input", FLOATS(HUGE_SIZE, 0));
-    const q8_op_call *outer = PLAN("linear", tall, ARG("weight", FLOATS(HUGE_SIZE, 0)));
+    const q8_node *outer = PLAN("linear", tall, ARG("weight", FLOATS(HUGE_SIZE, 0)));
     ck_assert_uint_eq(outer->work, SIZE_MAX);
     ck_assert_uint_eq(buffer_bytes(outer), SIZE_MAX);
-    const q8_op_call *padded =
+    const q8_node *padded =
         PLAN("conv", ARG("input", FLOATS(1, 1, 1, 1, 1)), ARG("weight", FLOATS(1, 1, 2, 2, 2)),
              ARG("padding", number(2e9)), ARG("dilation", number(1e9)));
     ck_assert_uint_eq(padded->work, SIZE_MAX);
-    const q8_op_call *repeated = PLAN("take_weight", ARG("weight", FLOATS(1, 1 << 20)),
-                                      ARG("indices", spec(Q8_INT32, SHAPE(1 << 20))));
+    const q8_node *repeated = PLAN("take_weight", ARG("weight", FLOATS(1, 1 << 20)),
+                                   ARG("indices", spec(Q8_INT32, SHAPE(1 << 20))));
     ck_assert_uint_ge(repeated->work, HUGE_SIZE);
     ck_assert_uint_ge(
         PLAN("choose_qparams", tall, WORD("dtype", "int8"), ARG("axis", number(0)))->work,
@@ -94,11 +94,11 @@ START_TEST(small_requests_for_huge_results_show_in_the_work)
 }
 END_TEST
 
-static void assert_sliced(const q8_op_call *call)
+static void assert_sliced(const q8_node *node)
 {
-    for (const q8_pass *pass = call->passes.current; pass; pass = pass->next)
+    for (const q8_pass *pass = node->passes.current; pass; pass = pass->next)
         ck_assert_msg(pass->cost_ns / pass->tiles <= 2 * Q8_TILE_NS, "%s: a tile of %zu ns",
-                      call->op->name, pass->cost_ns / pass->tiles);
+                      node->op->name, pass->cost_ns / pass->tiles);
 }
 
 START_TEST(large_calls_have_short_tiles)
@@ -117,11 +117,11 @@ END_TEST
 
 START_TEST(a_small_layer_is_one_pass_and_one_buffer)
 {
-    const q8_op_call *call =
+    const q8_node *node =
         PLAN("linear", ARG("input", FLOATS(4, 768)), ARG("bias", noise(Q8_FLOAT32, SHAPE(768))),
              ARG("weight", packed(noise(Q8_FLOAT32, SHAPE(768, 768)))));
-    ck_assert_ptr_null(call->passes.current->next);
-    ck_assert_ptr_null(call->buffers->next);
+    ck_assert_ptr_null(node->passes.current->next);
+    ck_assert_ptr_null(node->buffers->next);
 }
 END_TEST
 
@@ -130,9 +130,9 @@ START_TEST(searches_and_shortlists_need_little_memory)
     enum { N = 100000, K = 16, M = 64 };
     const named_arg input = ARG("input", FLOATS(M, K));
     const named_arg weight = ARG("weight", packed(noise(Q8_FLOAT32, SHAPE(N, K))));
-    const q8_op_call *search = PLAN("linear_top_k", input, weight, ARG("k", number(10)));
+    const q8_node *search = PLAN("linear_top_k", input, weight, ARG("k", number(10)));
     ck_assert_uint_lt(buffer_bytes(search), sizeof(float) * M * N / 50);
-    const q8_op_call *shortlist =
+    const q8_node *shortlist =
         PLAN("linear", input, weight, ARG("bias", FLOATS(N)), ARG("indices", indices_below(10, N)));
     ck_assert_uint_lt(buffer_bytes(shortlist), N / 4);
     ck_assert_uint_lt(shortlist->work, N / 4);
@@ -167,10 +167,10 @@ START_TEST(every_failed_allocation_fails_the_plan)
     for (const q8_op_def *const *op = q8_ops; *op; op++) {
         const request what = least_request(*op, SHAPE(2, 1, 70000));
         for (long allowed = 0;; allowed++) {
-            q8_op_call *call = bind_call(&what, 0);
+            q8_node *node = bind_call(&what, 0);
             q8_error err;
             fail_allocation_after(allowed);
-            const q8_status status = q8_op_plan(call, &err);
+            const q8_status status = q8_op_plan(node, &err);
             const bool has_failed = did_allocation_fail();
             ck_assert_int_eq(status, has_failed ? Q8_ENOMEM : Q8_OK);
             if (!has_failed)

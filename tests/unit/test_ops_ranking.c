@@ -36,7 +36,7 @@ START_TEST(top_k_equals_a_stable_sort)
 
     const request what =
         REQUEST("top_k", ARG("input", input), ARG("k", number((double)rankings[_i][1])));
-    const q8_op_call *call = run(&what, (run_style){.scatters = true});
+    const q8_node *node = run(&what, (run_style){.scatters = true});
     q8_tensor *values = noise(Q8_FLOAT32, SHAPE(ROWS, k));
     q8_tensor *indices = noise(Q8_INT32, SHAPE(ROWS, k));
     entry *entries = noise(Q8_INT8, SHAPE(width, sizeof(entry)))->data;
@@ -49,8 +49,8 @@ START_TEST(top_k_equals_a_stable_sort)
             ((int32_t *)indices->data)[row * k + i] = entries[i].index;
         }
     }
-    assert_same_tensor(call->outputs[0], values, "values");
-    assert_same_tensor(call->outputs[1], indices, "indices");
+    assert_same_tensor(node->outputs[0], values, "values");
+    assert_same_tensor(node->outputs[1], indices, "indices");
 }
 END_TEST
 
@@ -74,8 +74,8 @@ START_TEST(linear_top_k_equals_linear_then_top_k)
     const named_arg k = ARG("k", number((double)searches[_i][3]));
 
     const run_style plain = {.isa = best_isa()};
-    const q8_op_call *layer = run(&REQUEST("linear", input, weight, extra), plain);
-    q8_op_call *expected = run(&REQUEST("top_k", ARG("input", layer->outputs[0]), k), plain);
+    const q8_node *layer = run(&REQUEST("linear", input, weight, extra), plain);
+    q8_node *expected = run(&REQUEST("top_k", ARG("input", layer->outputs[0]), k), plain);
     const request fused = REQUEST("linear_top_k", input, weight, extra, k);
     expected->nonfinite_rows = layer->nonfinite_rows;
     for (int isa = 0; q8_isa_usable(isa); isa++)

@@ -1,9 +1,9 @@
 /*
- * Work that can be sliced. Whatever takes time in proportion to a tensor or a body is not done on
- * the spot but added to a q8_work as a pass, so that a scheduler can spread it over threads, let
+ * Whatever takes time in proportion to a tensor or a body is not done on
+ * the spot but added to a q8_passes as a pass, so that a scheduler can spread it over threads, let
  * other requests in between, or drop it.
  *
- * By convention, a function that takes a q8_work allocates from its arena, and its results are
+ * By convention, a function that takes a q8_passes allocates from its arena, and its results are
  * complete only once the passes it added have run, unless its contract promises more.
  */
 #pragma once
@@ -31,10 +31,10 @@ typedef struct q8_pass {
     size_t tiles;         /* may be 0 */
     size_t cost_ns;       /* of all tiles, roughly; it steers slicing, never a result */
     size_t scratch_bytes;
-    bool is_serial;    /* tiles run in order, one call at a time; otherwise on any threads */
-    const char *place; /* or NULL: goes before the message of a failure */
+    bool is_serial;           /* tiles run in order, one call at a time; otherwise on any threads */
+    const char *error_prefix; /* or NULL: goes before the message of a failure */
 
-    q8_stage_fn *stage; /* in place of `run`, with one tile; see q8_work_then() */
+    q8_stage_fn *stage; /* in place of `run`, with one tile; see q8_passes_then() */
     struct q8_pass *next;
 } q8_pass;
 
@@ -44,31 +44,33 @@ typedef struct {
     q8_pass *current;        /* NULL when nothing is left */
     q8_pass *last_added;     /* the next pass goes after this one */
     atomic_size_t next_tile; /* of the current pass: the first that no thread has claimed */
-} q8_work;
+} q8_passes;
 
 /** In a pass's initializer: its context is a copy of this variable. */
 #define Q8_COPY_OF(variable) .context = &(variable), .context_bytes = sizeof(variable)
 
 /** Adds a copy of `pass`. */
-q8_status q8_work_add(q8_work *work, const q8_pass *pass, q8_error *err);
+q8_status q8_passes_add(q8_passes *passes, const q8_pass *pass, q8_error *err);
 
 /** The same, unless it `is_small`: then it runs at once, without scratch or a prefix for errors. */
-q8_status q8_work_run_or_add(q8_work *work, const q8_pass *pass, bool is_small, q8_error *err);
+q8_status q8_passes_run_or_add(q8_passes *passes, const q8_pass *pass, bool is_small,
+                               q8_error *err);
 
-/** Adds copies of the passes that `others` has left. `place` goes before their own. */
-q8_status q8_work_add_all(q8_work *work, const q8_work *others, const char *place, q8_error *err);
+/** Adds copies of the passes that `others` has left. `error_prefix` goes before their own. */
+q8_status q8_passes_add_all(q8_passes *passes, const q8_passes *others, const char *error_prefix,
+                            q8_error *err);
 
 /** Adds a stage, to be called when all that was added so far is complete. */
-q8_status q8_work_then(q8_work *work, q8_stage_fn *stage, void *context, q8_error *err);
+q8_status q8_passes_then(q8_passes *passes, q8_stage_fn *stage, void *context, q8_error *err);
 
 /** Runs all that is left on this thread. After a failure the rest is dropped. */
-q8_status q8_work_finish(q8_work *work, q8_error *err);
+q8_status q8_passes_finish(q8_passes *passes, q8_error *err);
 
-typedef void q8_watch_fn(const void *context, const q8_work *work);
+typedef void q8_watch_fn(const void *context, const q8_passes *passes);
 
 /** The same, and calls `watch` before each claim. */
-q8_status q8_work_finish_watched(q8_work *work, q8_watch_fn *watch, const void *context,
-                                 q8_error *err);
+q8_status q8_passes_finish_watched(q8_passes *passes, q8_watch_fn *watch, const void *context,
+                                   q8_error *err);
 
 /* ---- Its parts, for a scheduler ---- */
 
@@ -80,20 +82,21 @@ typedef struct {
 } q8_scratch;
 
 /** Makes it fit the current pass, out of the same budget as that pass. */
-q8_status q8_scratch_reserve(q8_scratch *scratch, const q8_work *work, q8_error *err);
+q8_status q8_scratch_reserve(q8_scratch *scratch, const q8_passes *passes, q8_error *err);
 void q8_scratch_release(q8_scratch *scratch);
 
 /** How many tiles of the current pass no thread has claimed. */
-size_t q8_work_tiles_left(const q8_work *work);
+size_t q8_passes_tiles_left(const q8_passes *passes);
 
 /** Runs tiles of the current pass. */
-q8_status q8_work_run(q8_work *work, size_t begin, size_t end, void *scratch, q8_error *err);
+q8_status q8_passes_run(q8_passes *passes, size_t begin, size_t end, void *scratch, q8_error *err);
 
 /**
  * Claims tiles of the current pass and runs them: about Q8_TILE_NS worth, and at most a share for
  * each of `threads`. Unless the pass is serial, that many threads may call it at once.
  */
-q8_status q8_work_run_claim(q8_work *work, q8_scratch *scratch, size_t threads, q8_error *err);
+q8_status q8_passes_run_claim(q8_passes *passes, q8_scratch *scratch, size_t threads,
+                              q8_error *err);
 
 /** Moves on from the current pass, once all of its tiles have run. */
-void q8_work_advance(q8_work *work);
+void q8_passes_advance(q8_passes *passes);
