@@ -2,7 +2,7 @@ kernels_includes = include_directories('../include', '..')
 libm = cc.find_library('m', required: false)
 
 # Each folder adds its portable sources, and one library for each instruction set, so that only
-# those files are compiled with that set's flags.
+# those files are compiled with that set's flags. A folder may use only those listed before it.
 kernels_sources = []
 isa_libraries = []
 foreach folder : ['base', 'vector', 'gemm', 'isa', 'op_support', 'ops', 'graph', 'api']

@@ -6,6 +6,7 @@ server_deps = [
   dependency('threads'),
 ]
 
+# A folder may use only those listed before it; scripts/lint checks that.
 server_sources = []
 foreach folder : ['base', 'disk', 'sched', 'store', 'http', 'routes', 'convert', 'cli']
   subdir(folder)

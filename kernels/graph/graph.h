@@ -47,7 +47,7 @@ typedef struct {
     const char *error_prefix; /* for messages: "step 2 (linear)" */
     q8_operand operands[Q8_MAX_ARGS];
     size_t results[Q8_MAX_OUTPUTS];
-    bool is_conversion; /* of a constant; preparation added it */
+    bool is_conversion; /* of a constant; the compiler added it */
 } q8_step;
 
 typedef struct {

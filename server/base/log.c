@@ -5,10 +5,10 @@
 #include <string.h>
 #include <time.h>
 
-#include "proto/base/output.h"
+#include "proto/json/write.h"
 #include "server/base/log_queue.h"
 
-enum { LONGEST_MESSAGE = 1024, LONGEST_JSON_START = 128 };
+enum { LONGEST_MESSAGE = 1024, STAMP_BYTES = 40 };
 
 const q8_word q8_log_format_words[] = {{"text", Q8_LOG_TEXT}, {"json", Q8_LOG_JSON}, {0}};
 
@@ -20,38 +20,6 @@ void q8_log_set_format(q8_log_format format)
     chosen_format = format;
 }
 
-static void write_text(q8_output *line, q8_log_level level, const char *message)
-{
-    if (level != Q8_INFO)
-        q8_output_printf(line, "%s: ", level_names[level]);
-    for (const char *c = message; *c; c++) {
-        if ((unsigned char)*c < ' ' || *c == '\x7f')
-            q8_output_printf(line, "\\x%02x", *c);
-        else
-            q8_output_bytes(line, c, 1);
-    }
-}
-
-/* All of a JSON line that comes before its message. */
-static void print_json_start(char *out, size_t size, q8_log_level level)
-{
-    struct timespec now;
-    struct tm utc;
-    char stamp[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    snprintf(out, size, "{\"time\": \"%s.%03dZ\", \"level\": \"%s\", \"message\": ", stamp,
-             (int)(now.tv_nsec / 1000000), level_names[level]);
-}
-
-static void write_json(q8_output *line, q8_log_level level, const char *message)
-{
-    char start[LONGEST_JSON_START];
-    print_json_start(start, sizeof start, level);
-    q8_output_text(line, start);
-    q8_output_json_string(line, message);
-}
-
 static bool needs_quotes(const char *text)
 {
     const char *c = text;
@@ -60,16 +28,47 @@ static bool needs_quotes(const char *text)
     return *c || c == text;
 }
 
-static void write_field(q8_output *line, const q8_log_field *field)
+static const char *stamp_now(char stamp[STAMP_BYTES])
 {
-    const bool is_json = chosen_format == Q8_LOG_JSON;
-    q8_output_printf(line, is_json ? ", \"%s\": " : " %s=", field->name);
-    if (!field->text)
-        q8_output_printf(line, "%.15g", field->number);
-    else if (is_json || needs_quotes(field->text))
-        q8_output_json_string(line, field->text);
+    struct timespec now;
+    struct tm utc;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const size_t used = strftime(stamp, STAMP_BYTES, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    snprintf(stamp + used, STAMP_BYTES - used, ".%03dZ", (int)(now.tv_nsec / 1000000));
+    return stamp;
+}
+
+static void write_message(q8_json *line, q8_log_level level, const char *message)
+{
+    if (chosen_format == Q8_LOG_JSON) {
+        char stamp[STAMP_BYTES];
+        q8_json_object(line, NULL);
+        q8_json_string(line, "time", stamp_now(stamp));
+        q8_json_string(line, "level", level_names[level]);
+        q8_json_string(line, "message", message);
+        return;
+    }
+    if (level != Q8_INFO)
+        q8_output_printf(line->out, "%s: ", level_names[level]);
+    for (const char *c = message; *c; c++)
+        if ((unsigned char)*c < ' ' || *c == '\x7f')
+            q8_output_printf(line->out, "\\x%02x", *c);
+        else
+            q8_output_bytes(line->out, c, 1);
+}
+
+static void write_field(q8_json *line, const q8_log_field *field)
+{
+    if (chosen_format == Q8_LOG_JSON)
+        q8_json_item(line, field->name);
     else
-        q8_output_text(line, field->text);
+        q8_output_printf(line->out, " %s=", field->name);
+    if (!field->text)
+        q8_output_printf(line->out, "%.15g", field->number);
+    else if (chosen_format == Q8_LOG_JSON || needs_quotes(field->text))
+        q8_output_json_string(line->out, field->text);
+    else
+        q8_output_text(line->out, field->text);
 }
 
 void q8_log(q8_log_level level, const char *format, ...)
@@ -86,15 +85,15 @@ void q8_log_fields(q8_log_level level, const char *message, const q8_log_field *
                    size_t count)
 {
     q8_arena arena = {0};
-    q8_output line = {.arena = &arena};
-    (chosen_format == Q8_LOG_JSON ? write_json : write_text)(&line, level, message);
+    q8_output out = {.arena = &arena};
+    q8_json line = {.out = &out};
+    write_message(&line, level, message);
     for (size_t i = 0; i < count; i++) {
         if (fields[i].name)
             write_field(&line, &fields[i]);
     }
-    q8_output_text(&line, chosen_format == Q8_LOG_JSON ? "}\n" : "\n");
     q8_error err;
-    const char *text = q8_output_join(&line, &err);
+    const char *text = q8_json_finish(&line, &err) == Q8_OK ? q8_output_join(&out, &err) : NULL;
     if (!text)
         text = "error: out of memory while logging\n";
     q8_log_queue_add(text, strlen(text));
@@ -105,13 +104,14 @@ void q8_log_fields(q8_log_level level, const char *message, const q8_log_field *
 static void print_loss(char *line, size_t size, size_t count)
 {
     static const char message[] = "standard error did not take every line of the log";
-    if (chosen_format == Q8_LOG_JSON) {
-        char start[LONGEST_JSON_START];
-        print_json_start(start, sizeof start, Q8_WARNING);
-        snprintf(line, size, "%s\"%s\", \"dropped_lines\": %zu}\n", start, message, count);
-    } else {
-        snprintf(line, size, "%s: %s dropped_lines=%zu\n", level_names[Q8_WARNING], message, count);
-    }
+    char stamp[STAMP_BYTES];
+    if (chosen_format == Q8_LOG_JSON)
+        snprintf(line, size,
+                 "{\"time\": \"%s\", \"level\": \"warning\", \"message\": \"%s\", "
+                 "\"dropped_lines\": %zu}\n",
+                 stamp_now(stamp), message, count);
+    else
+        snprintf(line, size, "warning: %s dropped_lines=%zu\n", message, count);
 }
 
 void q8_log_start_queue(void)

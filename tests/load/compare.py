@@ -15,7 +15,7 @@ from pathlib import Path
 import chart
 import servers
 import wrk
-from layers import Layer
+from layers import Encoder, Layer
 from measure_url import count
 from wrk import LoadError, Request, Result
 
@@ -144,19 +144,27 @@ def merging(bench: Bench) -> None:
     bench.judge("times as fast with merging", on.rate / off.rate, 1.5)
 
 
-def splitting(bench: Bench) -> None:
-    """256 rows on 4096x4096, one connection, nothing pinned"""
-    layer = Layer(4096, 4096)
+def race_threads(bench: Bench, layer: Layer, rows: int, least: float) -> None:
     with (
         servers.q8d(None, [layer], "--threads=2") as split,
         servers.q8d(None, [layer], "--threads=1") as whole,
     ):
         requests = {
-            "q8d --threads 2": servers.q8d_binary(split, layer, 256),
-            "q8d --threads 1": servers.q8d_binary(whole, layer, 256),
+            "q8d --threads 2": servers.q8d_binary(split, layer, rows),
+            "q8d --threads 1": servers.q8d_binary(whole, layer, rows),
         }
         two, one = bench.race(requests, 1, is_pinned=False).values()
-    bench.judge("times as fast on two threads, by p50", one.p50_us / two.p50_us, 1.7)
+    bench.judge("times as fast on two threads, by p50", one.p50_us / two.p50_us, least)
+
+
+def splitting(bench: Bench) -> None:
+    """256 rows on 4096x4096, one connection, nothing pinned"""
+    race_threads(bench, Layer(4096, 4096), 256, 1.7)
+
+
+def layers(bench: Bench) -> None:
+    """16 rows through 36 layers of MiniLM's sizes, one connection, nothing pinned"""
+    race_threads(bench, Encoder(), 16, 1.5)
 
 
 def fairness(bench: Bench) -> None:
@@ -224,7 +232,7 @@ def memory(bench: Bench) -> None:
 Measure = Callable[[Bench], None]
 MEASURES: dict[str, Measure] = {
     measure.__name__: measure
-    for measure in (binary, json, latency, merging, splitting, fairness, overload, memory)
+    for measure in (binary, json, latency, merging, splitting, layers, fairness, overload, memory)
 }
 
 

@@ -1,8 +1,9 @@
-"""The models of the comparison: single layers with normally distributed weights."""
+"""The models of the comparison: layers with normally distributed weights."""
 
 import io
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -28,9 +29,17 @@ class Layer:
     def sample(self, rows: int) -> Floats:
         return np.random.default_rng(0).standard_normal((rows, self.weight.shape[1]), np.float32)
 
+    def forward(self, rows: Floats) -> Floats:
+        output: Floats = rows @ self.weight.T + self.bias
+        return output
+
+    def query(self) -> str:
+        """What an upload needs besides the file."""
+        return ""
+
     def check(self, source: str, rows: Floats, output: Floats) -> None:
         """Fails unless `output` is close to the float32 result."""
-        expected = (rows @ self.weight.T + self.bias).ravel()
+        expected = self.forward(rows).ravel()
         if output.size != expected.size:
             raise LoadError(f"{source} gave {output.size} values, not {expected.size}")
         error = np.linalg.norm(output.ravel() - expected) / np.linalg.norm(expected)
@@ -63,3 +72,31 @@ class Layer:
         logging.disable(logging.WARNING)  # advice on preparing larger graphs
         quantize_dynamic(model, folder / "int8.onnx", per_channel=True, weight_type=QuantType.QInt8)
         return folder / "int8.onnx"
+
+
+class Encoder(Layer):
+    """The 36 layers of MiniLM, one after another: six times four square ones and a wide pair."""
+
+    def __init__(self) -> None:
+        super().__init__(384, 384)
+        self.name = "encoder"
+        self.layers = 6 * (4 * [Layer(384, 384)] + [Layer(384, 1536), Layer(1536, 384)])
+        for layer in self.layers:  # orthogonal weights do not magnify the errors before them
+            left, _, right = np.linalg.svd(layer.weight, full_matrices=False)
+            layer.weight = left @ right
+
+    def forward(self, rows: Floats) -> Floats:
+        for layer in self.layers:
+            rows = layer.forward(rows)
+        return rows
+
+    def to_npz(self) -> bytes:
+        tensors: dict[str, Any] = {}
+        for i, layer in enumerate(self.layers):
+            tensors |= {f"l{i}.weight": layer.weight, f"l{i}.bias": layer.bias}
+        stream = io.BytesIO()
+        np.savez(stream, **tensors)
+        return stream.getvalue()
+
+    def query(self) -> str:
+        return "?layers=" + ",".join(f"l{i}" for i in range(len(self.layers)))

@@ -84,7 +84,7 @@ def q8d(cpu: int | None, layers: Sequence[Layer], *flags: str) -> Iterator[Serve
 
 
 def upload(server: Server, layer: Layer) -> None:
-    Request(f"{server.url}/v1/models/{layer.name}", layer.to_npz()).send("PUT")
+    Request(f"{server.url}/v1/models/{layer.name}{layer.query()}", layer.to_npz()).send("PUT")
 
 
 @contextmanager
