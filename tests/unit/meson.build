@@ -33,6 +33,11 @@ formats_rig = declare_dependency(
   link_with: static_library('formats_rig', 'formats_rig.c', dependencies: [check_dep, proto_dep]),
 )
 
+calls_rig = declare_dependency(
+  link_with: static_library('calls_rig', 'calls_rig.c', dependencies: [check_dep, proto_dep]),
+  dependencies: formats_rig,
+)
+
 # NAME is built from test_NAME.c, which defines test_suite().
 kernel_suites = [
   'gemm',
@@ -53,6 +58,8 @@ proto_suites = [
   'formats_json',
   'formats_numbers',
   'formats_write',
+  'merging',
+  'planner',
 ]
 
 foreach name : kernel_suites + proto_suites
@@ -61,11 +68,17 @@ foreach name : kernel_suites + proto_suites
       (name.startswith('gemm') ? [gemm_rig] : []) +
       (name.startswith('ops') ? [ops_rig] : []) +
       (name.startswith('vector') ? [declare_dependency(link_with: simde_kernels)] : []) +
-      (name.startswith('formats') ? [formats_rig] : []),
+      (name.startswith('formats') ? [formats_rig] : []) +
+      (name == 'merging' ? [calls_rig] : []) +
+      (name == 'planner' ? [calls_rig, ops_rig] : []),
   )
   test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)
 endforeach
 
 test('cgroup', executable('test_cgroup', 'test_cgroup.c', 'suite.c',
   dependencies: [check_dep, server_dep],
+), suite: 'server', timeout: 600)
+
+test('scheduler', executable('test_scheduler', 'test_scheduler.c', 'suite.c',
+  dependencies: [check_dep, server_dep, calls_rig],
 ), suite: 'server', timeout: 600)
