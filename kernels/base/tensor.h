@@ -96,7 +96,7 @@ typedef struct {
     q8_dtype dtype;
     q8_shape shape;
     void *data;        /* aligned to its element; NULL if packed, or planned but not yet placed */
-    q8_packed *packed; /* a prepared weight: the same elements in row-major order, as a matrix */
+    q8_packed *packed; /* a weight: the same elements in row-major order, as a matrix */
     q8_qparams qparams;
     /* Or NULL. It stands in for `data` in a model's weight, which is only going to be packed. */
     const q8_unconverted *unconverted;

@@ -1,4 +1,4 @@
-/* Moves a prepared graph to an arena of its own, under names that a model file can hold. */
+/* Moves a compiled graph to an arena of its own, under names that a model file can hold. */
 #include <math.h>
 #include <string.h>
 

@@ -142,7 +142,7 @@ typedef struct {
     q8_graph *graph;
     q8_compile_options options;
     q8_arena *arena;
-    q8_graph *prepared;
+    q8_graph *compiled;
     q8_graph constant_part;
     q8_plan plan;
 } compiler;
@@ -275,11 +275,11 @@ static q8_status settle_constants(void *context, q8_error *err)
 static q8_status compact(void *context, q8_error *err)
 {
     compiler *p = context;
-    return q8_graph_compact(p->graph, p->arena, p->prepared, err);
+    return q8_graph_compact(p->graph, p->arena, p->compiled, err);
 }
 
 q8_status q8_graph_compile(q8_passes *passes, const q8_engine *engine, q8_graph *graph,
-                           q8_compile_options options, q8_arena *arena, q8_graph *prepared,
+                           q8_compile_options options, q8_arena *arena, q8_graph *compiled,
                            q8_error *err)
 {
     compiler *p = q8_alloc(passes->arena, sizeof *p, err);
@@ -289,7 +289,7 @@ q8_status q8_graph_compile(q8_passes *passes, const q8_engine *engine, q8_graph 
                     .graph = graph,
                     .options = options,
                     .arena = arena,
-                    .prepared = prepared};
+                    .compiled = compiled};
     Q8_TRY(q8_passes_then(passes, fold_steps, p, err));
     Q8_TRY(q8_passes_then(passes, settle_constants, p, err));
     return q8_passes_then(passes, compact, p, err);

@@ -14,16 +14,16 @@ q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling
 
 typedef struct {
     q8_scaling scaling;
-    bool keeps_steps; /* the graph was prepared before, and must come out the same */
+    bool keeps_steps; /* the graph was compiled before, and must come out the same */
 } q8_compile_options;
 
 /**
- * Runs the constant steps of `graph`, which it uses up, and packs its weights. `*prepared` is
+ * Runs the constant steps of `graph`, which it uses up, and packs its weights. `*compiled` is
  * what remains to be run, wholly in `arena`, with a distinct name for each constant that is not
  * written in its step. The constants of `graph` need be complete only when the passes get here.
  */
 q8_status q8_graph_compile(q8_passes *passes, const q8_engine *engine, q8_graph *graph,
-                           q8_compile_options options, q8_arena *arena, q8_graph *prepared,
+                           q8_compile_options options, q8_arena *arena, q8_graph *compiled,
                            q8_error *err);
 
 /** The last part of that: copies what the steps and outputs use, all but tensors' data. */

@@ -7,5 +7,5 @@
 /** Looks at a document's graph, whose constants are complete and as they were given. */
 q8_status q8_doubt_given_scales(const q8_graph *graph, q8_notes *notes, q8_error *err);
 
-/** Looks at a prepared graph, so that a model's file gives the same warnings again. */
+/** Looks at a compiled graph, so that a model's file gives the same warnings again. */
 q8_status q8_doubt_model(q8_arena *arena, const q8_graph *graph, q8_notes *notes, q8_error *err);

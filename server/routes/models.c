@@ -141,7 +141,7 @@ static q8_status write_file(void *context, q8_error *err)
     return q8_passes_then(passes, keep_file, u, err);
 }
 
-static q8_status prepare_upload(void *context, q8_error *err)
+static q8_status load_upload(void *context, q8_error *err)
 {
     upload *u = context;
     q8_request *request = u->request;
@@ -173,7 +173,7 @@ q8_status q8_put_model(q8_request *request, q8_error *err)
     Q8_TRY_ALLOC(u, err);
     u->request = request;
     Q8_TRY(q8_body_decode(request, &u->bytes, err));
-    Q8_TRY(q8_passes_then(passes, prepare_upload, u, err));
+    Q8_TRY(q8_passes_then(passes, load_upload, u, err));
     return q8_request_compute(request, store_upload, err);
 }
 

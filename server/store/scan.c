@@ -1,4 +1,4 @@
-/* Loads models from disk: list the sources, then read, prepare and serve each in turn. */
+/* Loads models from disk: list the sources, then read, compile and serve each in turn. */
 #include <string.h>
 
 #include "proto/import/load.h"
@@ -157,7 +157,7 @@ static void report_failure(scan *s, const q8_source *source, q8_error *err)
     q8_log(Q8_ERROR, "%s%s", err->message, is_serving ? "; the old version keeps serving" : "");
 }
 
-static void after_preparing(q8_job *job)
+static void after_loading(q8_job *job)
 {
     scan *s = Q8_OWNER(job, scan, job);
     const q8_source *source = &s->sources.items[s->next++];
@@ -176,7 +176,7 @@ static void after_preparing(q8_job *job)
     load_next(s);
 }
 
-static q8_status prepare_model(void *context, q8_error *err)
+static q8_status load_model(void *context, q8_error *err)
 {
     static const q8_value no_query = {.kind = Q8_VALUE_OBJECT};
     scan *s = context;
@@ -195,10 +195,10 @@ static void after_reading(q8_disk_task *task)
 {
     scan *s = Q8_OWNER(task, scan, disk_task);
     if (s->job.error.status == Q8_OK &&
-        q8_passes_then(&s->job.passes, prepare_model, s, &s->job.error) == Q8_OK)
+        q8_passes_then(&s->job.passes, load_model, s, &s->job.error) == Q8_OK)
         q8_sched_submit(s->store->sched, &s->job);
     else
-        after_preparing(&s->job);
+        after_loading(&s->job);
 }
 
 /* ---- All of them ---- */
@@ -249,7 +249,7 @@ static void load_next(scan *s)
             s->model = NULL;
             s->file_arena.budget = file_budget(s, source);
             s->content = (q8_source_content){0};
-            s->job = (q8_job){.passes.arena = &s->file_arena, .done = after_preparing};
+            s->job = (q8_job){.passes.arena = &s->file_arena, .done = after_loading};
             s->disk_task = (q8_disk_task){.run = read_source, .done = after_reading};
             q8_sched_submit_disk(s->store->sched, &s->disk_task);
             return;

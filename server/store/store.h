@@ -29,7 +29,7 @@ typedef struct q8_change {
     q8_error error; /* Q8_OK unless the change failed */
     bool did_replace, is_cancelled;
     q8_list *queue; /* in which it waits for its turn, or NULL */
-    q8_job *job;    /* that prepares its models, while it is being loaded */
+    q8_job *job;    /* that compiles its models, while it is being loaded */
     q8_link link;
 } q8_change;
 
