@@ -86,9 +86,8 @@ static pattern combine(pattern *known, const pattern *asked)
 typedef struct {
     pattern *pattern;
     q8_tensor example;
-    bool has_type; /* every request gives it the example's */
-    bool
-        has_shape; /* it was declared or planned, so it can stand for an argument that is no data */
+    bool has_type;  /* every request gives it the example's */
+    bool has_shape; /* it was declared or planned, so it can be an argument that is no data */
 } variable;
 
 typedef struct {
@@ -149,36 +148,35 @@ static q8_status infer_shape(checker *c, const q8_step *step, pattern *shape, bo
     return Q8_OK;
 }
 
-/* Open axes get `length`, or far more where a filter has to fit into them. */
-static void set_example_shape(variable *v, const q8_step *step, const q8_shape *shape,
-                              size_t length)
+/* Open axes get `length`, and those that a filter has to fit into get `room` times as much. */
+static void set_example_shape(variable *v, const q8_shape *shape, size_t length, size_t room)
 {
-    enum { SPATIAL_LENGTH = 1000000 };
     v->example.shape = *shape;
     for (int axis = 0; axis < shape->rank; axis++) {
         if (shape->dims[axis] == Q8_ANY_LENGTH)
-            v->example.shape.dims[axis] = axis > 1 && q8_step_has_kind(step, Q8_ARG_FILTER)
-                                              ? length * SPATIAL_LENGTH
-                                              : length;
+            v->example.shape.dims[axis] = axis > 1 ? length * room : length;
     }
 }
 
-static q8_status plan_example(checker *c, const q8_step *step, const pattern *data, size_t length,
-                              q8_node *node, q8_error *err)
+typedef enum { FIRST, SECOND, FOR_MESSAGE } example_size;
+
+static q8_status plan_example(checker *c, const q8_step *step, const pattern *data,
+                              example_size size, q8_node *node, q8_error *err)
 {
+    const size_t length = size == SECOND ? 2 : 1;
+    const size_t room = size != FOR_MESSAGE && q8_step_has_kind(step, Q8_ARG_FILTER) ? 1000000 : 1;
     variable *v;
     EACH_VARIABLE (v, false)
-        set_example_shape(v, step, &v->pattern->shape, length);
+        set_example_shape(v, &v->pattern->shape, length, room);
     EACH_VARIABLE (v, true)
-        set_example_shape(v, step, &(c->is_declared ? v->pattern : data)->shape, length);
+        set_example_shape(v, &(c->is_declared ? v->pattern : data)->shape, length, room);
     node->isa = c->isa;
     node->arena = c->passes->arena;
     Q8_TRY(q8_step_arguments(step, c->values, node, err));
     return q8_op_plan(node, err);
 }
 
-/* Tries each type on the data that has none yet. It fails, as the first did, only if they all do.
- */
+/* Tries each type on the data that has none yet. If all fail, it fails as the first did. */
 static q8_status plan_with_any_type(checker *c, const q8_step *step, const pattern *data,
                                     q8_node *node, q8_passes *checks, q8_error *err)
 {
@@ -191,7 +189,7 @@ static q8_status plan_with_any_type(checker *c, const q8_step *step, const patte
         *checks = (q8_passes){.arena = c->passes->arena};
         *node = (q8_node){.value_checks = checks};
         q8_error failure;
-        if (plan_example(c, step, data, 1, node, &failure) == Q8_OK)
+        if (plan_example(c, step, data, FIRST, node, &failure) == Q8_OK)
             return Q8_OK;
         if (i == 0 || q8_status_is_shortage(failure.status))
             *err = failure;
@@ -201,6 +199,8 @@ static q8_status plan_with_any_type(checker *c, const q8_step *step, const patte
     variable *v;
     EACH_VARIABLE (v, true)
         v->example = v->has_type ? v->example : types[0];
+    if (err->status == Q8_ESHAPE)
+        plan_example(c, step, data, FOR_MESSAGE, &(q8_node){0}, err);
     return q8_failure(err);
 }
 
@@ -249,7 +249,7 @@ static q8_status check_step(checker *c, const q8_step *step, q8_error *err)
     q8_error failure;
     if (plan_with_any_type(c, step, &data, &nodes[0], &checks, &failure) != Q8_OK)
         return failure.status == Q8_ESHAPE && !is_settled ? Q8_OK : (*err = failure).status;
-    if (plan_example(c, step, &data, 2, &nodes[1], &failure) != Q8_OK &&
+    if (plan_example(c, step, &data, SECOND, &nodes[1], &failure) != Q8_OK &&
         q8_status_is_shortage(failure.status))
         return (*err = failure).status;
     record_results(c, step, nodes);

@@ -72,7 +72,9 @@ foreach name : kernel_suites + proto_suites
       (name == 'merging' ? [calls_rig] : []) +
       (name == 'planner' ? [calls_rig, ops_rig] : []),
   )
-  test(name, suite, suite: name in kernel_suites ? 'kernels' : 'proto', timeout: 600)
+  test(name, suite, timeout: 600,
+    suite: [name in kernel_suites ? 'kernels' : 'proto'] + (name == 'gemm' ? ['slow'] : []),
+  )
 endforeach
 
 test('cgroup', executable('test_cgroup', 'test_cgroup.c', 'suite.c',
