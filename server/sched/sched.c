@@ -6,7 +6,11 @@
 
 #include "server/sched/batch.h"
 
-enum { MAX_JOBS_PER_TURN = 64, BATCH_BODY_BYTES = 4 << 20 };
+enum {
+    MAX_JOBS_PER_TURN = 64,
+    BATCH_BODY_BYTES = 4 << 20,
+    LONGEST_LOOP_WAIT_NS = 10 * Q8_SLICE_NS
+};
 
 typedef struct {
     q8_worker worker;
@@ -152,15 +156,27 @@ static bool take_jobs(q8_sched *sched, pool_thread *thread)
 
 /* ---- A worker's life ---- */
 
+/* The system may keep a thread that never blocks on a CPU for many slices, even if it yields. So a
+ * worker on the loop thread's CPU lets the loop go round before it goes on with a long job. */
+static void make_way_for_loop(q8_sched *sched)
+{
+    if (sched_getcpu() != atomic_load(&sched->loop_cpu))
+        return;
+    uv_mutex_lock(&sched->mutex);
+    uv_async_send(&sched->finisher);
+    uv_cond_timedwait(&sched->loop_waits, &sched->mutex, LONGEST_LOOP_WAIT_NS);
+    uv_mutex_unlock(&sched->mutex);
+}
+
 static void run_turn(pool_thread *thread)
 {
+    if (job_of(thread->jobs.first)->started_ns)
+        make_way_for_loop(thread->sched);
     const q8_slice slice = {uv_hrtime() + Q8_SLICE_NS, .is_brief = thread->jobs.count > 1};
     for (q8_link *link = thread->jobs.first; link; link = link->next) {
         q8_worker_lead(&thread->worker, job_of(link), slice);
-        if (uv_hrtime() >= slice.deadline_ns) {
-            sched_yield(); /* the loop thread may have no CPU but this one */
+        if (uv_hrtime() >= slice.deadline_ns)
             break;
-        }
     }
     q8_worker_end_turn(&thread->worker);
 }
@@ -239,11 +255,14 @@ static void finish_jobs(uv_async_t *finisher)
 static void before_waiting(uv_prepare_t *dispatcher)
 {
     q8_sched *sched = Q8_OWNER(dispatcher, q8_sched, dispatcher);
-    uv_prepare_stop(dispatcher);
-    uv_mutex_lock(&sched->mutex);
-    while (sched->submitted.first)
-        move_first(&sched->submitted, &sched->new_jobs);
-    unlock_and_wake(sched, NULL, 0);
+    atomic_store(&sched->loop_cpu, sched_getcpu());
+    if (sched->submitted.first) {
+        uv_mutex_lock(&sched->mutex);
+        while (sched->submitted.first)
+            move_first(&sched->submitted, &sched->new_jobs);
+        unlock_and_wake(sched, NULL, 0);
+    }
+    uv_cond_broadcast(&sched->loop_waits);
 }
 
 q8_status q8_sched_check_room(const q8_sched *sched, q8_error *err)
@@ -259,7 +278,6 @@ void q8_sched_submit(q8_sched *sched, q8_job *job)
     job->submitted_ns = uv_hrtime();
     sched->job_count++;
     q8_list_append(&sched->submitted, &job->link);
-    uv_prepare_start(&sched->dispatcher, before_waiting);
 }
 
 /* ---- The disk ---- */
@@ -306,6 +324,7 @@ static void after_worker(uv_work_t *item, int status)
     uv_sem_destroy(&thread->wake);
     if (--sched->live_workers == 0) {
         uv_mutex_destroy(&sched->mutex);
+        uv_cond_destroy(&sched->loop_waits);
         q8_arena_release(&sched->arena);
     }
 }
@@ -318,8 +337,10 @@ q8_status q8_sched_start(q8_sched *sched, q8_error *err)
     pool_thread *threads = q8_alloc_zeroed(&sched->arena, sched->threads, sizeof *threads, err);
     Q8_TRY_ALLOC(threads, err);
     uv_prepare_init(sched->loop, &sched->dispatcher);
+    uv_prepare_start(&sched->dispatcher, before_waiting);
     uv_async_init(sched->loop, &sched->finisher, finish_jobs);
     uv_mutex_init(&sched->mutex);
+    uv_cond_init(&sched->loop_waits);
     for (; sched->live_workers < sched->threads; sched->live_workers++) {
         pool_thread *thread = &threads[sched->live_workers];
         thread->sched = sched;
@@ -336,6 +357,7 @@ void q8_sched_stop(q8_sched *sched)
 {
     if (sched->live_workers == 0)
         return;
+    uv_prepare_stop(&sched->dispatcher);
     uv_mutex_lock(&sched->mutex);
     sched->is_stopping = true;
     unlock_and_wake(sched, NULL, 0);

@@ -29,6 +29,8 @@ typedef struct {
     uv_async_t finisher;
     q8_arena arena; /* holds the workers */
     size_t live_workers;
+    atomic_int loop_cpu;  /* where the loop thread last waited */
+    uv_cond_t loop_waits; /* signalled each time that it is about to */
 
     uv_mutex_t mutex;            /* guards this paragraph; the atomics may be read without it */
     q8_list new_jobs, long_jobs; /* those that no worker has */
