@@ -1,7 +1,7 @@
 /*
- * Whatever takes time in proportion to a tensor or a body is not done on
- * the spot but added to a q8_passes as a pass, so that a scheduler can spread it over threads, let
- * other requests in between, or drop it.
+ * Whatever takes time in proportion to a tensor or a body is not done on the spot but added to a
+ * list of passes, so that a scheduler can spread it over threads, let other requests in between, or
+ * drop it.
  *
  * By convention, a function that takes a q8_passes allocates from its arena, and its results are
  * complete only once the passes it added have run, unless its contract promises more.

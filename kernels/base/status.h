@@ -54,19 +54,19 @@ static inline bool q8_status_is_shortage(q8_status status)
 
 /** Fills in `err` from a printf format and yields `status`. */
 #define q8_fail(err, status, ...) (q8_error_set(err, status, __VA_ARGS__), (status))
-/** Puts "PLACE: " before the message of a failure and yields its status. */
+/** Puts "PREFIX: " before the message of a failure and yields its status. */
 #define q8_fail_in(err, ...) (q8_error_prefix(err, __VA_ARGS__), q8_failure(err))
 
-/** Returns from the calling function unless `node` gives Q8_OK. */
-#define Q8_TRY(node)                    \
-    do {                                \
-        q8_status try_status_ = (node); \
-        if (try_status_ != Q8_OK)       \
-            return try_status_;         \
+/** Returns from the calling function unless `result` is Q8_OK. */
+#define Q8_TRY(result)                    \
+    do {                                  \
+        q8_status try_status_ = (result); \
+        if (try_status_ != Q8_OK)         \
+            return try_status_;           \
     } while (0)
 
 /** The same, and puts a prefix, from a printf format, before the message. */
-#define Q8_TRY_IN(node, err, ...) Q8_TRY((node) == Q8_OK ? Q8_OK : q8_fail_in(err, __VA_ARGS__))
+#define Q8_TRY_IN(result, err, ...) Q8_TRY((result) == Q8_OK ? Q8_OK : q8_fail_in(err, __VA_ARGS__))
 
 /** The same after allocations, which give NULL and fill in `err` if they fail. */
 #define Q8_TRY_ALLOC(pointer, err) Q8_TRY((pointer) ? Q8_OK : q8_failure(err))

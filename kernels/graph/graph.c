@@ -13,6 +13,19 @@ q8_step *q8_graph_producer(const q8_graph *graph, size_t slot)
     return NULL;
 }
 
+static bool is_listed(q8_slot_list list, size_t slot)
+{
+    size_t i = 0;
+    while (i < list.count && list.slots[i] != slot)
+        i++;
+    return i < list.count;
+}
+
+bool q8_graph_keeps(const q8_graph *graph, size_t slot)
+{
+    return is_listed(graph->outputs, slot) || is_listed(graph->retained, slot);
+}
+
 size_t q8_graph_main_output(const q8_graph *graph)
 {
     for (size_t i = 1; i < graph->outputs.count; i++) {

@@ -83,6 +83,9 @@ q8_step *q8_graph_producer(const q8_graph *graph, size_t slot);
 /** The slot of the output named "output", or else of the first. There is at least one. */
 size_t q8_graph_main_output(const q8_graph *graph);
 
+/** True for an output, or a retained value. */
+bool q8_graph_keeps(const q8_graph *graph, size_t slot);
+
 /** Takes NULL too. */
 static inline bool q8_step_is(const q8_step *step, q8_role role)
 {

@@ -218,7 +218,8 @@ q8_status q8_class_label(const q8_classes *classes, size_t i, const char **label
 /* ---- The shortlist ---- */
 
 typedef struct {
-    const q8_tensor *ranked, *shortlist;
+    const int32_t *ranked, *shortlist;
+    int32_t *restored;
 } restoration;
 
 static q8_status restore_indices(void *context, size_t begin, size_t end, void *scratch,
@@ -226,10 +227,8 @@ static q8_status restore_indices(void *context, size_t begin, size_t end, void *
 {
     (void)scratch, (void)err;
     const restoration *self = context;
-    int32_t *ranked = self->ranked->data;
-    const int32_t *shortlist = self->shortlist->data;
     for (size_t i = begin; i < end; i++)
-        ranked[i] = shortlist[ranked[i]];
+        self->restored[i] = self->shortlist[self->ranked[i]];
     return Q8_OK;
 }
 
@@ -244,10 +243,15 @@ q8_status q8_classifier_restore_indices(const q8_classifier *classifier, const q
     for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         if (!q8_step_is(step, Q8_ROLE_RANKING) ||
             !columns.is_shared_by[q8_step_slot(step, "input")] ||
-            plan->last_uses[step->results[1]] != graph->step_count)
+            !q8_graph_keeps(graph, step->results[1]))
             continue;
-        restoration self = {plan->values[step->results[1]], classifier->shortlist};
-        const size_t count = q8_tensor_count(self.ranked);
+        /* They get new memory, since another output may be a view of the old. */
+        q8_tensor *indices = (q8_tensor *)plan->values[step->results[1]];
+        const size_t count = q8_tensor_count(indices);
+        restoration self = {indices->data, classifier->shortlist->data,
+                            q8_alloc(passes->arena, q8_tensor_bytes(indices), err)};
+        Q8_TRY_ALLOC(self.restored, err);
+        indices->data = self.restored;
         const q8_pass pass = {
             .run = restore_indices, Q8_COPY_OF(self), .tiles = count, .cost_ns = count};
         Q8_TRY(q8_passes_add(passes, &pass, err));

@@ -94,8 +94,7 @@ static void recruit_for(q8_worker *worker, const q8_passes *passes)
     }
 }
 
-/* Returns how many threads share the current pass. The leader gets its scratch before the others.
- */
+/* Returns how many threads share the current pass. The leader gets its scratch first. */
 static size_t share_pass(q8_worker *worker, q8_job *job)
 {
     if (!is_worth_splitting(job->passes.current) ||

@@ -4,6 +4,7 @@
 #define LAYER "{'op': 'linear', 'weight': <5,4>, 'bias': <5>}"
 #define STEPS(steps) "{'steps': [" steps "]}"
 #define CLASSIFIER(steps) "{'steps': [" steps "], 'labels': ['a', 'b', 'c', 'd', 'e']}"
+#define VIEW_OF_INDICES(op) "{'op': '" op "', 'dtype': 'disable', 'input': 'indices'}"
 #define FLOATS(shape) "{'input': " shape "}"
 #define CODES(dtype, more) "{'input': {'dtype': '" dtype "', 'data': " more "}}"
 
@@ -110,6 +111,12 @@ static const merge_case merges[] = {
     {CLASSIFIER(LAYER), FLOATS("<#,4>"), "top_k=2"},
     {CLASSIFIER(LAYER ", {'op': 'softmax'}"), FLOATS("<#,4>"), "top_k=3"},
     {CLASSIFIER(LAYER), FLOATS("<#,4>"), "top_k=2&indices=4,0,2"},
+    /* A view keeps the indices alive, but only an output is given the shortlist's numbers. */
+    {STEPS(LAYER ", {'op': 'top_k', 'k': 2}, " VIEW_OF_INDICES("simulated_quantize")),
+     FLOATS("<#,4>"), "indices=4,0,2"},
+    {"{'steps': [" LAYER ", {'op': 'top_k', 'k': 2}, " VIEW_OF_INDICES(
+         "simulated_dequantize") "], 'outputs': ['output', 'indices']}",
+     FLOATS("<#,4>"), "indices=4,0,2"},
     /* Labels need the ranked values, though those are no output. */
     {"{'steps': [" LAYER ", {'op': 'top_k', 'k': 2}], 'outputs': ['indices'],"
      " 'labels': ['a', 'b', 'c', 'd', 'e']}",
