@@ -1,10 +1,11 @@
-/* A linear layer with int8 weights, for programs that embed libq8. */
+/* A linear layer, for programs that embed libq8. */
 #ifndef Q8_LINEAR_H
 #define Q8_LINEAR_H
 
 #include <stddef.h>
 #include <stdint.h>
 
+#include <q8/precision.h>
 #include <q8/status.h>
 
 #ifdef __cplusplus
@@ -31,6 +32,11 @@ typedef struct q8_linear q8_linear;
 Q8_API q8_status q8_linear_create(size_t outputs, size_t inputs, const float *weight,
                                   const float *bias, q8_linear **layer, q8_error *err);
 
+/** The same in any precision. A value that names none is Q8_EINVAL. */
+Q8_API q8_status q8_linear_create_with_precision(size_t outputs, size_t inputs, const float *weight,
+                                                 const float *bias, q8_precision precision,
+                                                 q8_linear **layer, q8_error *err);
+
 /**
  * The same from weights that are already quantized: row i stands for its codes times `scales[i]`.
  * A scale that is not finite and positive is Q8_EINVAL.
@@ -41,9 +47,9 @@ Q8_API q8_status q8_linear_create_int8(size_t outputs, size_t inputs, const int8
 
 /**
  * Computes input * transposed weight + bias on the calling thread, from [rows, inputs] into
- * [rows, outputs]; the two may not overlap. Each row is quantized with its own scale, so its
- * result depends neither on the other rows nor on the CPU. A row that is not finite gives NaN.
- * This holds in the default floating-point mode: rounding to nearest, and no flushing to zero.
+ * [rows, outputs]; the two may not overlap. A row's result depends neither on the other rows nor on
+ * the CPU. This holds in the default floating-point mode: rounding to nearest, and no flushing to
+ * zero. A row that is not finite gives NaN, or in float32 whatever IEEE 754 makes of it.
  *
  * Returns Q8_OK, Q8_ETOOLARGE or Q8_ENOMEM. On failure, `err` holds the reason and `output` is
  * unspecified.

@@ -66,12 +66,23 @@ static q8_status create(const q8_tensor *weight, const float *bias, q8_linear **
     return status;
 }
 
+q8_status q8_linear_create_with_precision(size_t outputs, size_t inputs, const float *weight,
+                                          const float *bias, q8_precision precision,
+                                          q8_linear **layer, q8_error *err)
+{
+    *layer = NULL;
+    if ((unsigned)precision >= Q8_PRECISIONS)
+        return q8_fail(err, Q8_EINVAL, "precision: %d is no q8_precision", (int)precision);
+    const q8_tensor tensor = {
+        Q8_FLOAT32, {2, {outputs, inputs}}, .data = (void *)weight, .precision = precision};
+    return create(&tensor, bias, layer, err);
+}
+
 q8_status q8_linear_create(size_t outputs, size_t inputs, const float *weight, const float *bias,
                            q8_linear **layer, q8_error *err)
 {
-    *layer = NULL;
-    const q8_tensor tensor = {Q8_FLOAT32, {2, {outputs, inputs}}, .data = (void *)weight};
-    return create(&tensor, bias, layer, err);
+    return q8_linear_create_with_precision(outputs, inputs, weight, bias, Q8_PRECISION_INT8, layer,
+                                           err);
 }
 
 q8_status q8_linear_create_int8(size_t outputs, size_t inputs, const int8_t *weight,

@@ -61,3 +61,20 @@ q8_shape_text q8_shape_print(const q8_shape *shape)
     snprintf(out.text + length, sizeof out.text - length, "%s]", axis < shape->rank ? ", ..." : "");
     return out;
 }
+
+const q8_word q8_precision_words[] = {
+    {"int8", Q8_PRECISION_INT8},
+    {"rotated", Q8_PRECISION_ROTATED},
+    {"float32", Q8_PRECISION_FLOAT32},
+    {0},
+};
+
+q8_status q8_tensor_check_unrotated(const q8_tensor *tensor, const char *name, q8_error *err)
+{
+    if (!q8_tensor_is_rotated(tensor))
+        return Q8_OK;
+    return q8_fail(err, Q8_ETYPE,
+                   "%.100s: holds rotated codes, which can only be the stored weight of linear or "
+                   "fully_connected",
+                   name);
+}

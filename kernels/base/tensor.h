@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#include <q8/precision.h>
+
 #include "kernels/base/size.h"
 #include "kernels/base/words.h"
 
@@ -11,7 +13,9 @@ enum { Q8_MAX_RANK = 32, Q8_NO_AXIS = INT_MIN };
 
 typedef enum { Q8_FLOAT32, Q8_INT8, Q8_UINT8, Q8_INT32 } q8_dtype;
 
-extern const q8_word q8_dtype_words[];
+enum { Q8_PRECISIONS = Q8_PRECISION_FLOAT32 + 1 };
+
+extern const q8_word q8_dtype_words[], q8_precision_words[];
 
 const char *q8_dtype_name(q8_dtype dtype);
 
@@ -101,7 +105,22 @@ typedef struct {
     /* Or NULL. It stands in for `data` in a model's weight, which is only going to be packed. */
     const q8_unconverted *unconverted;
     bool is_packed; /* or planned to be */
+    /* Of a weight. Codes have it already; floats get it when they are packed, unless a step names
+     * another. */
+    q8_precision precision;
 } q8_tensor;
+
+/** Such codes do not stand for the tensor's values, so only a layer can use them. */
+static inline bool q8_tensor_is_rotated(const q8_tensor *tensor)
+{
+    return tensor->precision == Q8_PRECISION_ROTATED && tensor->dtype != Q8_FLOAT32;
+}
+
+/** In a file, their scales have this in place of "_scale", so that no reader mistakes them. */
+#define Q8_ROTATED_SCALE_SUFFIX "_q8d_rotated_scale"
+
+/** Fails for rotated codes. */
+q8_status q8_tensor_check_unrotated(const q8_tensor *tensor, const char *name, q8_error *err);
 
 static inline size_t q8_tensor_count(const q8_tensor *tensor)
 {

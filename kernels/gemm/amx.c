@@ -221,7 +221,7 @@ const q8_gemm_kernel q8_gemm_amx = {
     .tuning = {.block_codes = 512 << 10,
                .fewest_rows = 32,
                .multiply_adds_per_ns = 1000,
-               .weight_bytes_per_ns = 22},
+               .weights_per_ns = 22},
     .begin = begin,
     .end = end,
     .note_bytes = note_bytes,

@@ -87,7 +87,7 @@ const q8_gemm_kernel q8_gemm_avx2 = {
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 12,
                .multiply_adds_per_ns = 100,
-               .weight_bytes_per_ns = 25},
+               .weights_per_ns = 25},
     .summary = &q8_avx2_summary,
     .note_bytes = note_bytes,
     .encode = encode,

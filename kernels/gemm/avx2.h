@@ -143,7 +143,8 @@ Q8_TEMPLATE __m256i pair_norms(__m256i bytes)
     return _mm256_abs_epi16(_mm256_maddubs_epi16(magnitudes, negated));
 }
 
-/* Sums are added to in assembly. Otherwise GCC regroups and copies them, and runs out of registers.
+/*
+ * Sums are added to in assembly. Otherwise GCC regroups and copies them, and runs out of registers.
  */
 
 Q8_TEMPLATE void add_to_16(__m256i *sums, __m256i more)

@@ -66,7 +66,8 @@ Q8_TEMPLATE __m256i may_saturate(const q8_bounds *bounds, size_t k, __m256i code
     return _mm256_srai_epi16(_mm256_add_epi16(peak, _mm256_set1_epi16(1)), 15);
 }
 
-/** Writes the starts of the group from slab `first` on, and marks each unsafe chunk's first slab.
+/**
+ * Writes the starts of the group from slab `first` on, and marks each unsafe chunk's first slab.
  */
 static inline uint64_t check_group(const row_proof *proof, size_t first)
 {

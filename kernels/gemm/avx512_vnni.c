@@ -39,5 +39,5 @@ const q8_gemm_kernel q8_gemm_avx512_vnni = {
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 24,
                .multiply_adds_per_ns = 250,
-               .weight_bytes_per_ns = 22},
+               .weights_per_ns = 22},
 };

@@ -43,6 +43,7 @@ void q8_packed_finish(q8_packed *packed);
 
 size_t q8_packed_rows(const q8_packed *packed);
 size_t q8_packed_depth(const q8_packed *packed);
+size_t q8_packed_row_bytes(const q8_packed *packed); /* once unpacked */
 
 /** Writes rows [first, first + count) as they were given, row-major. */
 void q8_unpack_rows(const q8_packed *packed, size_t first, size_t count, void *out);
@@ -69,11 +70,18 @@ typedef struct {
 
 /**
  * Packs a block for use with `weight` alone, over about `columns` of its outputs in all (a hint).
- * Floats are quantized on the way. `row_scales`, unless NULL, receives each row's input scale.
+ * Floats are quantized on the way, and first rotated if the weight is; codes are taken as they are.
+ * `row_scales`, unless NULL, receives each row's input scale.
  * Returns how many float rows were not finite: those have codes of 0 and a scale of NaN.
  */
 size_t q8_gemm_pack_input(const q8_packed *weight, const q8_gemm_input *input, size_t columns,
                           void *block, float *row_scales);
+
+/** The largest magnitude of a row of floats once it is rotated. */
+float q8_rotated_max_abs(const q8_isa *isa, const float *row, size_t k);
+
+/** Makes the codes that packing would make of such a row, and returns their scale. */
+float q8_rotated_codes(const q8_isa *isa, const float *row, size_t k, int8_t *codes);
 
 /** What becomes of each sum. Arrays are indexed by the weight's rows. */
 typedef struct {

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     size_t block_codes; /* stay in the second-level cache beside a strip of weights */
     size_t fewest_rows; /* with fewer in a block, the product waits for the weights */
-    size_t multiply_adds_per_ns, weight_bytes_per_ns;
+    size_t multiply_adds_per_ns, weights_per_ns;
 } q8_gemm_tuning;
 
 const q8_gemm_tuning *q8_gemm_tuning_of(const q8_isa *isa);

@@ -62,5 +62,5 @@ const q8_gemm_kernel q8_gemm_neon = {
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 6,
                .multiply_adds_per_ns = 15,
-               .weight_bytes_per_ns = 10},
+               .weights_per_ns = 10},
 };

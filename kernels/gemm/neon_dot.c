@@ -53,5 +53,5 @@ const q8_gemm_kernel q8_gemm_neon_dot = {
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 12,
                .multiply_adds_per_ns = 64,
-               .weight_bytes_per_ns = 20},
+               .weights_per_ns = 20},
 };

@@ -106,7 +106,7 @@ const q8_gemm_kernel q8_gemm_neon_i8mm = {
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 16,
                .multiply_adds_per_ns = 128,
-               .weight_bytes_per_ns = 20},
+               .weights_per_ns = 20},
     .note_bytes = note_bytes,
     .encode = encode,
 };

@@ -121,7 +121,7 @@ static void read_column(const q8_packed *packed, size_t column, size_t first, si
         out[i] = in[whole * columns + i - whole] ^ flip;
 }
 
-void q8_unpack_rows(const q8_packed *packed, size_t first, size_t count, void *out)
+void q8_unpack_codes(const q8_packed *packed, size_t first, size_t count, void *out)
 {
     const uint8_t flip = (uint8_t)q8_signed_shift(packed->dtype);
     for (size_t i = 0; packed->k && i < count; i++)

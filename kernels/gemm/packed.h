@@ -8,6 +8,7 @@
 struct q8_packed {
     const q8_isa *isa;
     q8_dtype dtype;
+    q8_precision precision;
     size_t n, k;
     size_t summary_at; /* 0 if the kernel keeps none */
     size_t sums_at;    /* int32 [part][n]: the sums of the signed weights */
@@ -71,6 +72,9 @@ static inline size_t q8_panel_offset(const q8_packed *packed, size_t panel, size
     return packed->panels_at + panel * q8_panel_bytes(packed) +
            first * q8_panel_columns(packed, panel);
 }
+
+/** q8_unpack_rows() for integers. */
+void q8_unpack_codes(const q8_packed *packed, size_t first, size_t count, void *out);
 
 /** Bytes that q8_widen_panel() may write, and that a kernel may then read. */
 static inline size_t q8_widened_bytes(size_t k)

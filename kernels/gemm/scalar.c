@@ -39,5 +39,5 @@ const q8_gemm_kernel q8_gemm_scalar = {
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 4,
                .multiply_adds_per_ns = 8,
-               .weight_bytes_per_ns = 8},
+               .weights_per_ns = 8},
 };

@@ -66,6 +66,10 @@ static q8_status copy_step(compactor *c, q8_step step, q8_error *err)
     q8_graph *graph = c->graph;
     step.error_prefix = q8_copy(graph->arena, step.error_prefix, strlen(step.error_prefix), err);
     Q8_TRY_ALLOC(step.error_prefix, err);
+    /* A model that needs no other precision names none, and so stays in the first file format. */
+    q8_operand *precision = q8_step_operand(&step, "precision");
+    if (precision && precision->word == Q8_PRECISION_INT8)
+        *precision = (q8_operand){0};
     for (int i = 0; step.op->args[i].name; i++) {
         q8_operand *operand = &step.operands[i];
         operand->slots = renumber(c, operand->slots, operand->count, err);
@@ -92,7 +96,7 @@ static bool is_free(const compactor *c, const char *name, q8_naming naming)
 /* In a file, X_scale and X_zero_point would be read as parameters of an integer X. */
 static q8_status reserve_parameter_names(compactor *c, q8_error *err)
 {
-    static const char *const suffixes[] = {"_scale", "_zero_point"};
+    static const char *const suffixes[] = {"_scale", "_zero_point", Q8_ROTATED_SCALE_SUFFIX};
     for (size_t i = 0; i < c->graph->slot_count; i++) {
         const q8_slot *slot = &c->graph->slots[i];
         if (!slot->tensor || slot->tensor->dtype == Q8_FLOAT32)

@@ -5,11 +5,15 @@
 
 /* ---- Steps that convert constants ---- */
 
-typedef enum { PACK_WEIGHT, PACK_FILTER, MAKE_REAL, COPY, CONVERSIONS } conversion;
+/* There is a PACK_WEIGHT for each precision, which is added to it. */
+enum { PACK_WEIGHT, PACK_FILTER = Q8_PRECISIONS, MAKE_REAL, COPY, CONVERSIONS };
+typedef unsigned conversion;
 
 /* The sum of one tensor is its real value. */
-static const q8_op_def *const converters[CONVERSIONS] = {&q8_op_pack_weight, &q8_op_pack_filter,
-                                                         &q8_op_sum, &q8_op_copy};
+static const q8_op_def *const converters[CONVERSIONS] = {[PACK_WEIGHT] = &q8_op_pack_weight,
+                                                         [PACK_FILTER] = &q8_op_pack_filter,
+                                                         [MAKE_REAL] = &q8_op_sum,
+                                                         [COPY] = &q8_op_copy};
 
 /* Rewrites a graph, step by step, so that each conversion comes before its first use. */
 typedef struct {
@@ -22,22 +26,28 @@ static q8_status add_conversion(q8_graph *graph, conversion kind, q8_scaling sca
                                 const char *error_prefix, size_t *slot, q8_error *err)
 {
     const q8_slot source = graph->slots[*slot];
-    q8_step step = {.op = converters[kind], .error_prefix = error_prefix, .is_conversion = true};
+    q8_step step = {.op = converters[kind < PACK_FILTER ? PACK_WEIGHT : kind],
+                    .error_prefix = error_prefix,
+                    .is_conversion = true};
     Q8_TRY(q8_graph_bind(graph, &step.operands[0], *slot, err));
-    if (kind == PACK_WEIGHT || kind == PACK_FILTER)
-        step.operands[1] = (q8_operand){.is_given = true, .word = (int)scaling};
+    if (kind <= PACK_FILTER)
+        *q8_step_operand(&step, "scaling") = (q8_operand){.is_given = true, .word = (int)scaling};
+    if (kind < PACK_FILTER)
+        *q8_step_operand(&step, "precision") = (q8_operand){.is_given = true, .word = (int)kind};
     Q8_TRY(q8_graph_add_step(graph, &step, &source.name, err));
     *slot = step.results[0];
     graph->slots[*slot].naming = source.naming;
     return Q8_OK;
 }
 
-q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling, q8_error *err)
+q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling,
+                               q8_precision precision, q8_error *err)
 {
     const char *error_prefix =
         q8_sprintf(graph->arena, err, "tensor '%s'", graph->slots[*slot].name);
-    return error_prefix ? add_conversion(graph, PACK_WEIGHT, scaling, error_prefix, slot, err)
-                        : q8_failure(err);
+    return error_prefix
+               ? add_conversion(graph, PACK_WEIGHT + precision, scaling, error_prefix, slot, err)
+               : q8_failure(err);
 }
 
 static q8_status convert(rewriter *r, conversion kind, const char *error_prefix, size_t *slot,
@@ -84,6 +94,10 @@ static q8_status pack_step_weight(rewriter *r, q8_step *step, q8_error *err)
     const q8_tensor *weight = q8_step_constant(r->graph, step, "weight");
     if (!weight)
         return Q8_OK;
+    const q8_operand *named = q8_step_operand(step, "precision");
+    const q8_precision precision = named && named->is_given ? (q8_precision)named->word
+                                   : named || weight->dtype != Q8_FLOAT32 ? weight->precision
+                                                                          : Q8_PRECISION_INT8;
     const q8_arg_kind kind = step->op->args[q8_op_arg_index(step->op, "weight")].kind;
     if (kind != Q8_ARG_WEIGHT && kind != Q8_ARG_FILTER)
         return Q8_OK;
@@ -91,7 +105,7 @@ static q8_status pack_step_weight(rewriter *r, q8_step *step, q8_error *err)
     if (bias && bias->dtype != Q8_FLOAT32 &&
         (weight->dtype == Q8_FLOAT32 || !q8_tensor_is_plain_integer(bias)))
         Q8_TRY(convert_operand(r, MAKE_REAL, step, q8_step_operand(step, "bias"), err));
-    return convert_operand(r, kind == Q8_ARG_WEIGHT ? PACK_WEIGHT : PACK_FILTER, step,
+    return convert_operand(r, kind == Q8_ARG_WEIGHT ? PACK_WEIGHT + precision : PACK_FILTER, step,
                            q8_step_operand(step, "weight"), err);
 }
 
@@ -119,6 +133,25 @@ static q8_status rewrite(rewriter *r, q8_status (*visit)(rewriter *, q8_step *, 
         Q8_TRY(q8_graph_append_step(graph, &step, err));
     }
     return Q8_OK;
+}
+
+bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
+{
+    bool has_layers = false;
+    bool is_used = false;
+    for (q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        q8_operand *named = q8_step_operand(step, "precision");
+        if (!named)
+            continue;
+        const q8_tensor *weight = q8_step_constant(graph, step, "weight");
+        if (!named->is_given && precision && (!weight || weight->dtype == Q8_FLOAT32))
+            *named = (q8_operand){.is_given = true, .word = (int)*precision};
+        else if (!named->is_given && weight)
+            *named = (q8_operand){.is_given = true, .word = (int)weight->precision};
+        has_layers = true;
+        is_used |= !precision || named->word == (int)*precision;
+    }
+    return is_used || !has_layers;
 }
 
 q8_status q8_graph_pack_weights(q8_graph *graph, q8_scaling scaling, q8_error *err)

@@ -4,13 +4,20 @@
 #include "kernels/graph/plan.h"
 
 /**
+ * Gives `precision` to the layers that name none and whose weights are not quantized yet; if it is
+ * NULL, each keeps its weight's own. Returns false if there are layers, and none has it afterwards.
+ */
+bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision);
+
+/**
  * Inserts steps that pack the constant weights, and that make the biases beside them float32
  * unless they are in accumulator units.
  */
 q8_status q8_graph_pack_weights(q8_graph *graph, q8_scaling scaling, q8_error *err);
 
 /** Adds a step that packs the constant `*slot`, and leaves the slot of its result there. */
-q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling, q8_error *err);
+q8_status q8_graph_add_packing(q8_graph *graph, size_t *slot, q8_scaling scaling,
+                               q8_precision precision, q8_error *err);
 
 typedef struct {
     q8_scaling scaling;

@@ -13,13 +13,14 @@ typedef struct region {
     struct region *next_live, *next_ending;
 } region;
 
-enum { TEMPORARY = Q8_MAX_OUTPUTS, REGIONS };
+enum { TEMPORARY = Q8_SHARED_CODES + 1, REGIONS };
 
 struct q8_planned_step {
     q8_node node; /* its op is NULL if the step was fused into the next */
     const char *error_prefix;
     region regions[REGIONS];
-    region *ending; /* those of any step whose lives end with this one */
+    region *ending;         /* those of any step whose lives end with this one */
+    const q8_tensor *codes; /* that it makes for itself and for later layers, or NULL */
 };
 
 static size_t region_of(const q8_buffer *buffer)
@@ -84,6 +85,35 @@ static bool only_data_varies(const q8_graph *graph, const q8_step *step)
         varies = true;
     }
     return varies;
+}
+
+/* The slot that a step would rotate and quantize row by row, or Q8_NONE. */
+static size_t rotated_slot(const q8_plan *plan, const q8_step *step)
+{
+    const bool is_by_rows = q8_step_is(step, Q8_ROLE_LAYER) &&
+                            q8_step_word(step, "precision") == Q8_PRECISION_ROTATED &&
+                            q8_step_word(step, "input_scaling") == Q8_SCALE_ROWS;
+    const size_t slot = is_by_rows ? q8_step_slot(step, "input") : Q8_NONE;
+    return is_by_rows && (plan->values[slot]->shape.rank <= 2 || !q8_step_word(step, "flatten"))
+               ? slot
+               : Q8_NONE;
+}
+
+/* Has the later layers that read the same input as this one share its codes. */
+static void share_codes(q8_plan *plan, size_t index, size_t turn)
+{
+    const q8_step *steps = plan->graph->steps;
+    q8_planned_step *planned = &plan->steps[turn];
+    planned->node.shared_codes = plan->steps[index].node.shared_codes;
+    const size_t slot = planned->node.shared_codes ? Q8_NONE : rotated_slot(plan, &steps[index]);
+    for (size_t i = turn + 1;
+         slot != Q8_NONE && i < plan->graph->step_count && i <= plan->last_uses[slot]; i++) {
+        if (q8_step_slot(&steps[i], "input") == slot && rotated_slot(plan, &steps[i]) == slot) {
+            plan->steps[i].node.shared_codes = planned->node.shared_codes = &planned->codes;
+            planned->regions[Q8_SHARED_CODES].last_step = q8_min(
+                i + 1, plan->graph->step_count - 1); /* it may run in the turn of a ranking */
+        }
+    }
 }
 
 static q8_status plan_step(q8_plan *plan, const q8_step *step, q8_planned_step *planned,
@@ -152,8 +182,10 @@ static void lay_out_memory(q8_plan *plan)
             region *home = &planned->regions[r];
             if (!home->bytes)
                 continue;
-            const size_t last_use =
-                r == TEMPORARY ? i : plan->last_uses[graph->steps[i].results[r]];
+            const size_t last_use = r == TEMPORARY ? i
+                                    : r == Q8_SHARED_CODES
+                                        ? home->last_step
+                                        : plan->last_uses[graph->steps[i].results[r]];
             home->last_step = last_use == Q8_NONE ? i : last_use;
             if (home->last_step == graph->step_count)
                 plan->memory = q8_size_add(plan->memory, home->bytes);
@@ -202,6 +234,7 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
     }
 
     for (size_t i = 0; i < graph->step_count; i++) {
+        const size_t index = i;
         const q8_step step =
             feeds_only_ranking(plan, i) ? fuse_ranking(plan, i++) : graph->steps[i];
         q8_node *node = &plan->steps[i].node;
@@ -209,6 +242,7 @@ q8_status q8_plan_make(q8_arena *arena, const q8_engine *engine, const q8_graph 
         node->arena = arena;
         node->stacked_calls = stacked_calls;
         node->nonfinite_rows = engine->nonfinite_rows;
+        share_codes(plan, index, i);
         Q8_TRY(plan_step(plan, &step, &plan->steps[i], err));
     }
     keep_viewed(plan);

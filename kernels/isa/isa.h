@@ -14,7 +14,8 @@ const q8_isa *q8_isa_usable(int index);
 q8_status q8_isa_choose(const char *name, const q8_isa **chosen, const q8_isa **failed,
                         q8_error *err);
 
-/** The same among the sets of `table`, which starts with the reference and ends with a NULL name.
+/**
+ * The same among the sets of `table`, which starts with the reference and ends with a NULL name.
  */
 q8_status q8_isa_choose_from(const q8_isa *table, const char *name, const q8_isa **chosen,
                              const q8_isa **failed, q8_error *err);

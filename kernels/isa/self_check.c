@@ -18,9 +18,12 @@ static const struct {
 /* Codes over the whole range, and smaller ones, which take other paths through some kernels. */
 static const int input_divisors[] = {1, 4, 32};
 
+enum { FLOAT_ROWS = 11, FLOAT_DEPTH = 9 };
+
 typedef struct {
     int8_t weights[COLUMNS * DEPTH], inputs[Q8_LENGTH(input_divisors)][ROWS * DEPTH];
     float values[LENGTH], scales[LENGTH];
+    float floats[COLUMNS * DEPTH];
     int32_t zero_points[LENGTH];
 } samples;
 
@@ -29,6 +32,7 @@ typedef struct {
     double totals[2][Q8_ROW_GROUP], squares[2][Q8_ROW_GROUP];
     float max_abs, lo, hi, normalized[2][LENGTH], standardized[LENGTH];
     float dequantized[2][LENGTH], added[LENGTH], activated[Q8_SIGMOID + 1][LENGTH], softmax[LENGTH];
+    float rotated[DEPTH], rotated_peak, float_products[FLOAT_ROWS * COLUMNS];
     int8_t prepared[LENGTH], quantized[2][LENGTH], summed[LENGTH];
 } results;
 
@@ -49,6 +53,8 @@ static void make_samples(samples *in)
         in->inputs[set][0] = in->inputs[set][1] = INT8_MIN;
     }
     in->weights[0] = in->weights[1] = INT8_MIN;
+    for (size_t i = 0; i < Q8_LENGTH(in->floats); i++)
+        in->floats[i] = (float)in->weights[i] / 23;
     for (size_t i = 0; i < LENGTH; i++) {
         in->values[i] = (float)next_code(&state) / 19;
         in->scales[i] = (float)(i + 1) / 256;
@@ -84,6 +90,10 @@ static void run_vector(const q8_vector_kernels *vector, const samples *in, resul
     }
     vector->standardize(in->values, LENGTH, (q8_broadcast){in->values, true},
                         (q8_broadcast){in->scales, false}, out->standardized);
+    out->rotated_peak = vector->rotate(in->floats, 0, DEPTH, out->rotated);
+    vector->multiply_floats(&(q8_float_product){in->floats, FLOAT_ROWS, FLOAT_DEPTH, in->floats,
+                                                COLUMNS, 0.3F, in->floats, out->float_products,
+                                                COLUMNS});
 }
 
 static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8_arena *arena,

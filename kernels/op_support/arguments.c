@@ -65,6 +65,7 @@ static q8_status convert_list(q8_node *node, const char *name, q8_arg *arg, q8_e
     arg->tensors = tensors;
     for (size_t i = 0; i < arg->count; i++) {
         const bool is_constant = tensors[i]->data || tensors[i]->packed;
+        Q8_TRY(q8_tensor_check_unrotated(tensors[i], name, err));
         Q8_TRY(q8_plan_unpacked(node, &tensors[i], err));
         if (is_constant && node->stacked_calls > 1)
             Q8_TRY(q8_plan_repeated(node, &tensors[i], node->stacked_calls, err));
@@ -122,10 +123,12 @@ static q8_status accept(q8_node *node, const q8_arg_def *def, q8_arg *arg, q8_er
 {
     if (!arg->is_given)
         return apply_default(def, arg, err);
-    if (def->kind == Q8_ARG_WORD)
+    if (def->kind == Q8_ARG_WORD || def->flags & Q8_ARG_AS_IT_IS)
         return Q8_OK;
     if (def->kind == Q8_ARG_TENSORS)
         return convert_list(node, def->name, arg, err);
+    if (def->kind != Q8_ARG_WEIGHT || q8_op_arg_index(node->op, "precision") < 0)
+        Q8_TRY(q8_tensor_check_unrotated(arg->tensor, def->name, err));
     if (def->flags & Q8_ARG_SINGLE && q8_tensor_count(arg->tensor) != 1)
         return q8_fail(err, Q8_EINVAL, "%s: has shape %s; expected one value", def->name,
                        q8_shape_print(&arg->tensor->shape).text);

@@ -119,9 +119,9 @@ q8_status q8_plan_dequantize(q8_node *node, const q8_tensor *in, const q8_tensor
 q8_status q8_plan_floats(q8_node *node, const char *name, const q8_tensor **tensor,
                          int default_axis, q8_error *err)
 {
+    Q8_TRY(q8_plan_unpacked(node, tensor, err));
     if ((*tensor)->dtype == Q8_FLOAT32)
         return Q8_OK;
-    Q8_TRY(q8_plan_unpacked(node, tensor, err));
     const q8_tensor *in = *tensor;
     Q8_TRY_IN(q8_plan_bind_axis(node, &in, default_axis, err), err, "%s", name);
     const q8_tensor *out = plan_converted(node, in, Q8_FLOAT32, err);

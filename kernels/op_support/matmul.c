@@ -34,7 +34,7 @@ static void pack_block(const q8_matmul *matmul, size_t block, size_t columns, bo
     float *scales =
         is_first && product->input_scale ? q8_address_at(product->input_scale, first_row) : NULL;
     const size_t nonfinite =
-        q8_gemm_pack_input(product->weight->packed, &input, columns, packed, scales);
+        product->format->pack_input(product->weight->packed, &input, columns, packed, scales);
     if (nonfinite && is_first && matmul->nonfinite_rows)
         atomic_fetch_add(matmul->nonfinite_rows, nonfinite);
 }
@@ -96,14 +96,14 @@ static q8_status multiply(void *context, size_t begin, size_t end, void *scratch
 static q8_gemm_blocking choose_blocking(const q8_isa *isa, const q8_matmul *matmul)
 {
     const q8_product *product = &matmul->product;
-    const size_t fewest_rows = product->tuning->fewest_rows;
-    const q8_gemm_blocking best = q8_gemm_blocking_for(isa, matmul->rows, product->k);
+    const size_t fewest_rows = product->tuning.fewest_rows;
+    const q8_gemm_blocking best = product->format->blocking_for(isa, matmul->rows, product->k);
     const size_t columns = q8_min(matmul->range_columns, product->n);
     const size_t range_ns = q8_product_ns(product, best.block_rows, columns);
     if (best.block_rows <= fewest_rows || range_ns <= Q8_TILE_NS)
         return best;
     const size_t units = best.block_rows * Q8_TILE_NS / range_ns / fewest_rows;
-    return q8_gemm_blocking_for(isa, q8_max(units, 1) * fewest_rows, product->k);
+    return product->format->blocking_for(isa, q8_max(units, 1) * fewest_rows, product->k);
 }
 
 static q8_status plan_packing_ahead(q8_node *node, q8_matmul *matmul, size_t cost_ns, q8_error *err)
@@ -124,7 +124,9 @@ q8_status q8_plan_matmul(q8_node *node, q8_matmul *matmul, q8_error *err)
     const q8_product *product = &matmul->product;
     const size_t n = q8_max(product->n, 1);
     const size_t k = q8_max(product->k, 1);
-    node->work = q8_size_add(node->work, q8_size_mul(q8_max(matmul->rows, 1), q8_size_mul(n, k)));
+    node->work =
+        q8_size_add(node->work, q8_size_mul(q8_max(matmul->rows, 1),
+                                            q8_size_mul(n, q8_size_mul(k, product->format->work))));
     if (matmul->rows == 0)
         return Q8_OK;
 
@@ -140,7 +142,8 @@ q8_status q8_plan_matmul(q8_node *node, q8_matmul *matmul, q8_error *err)
     if (is_range_free && matmul->blocks > 1 && q8_product_ns(product, block_rows, n) <= Q8_TILE_NS)
         matmul->range_columns = n;
     const size_t ranges = q8_ceil_div(n, matmul->range_columns);
-    const size_t bands = matmul->blocks == 1 ? 1 : 1 + q8_size_mul(n, k) / BAND_BYTES;
+    const size_t bands =
+        matmul->blocks == 1 ? 1 : 1 + q8_tensor_bytes(product->weight) / BAND_BYTES;
     matmul->band_ranges = q8_ceil_div(ranges, bands);
 
     q8_pass pass = {
@@ -155,7 +158,8 @@ q8_status q8_plan_matmul(q8_node *node, q8_matmul *matmul, q8_error *err)
     enum { ROW_OVERHEAD_VALUES = 64 };
     const size_t packing_ns =
         q8_stream_ns(q8_size_mul(matmul->rows, q8_size_add(k, ROW_OVERHEAD_VALUES)));
-    if (ranges > 1 && q8_size_mul(matmul->rows, k) > REPACKED_VALUES) {
+    if (ranges > 1 && q8_size_mul(matmul->rows, k) > REPACKED_VALUES &&
+        product->format->dtype != Q8_FLOAT32) {
         Q8_TRY(plan_packing_ahead(node, matmul, packing_ns, err));
     } else {
         pass.cost_ns = q8_size_add(pass.cost_ns, packing_ns);

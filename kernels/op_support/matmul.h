@@ -13,7 +13,7 @@ typedef struct {
     void *scratch; /* for the consumer */
 } q8_matmul_part;
 
-/** Calls q8_gemm_multiply() on a part and does something with the results. */
+/** Calls the format's multiply() on a part and does something with the results. */
 typedef q8_status q8_consume_fn(void *context, const q8_matmul_part *part, q8_error *err);
 
 typedef struct {

@@ -12,5 +12,6 @@ kernels_sources += files(
   'qparams.c',
   'ranking.c',
   'result.c',
+  'rotation.c',
   'transpose.c',
 )

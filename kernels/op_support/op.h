@@ -5,7 +5,7 @@
 #include "kernels/base/tensor.h"
 #include "kernels/gemm/instruction_set.h"
 
-enum { Q8_MAX_ARGS = 14, Q8_MAX_OUTPUTS = 3, Q8_MAX_SIDE_OUTPUTS = 3, Q8_MAX_LIST = 1024 };
+enum { Q8_MAX_ARGS = 15, Q8_MAX_OUTPUTS = 3, Q8_MAX_SIDE_OUTPUTS = 3, Q8_MAX_LIST = 1024 };
 
 /** What an argument accepts, and what q8_op_plan() turns it into before the operator sees it. */
 typedef enum {
@@ -30,6 +30,7 @@ enum {
     Q8_ARG_NOT_NEGATIVE = 1 << 5,
     Q8_ARG_CODES = 1 << 6,      /* whole numbers only, so JSON without a type is read as int32 */
     Q8_ARG_PER_COLUMN = 1 << 7, /* several values here are as many as the data's last axis has */
+    Q8_ARG_AS_IT_IS = 1 << 8,   /* a weight in any precision, which the operator packs itself */
 };
 
 typedef enum { Q8_SCALE_ROWS, Q8_SCALE_TENSOR } q8_scaling;
@@ -66,8 +67,11 @@ typedef struct {
     const q8_tensor *tensor;         /* the other kinds but Q8_ARG_TENSORS; NULL if there is none */
     const q8_tensor *const *tensors; /* Q8_ARG_TENSORS */
     size_t count;
-    bool was_float; /* set by q8_op_plan() when it quantizes a weight */
+    bool was_float; /* set by q8_op_plan() when it packs a weight */
 } q8_arg;
+
+/** In place of an output's index: memory that lasts until the last layer that shares it. */
+enum { Q8_SHARED_CODES = Q8_MAX_OUTPUTS };
 
 /** Memory that a plan asks for. Its caller stores an aligned address in `*address` before any pass
  * runs, unless the plan was only a trial. */
@@ -103,6 +107,9 @@ typedef struct {
     size_t stacked_calls;          /* how many calls the data stands for, if more than one */
     q8_passes
         *value_checks; /* or NULL: takes, from `passes`, the checks of values that are there */
+    /* Or NULL. Layers that read one input share its rotated codes here. The one that finds NULL
+     * makes them, in buffers for Q8_SHARED_CODES. */
+    const q8_tensor **shared_codes;
 
     q8_tensor *outputs[Q8_MAX_OUTPUTS]; /* in the order of op->outputs */
     /* What a reply needs beside output 0 to give it meaning: the scales of an int32 product. */

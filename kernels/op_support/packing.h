@@ -3,12 +3,23 @@
 
 #include "kernels/op_support/qparams.h"
 
-/** Packs `in` as `kind`, Q8_ARG_WEIGHT or Q8_ARG_FILTER, asks. `*out` lives as long as `output`. */
+/**
+ * Packs `in` as `kind`, Q8_ARG_WEIGHT or Q8_ARG_FILTER, asks. `*out` lives as long as `output`.
+ * It has the precision that the node's argument of that name gives, or else its own.
+ */
 q8_status q8_plan_packing(q8_node *node, q8_arg_kind kind, const q8_tensor *in, q8_scaling scaling,
                           int output, q8_tensor **out, q8_error *err);
 
 /** Replaces `*weight` by such a packing, unless it is one. */
 q8_status q8_plan_packed(q8_node *node, q8_arg_kind kind, const q8_tensor **weight, q8_error *err);
+
+#define Q8_PRECISION_ARG                                                                           \
+    {                                                                                              \
+        .name = "precision", .kind = Q8_ARG_WORD, .words = q8_precision_words,                     \
+        .default_text = "int8",                                                                    \
+        .help =                                                                                    \
+            "How a float weight is kept: rotated withstands outliers, and float32 is not rounded." \
+    }
 
 static inline q8_picking q8_pick_indices(const q8_tensor *indices)
 {

@@ -6,12 +6,11 @@
 static q8_status plan_input(q8_node *node, q8_product *product, int row_axes, q8_error *err)
 {
     const q8_tensor *input = node->args[Q8_PRODUCT_INPUT].tensor;
-    if (input->dtype == Q8_INT32) {
-        if (product->result.dtype == Q8_INT32)
-            return q8_fail(err, Q8_ETYPE,
-                           "input: is int32; out_type int32 needs int8, uint8 or float32");
+    if (input->dtype == Q8_INT32 && product->result.dtype == Q8_INT32)
+        return q8_fail(err, Q8_ETYPE,
+                       "input: is int32; out_type int32 needs int8, uint8 or float32");
+    if (input->dtype == Q8_INT32 || !product->format->takes_codes)
         Q8_TRY(q8_plan_floats(node, "input", &input, Q8_NO_AXIS, err));
-    }
     product->input = input;
     product->input_qparams = &input->qparams;
     Q8_TRY(q8_check_zero_points(node, "input", input, err));
@@ -87,9 +86,14 @@ q8_status q8_plan_operands(q8_node *node, q8_product *product, int row_axes, q8_
     if (product->result.dtype == Q8_INT32 && (product->scale || product->result.activation))
         return q8_fail(err, Q8_EINVAL, "%s: cannot apply to out_type int32, which is the exact sum",
                        product->scale ? "scale" : "activation");
-    product->tuning = q8_gemm_tuning_of(node->isa);
-    Q8_TRY(plan_input(node, product, row_axes, err));
     product->weight = node->args[Q8_PRODUCT_WEIGHT].tensor;
+    product->format = q8_weight_formats[product->weight->precision];
+    product->tuning = product->format->tuning(node->isa);
+    if (product->result.dtype == Q8_INT32 && product->format->dtype == Q8_FLOAT32)
+        return q8_fail(err, Q8_EINVAL,
+                       "out_type: int32 is the sum of quantized values, which precision float32 "
+                       "does not have");
+    Q8_TRY(plan_input(node, product, row_axes, err));
     if (product->indices)
         Q8_TRY(q8_plan_gathered(node, &product->weight, product->indices, err));
     const q8_shape *shape = &product->weight->shape;
@@ -153,11 +157,11 @@ q8_status q8_plan_product_output(q8_node *node, q8_product *product, const q8_sh
 
 size_t q8_product_ns(const q8_product *product, size_t rows, size_t columns)
 {
-    const size_t weight_bytes = q8_size_mul(columns, product->k);
+    const size_t weights = q8_size_mul(columns, product->k);
     const size_t results = q8_size_mul(rows, columns);
     const size_t multiply_ns =
-        q8_max(q8_size_mul(rows, weight_bytes) / product->tuning->multiply_adds_per_ns,
-               weight_bytes / product->tuning->weight_bytes_per_ns);
+        q8_max(q8_size_mul(rows, weights) / product->tuning.multiply_adds_per_ns,
+               weights / product->tuning.weights_per_ns);
     return q8_size_add(multiply_ns, product->result.activation > Q8_RELU ? results : results / 3);
 }
 

@@ -1,7 +1,7 @@
 /* What linear and conv share: the operands of the GEMM, and the rules for scales and biases. */
 #pragma once
 
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/weight_format.h"
 #include "kernels/op_support/result.h"
 
 /** Both operators start with these arguments. */
@@ -19,7 +19,8 @@ typedef struct {
     const q8_tensor *bias, *accumulator_bias;
     const q8_tensor *input_scale; /* or NULL; a side output for the operator's passes to fill */
     size_t n, k;
-    const q8_gemm_tuning *tuning;
+    const q8_weight_format *format;
+    q8_gemm_tuning tuning;
 } q8_product;
 
 /** Plans the operands. Each index of the first `row_axes` axes of the input may have its scale. */

@@ -36,7 +36,8 @@ void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, siz
 void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, size_t end,
                          float *out);
 
-/** Value i of a result is value `indices[i]` of its source or, without them, i / repeat % period.
+/**
+ * Value i of a result is value `indices[i]` of its source or, without them, i / repeat % period.
  */
 typedef struct {
     size_t count;

@@ -123,7 +123,7 @@ static size_t tile_ns(const convolution *conv, size_t rows, size_t columns)
 static void choose_tiles(const q8_isa *isa, convolution *conv)
 {
     enum { FEWEST_COLUMNS = 16 };
-    const size_t fewest_rows = conv->product.tuning->fewest_rows;
+    const size_t fewest_rows = conv->product.tuning.fewest_rows;
     const size_t positions = conv->geometry.positions;
     size_t rows =
         q8_min(q8_gemm_blocking_for(isa, positions, conv->product.k).block_rows, positions);

@@ -1,7 +1,9 @@
 /* linear and fully_connected, which differ only in their defaults, and linear fused with top_k. */
 #include "kernels/op_support/extremes.h"
 #include "kernels/op_support/matmul.h"
+#include "kernels/op_support/packing.h"
 #include "kernels/op_support/ranking.h"
+#include "kernels/op_support/rotation.h"
 #include "kernels/ops/table.h"
 
 enum {
@@ -15,6 +17,7 @@ enum {
     INPUT_SCALING,
     NUM_HIDDEN,
     NO_BIAS,
+    PRECISION,
     K,
 };
 
@@ -26,20 +29,21 @@ enum {
     {.name = "bias", .kind = Q8_ARG_TENSOR,                                                      \
      .help = "N values; plain integers beside an integer weight are in accumulator units."},     \
     {.name = "scale", .kind = Q8_ARG_FLOATS, .flags = Q8_ARG_SINGLE | Q8_ARG_FINITE,             \
-     Q8_DEFAULT_FLOAT(1), .help = "Multiplies the product, before the bias is added."},              \
+     Q8_DEFAULT_FLOAT(1), .help = "Multiplies the product, before the bias is added."},          \
     Q8_RESULT_ARGS,                                                                              \
     {.name = "indices", .kind = Q8_ARG_INTEGERS,                                                 \
      .help = "Computes only these outputs, in this order."},                                     \
     {.name = "flatten", .kind = Q8_ARG_WORD, .words = q8_flag_words,                             \
-     .default_text = (flatten_default),                                                              \
+     .default_text = (flatten_default),                                                          \
      .help = "Folds all axes after the first into K; otherwise K is the last axis."},            \
     {.name = "input_scaling", .kind = Q8_ARG_WORD, .words = q8_scaling_words,                    \
-     .default_text = (scaling_default),                                                              \
+     .default_text = (scaling_default),                                                          \
      .help = "Whether a float input gets one scale per row, or one in all."},                    \
     {.name = "num_hidden", .kind = Q8_ARG_SIZES, .flags = Q8_ARG_SINGLE | Q8_ARG_NOT_NEGATIVE,   \
      .help = "Must equal N if it is given."},                                                    \
-    {.name = "no_bias", .kind = Q8_ARG_WORD, .words = q8_flag_words, .default_text = "false",        \
-     .help = "States that there is no bias."}
+    {.name = "no_bias", .kind = Q8_ARG_WORD, .words = q8_flag_words, .default_text = "false",    \
+     .help = "States that there is no bias."},                                                   \
+    Q8_PRECISION_ARG
 // clang-format on
 
 static const q8_arg_def fully_connected_args[] = {LINEAR_ARGS("true", "tensor"), {0}};
@@ -87,13 +91,18 @@ static q8_status plan_operands(q8_node *node, q8_matmul **planned, q8_shape *sha
     shape->rank = row_axes + 1;
     shape->dims[row_axes] = product->n;
 
-    const bool shares_scale =
-        product->input->dtype == Q8_FLOAT32 && args[INPUT_SCALING].word == Q8_SCALE_TENSOR;
+    const bool is_rotated = product->weight->precision == Q8_PRECISION_ROTATED;
+    const bool shares_scale = product->input->dtype == Q8_FLOAT32 &&
+                              product->format->dtype != Q8_FLOAT32 &&
+                              args[INPUT_SCALING].word == Q8_SCALE_TENSOR;
     node->stacking = row_axes > 0 && !shares_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
-    if (!shares_scale || matmul->rows <= 1)
-        return Q8_OK;
-    matmul->max_abs = q8_plan_max_abs(node, product->input, Q8_NO_AXIS, Q8_TEMPORARY, err);
-    return matmul->max_abs ? Q8_OK : q8_failure(err);
+    if (shares_scale && matmul->rows > 1) {
+        matmul->max_abs =
+            is_rotated ? q8_plan_rotated_max_abs(node, matmul, err)
+                       : q8_plan_max_abs(node, product->input, Q8_NO_AXIS, Q8_TEMPORARY, err);
+        Q8_TRY_ALLOC(matmul->max_abs, err);
+    }
+    return node->shared_codes && matmul->rows ? q8_plan_shared_codes(node, matmul, err) : Q8_OK;
 }
 
 static q8_status write_part(void *context, const q8_matmul_part *part, q8_error *err)
@@ -101,8 +110,8 @@ static q8_status write_part(void *context, const q8_matmul_part *part, q8_error 
     const q8_product *product = part->product;
     const q8_gemm_epilogue epilogue = q8_product_epilogue(product);
     void *out = q8_address_at(context, part->first_row * product->n + part->begin);
-    if (!q8_gemm_multiply(product->weight->packed, part->block, &epilogue, part->begin, part->end,
-                          out, product->n, part->gemm_scratch))
+    if (!product->format->multiply(product->weight->packed, part->block, &epilogue, part->begin,
+                                   part->end, out, product->n, part->gemm_scratch))
         return q8_product_overflow(err);
     return Q8_OK;
 }
@@ -119,9 +128,9 @@ static q8_status plan_linear(q8_node *node, q8_error *err)
 }
 
 enum {
-    SCORED_COLUMNS = 512,   /* at a time, so that the scores stay in cache */
-    SHORTEST_PIECE = 2048,  /* with these two, the heaps cost little time... */
-    COLUMNS_PER_PLACE = 16, /* ...and at most an eighth of the memory of the scores */
+    SCORED_COLUMNS = 512,  /* at a time, so that the scores stay in cache */
+    SHORTEST_PIECE = 2048, /* with these two, the heaps cost little time... */
+    COLUMNS_PER_RANK = 16, /* ...and at most an eighth of the memory of the scores */
 };
 
 static q8_status rank_part(void *context, const q8_matmul_part *part, q8_error *err)
@@ -134,8 +143,8 @@ static q8_status rank_part(void *context, const q8_matmul_part *part, q8_error *
         q8_ranking_clear(ranking, part->first_row + row, part->begin, part->end);
     for (size_t column = part->begin; column < part->end; column += SCORED_COLUMNS) {
         const size_t count = q8_min(SCORED_COLUMNS, part->end - column);
-        q8_gemm_multiply(part->product->weight->packed, part->block, &epilogue, column,
-                         column + count, scores, count, part->gemm_scratch);
+        part->product->format->multiply(part->product->weight->packed, part->block, &epilogue,
+                                        column, column + count, scores, count, part->gemm_scratch);
         for (size_t row = 0; row < part->rows; row++)
             q8_ranking_offer(q8_ranking_heap(ranking, part->first_row + row, part->begin),
                              ranking->k, scores + row * count, count, column);
@@ -156,7 +165,7 @@ static q8_status plan_linear_top_k(q8_node *node, q8_error *err)
     Q8_TRY_ALLOC(ranking, err);
     if (ranking->k == 0)
         return Q8_OK;
-    ranking->piece_length = q8_round_up(ranking->k * COLUMNS_PER_PLACE, SHORTEST_PIECE);
+    ranking->piece_length = q8_round_up(ranking->k * COLUMNS_PER_RANK, SHORTEST_PIECE);
     matmul->range_columns = ranking->piece_length;
     matmul->consume = rank_part;
     matmul->context = ranking;

@@ -5,12 +5,16 @@
 enum { WEIGHT, SCALING };
 
 static const q8_arg_def pack_args[] = {
-    {.name = "weight", .kind = Q8_ARG_TENSOR, .flags = Q8_ARG_REQUIRED, .help = "What to pack."},
+    {.name = "weight",
+     .kind = Q8_ARG_TENSOR,
+     .flags = Q8_ARG_REQUIRED | Q8_ARG_AS_IT_IS,
+     .help = "What to pack."},
     {.name = "scaling",
      .kind = Q8_ARG_WORD,
      .words = q8_scaling_words,
      .default_text = "row",
      .help = "Whether floats get one scale per output, or one in all."},
+    Q8_PRECISION_ARG,
     {0},
 };
 

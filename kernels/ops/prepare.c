@@ -80,7 +80,8 @@ static q8_status plan_quantized_weight(q8_node *node, q8_error *err)
     return q8_plan_copy(node, weight, node->outputs[0], err);
 }
 
-/* The result is row-major. Whoever uses it as a weight packs it, and a stored model does so once.
+/*
+ * The result is row-major. Whoever uses it as a weight packs it, and a stored model does so once.
  */
 static q8_status plan_prepare_weight(q8_node *node, q8_error *err)
 {

@@ -18,7 +18,7 @@ extern const q8_op_def q8_op_linear, q8_op_fully_connected, q8_op_conv, q8_op_ma
 
 /* Only the graph's compiler and libq8 use the rest. */
 
-/** (weight, [scaling: q8_scaling_words]) -> what Q8_ARG_WEIGHT or Q8_ARG_FILTER would make of it,
+/** (weight, [scaling], [precision]) -> what Q8_ARG_WEIGHT or Q8_ARG_FILTER would make of it,
  * with parameters on axis 0. Float weights get one scale per output, or one in all. */
 extern const q8_op_def q8_op_pack_weight, q8_op_pack_filter;
 

@@ -30,6 +30,8 @@ typedef double doubles __attribute__((vector_size(8 * HALF)));
 /** A block has as many elements as one vector has bytes. */
 enum { VECTORS = 4, BLOCK = VECTORS * LANES };
 
+/** A loop that is unrolled, so that the arrays it indexes can live in registers. */
+#define EACH(i, count) _Pragma("GCC unroll 32") for (size_t i = 0; (i) < (count); (i)++)
 #define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
 
 /**

@@ -1,5 +1,6 @@
 /* The reference table: portable C that follows docs/arithmetic.md one element at a time. */
 #include "kernels/vector/functions.h"
+#include "kernels/vector/rotate.h"
 
 INLINE floats at_least(floats x, floats limit)
 {
@@ -195,6 +196,34 @@ static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadca
         out[i] = standardize_one(in, i, mean, std);
 }
 
+static float rotate_blocks(const float *in, size_t first, size_t blocks, float *out)
+{
+    const size_t n = blocks * Q8_ROTATION_BLOCK;
+    for (size_t i = 0; i < n; i += Q8_ROTATION_BLOCK)
+        rotate_one_by_one(in + i, first + i, Q8_ROTATION_BLOCK, out + i);
+    return max_abs(out, n);
+}
+
+static void multiply_floats(const q8_float_product *product)
+{
+    const size_t depth = product->depth;
+    for (size_t first = 0; first < product->columns; first += Q8_FLOAT_PANEL) {
+        const size_t width = q8_min(Q8_FLOAT_PANEL, product->columns - first);
+        const float *panel = product->panels + first * depth;
+        for (size_t row = 0; row < product->rows; row++) {
+            float sums[Q8_FLOAT_PANEL] = {0};
+            for (size_t k = 0; k < depth; k++) {
+                for (size_t i = 0; i < width; i++)
+                    sums[i] = fmaf(product->input[row * depth + k], panel[k * width + i], sums[i]);
+            }
+            float *out = product->out + row * product->out_stride + first;
+            for (size_t i = 0; i < width; i++)
+                out[i] = canonical_float(sums[i] * product->scale +
+                                         (product->bias ? product->bias[first + i] : -0.0F));
+        }
+    }
+}
+
 const q8_vector_kernels q8_vector_scalar = {
     .max_abs = max_abs,
     .widen_range = widen_range,
@@ -211,4 +240,7 @@ const q8_vector_kernels q8_vector_scalar = {
     .total_squares = total_squares,
     .normalize = normalize,
     .standardize = standardize,
+    .rotate = rotate,
+    .multiply_floats = multiply_floats,
+    .float_multiply_adds_per_ns = 1,
 };

@@ -1,20 +1,21 @@
 /*
  * The kernels of every SIMD table. An instruction set's file includes this, defines the primitives
- * declared here, in lanes.h and in normalize.h, and initializes its table with SIMD_KERNELS.
+ * declared here, in lanes.h, multiply.h and normalize.h, and initializes its table with
+ * SIMD_KERNELS.
  *
  * Element types reach the parts as constants, so each loop is compiled once for each type.
  */
 #pragma once
 
 #include "kernels/vector/functions.h"
+#include "kernels/vector/multiply.h"
 #include "kernels/vector/normalize.h"
+#include "kernels/vector/rotate.h"
 
 /* ---- Primitives ---- */
 
 /** The counterpart of at_least(). */
 INLINE floats at_most(floats x, floats limit);
-/** a * b + c, rounded once. */
-INLINE floats fused(floats a, floats b, floats c);
 /** rne(x), for magnitudes under 2^31. */
 INLINE ints round_to_ints(floats x);
 /** Widens LANES int8 or uint8 values. */
@@ -122,18 +123,22 @@ INLINE void max_abs_part(size_t i, size_t count, const float *in, ints largest[V
         largest[v] = larger_ints(largest[v], (ints)magnitude(x[v]));
 }
 
-static float max_abs(const float *in, size_t n)
+INLINE float largest_magnitude(ints lanes)
 {
-    ints largest[VECTORS] = {0};
-    SWEEP(n, BLOCK, max_abs_part, in, largest);
-    const ints lanes =
-        larger_ints(larger_ints(largest[0], largest[1]), larger_ints(largest[2], largest[3]));
     int32_t bits = 0;
     for (int lane = 0; lane < LANES; lane++)
         bits = lanes[lane] > bits ? lanes[lane] : bits;
     float result;
     memcpy(&result, &bits, sizeof result);
     return isnan(result) ? NAN : result;
+}
+
+static float max_abs(const float *in, size_t n)
+{
+    ints largest[VECTORS] = {0};
+    SWEEP(n, BLOCK, max_abs_part, in, largest);
+    return largest_magnitude(
+        larger_ints(larger_ints(largest[0], largest[1]), larger_ints(largest[2], largest[3])));
 }
 
 typedef struct {
@@ -219,7 +224,8 @@ INLINE ints quantize_lanes(floats x, floats scale, ints zero_point, q8_dtype dty
     return round_within(x / scale, 2 * NEAR_ZERO_POINT) + zero_point;
 }
 
-/** Multipliers such that the rounded quotient x / scale lies between their exact products with x.
+/**
+ * Multipliers such that the rounded quotient x / scale lies between their exact products with x.
  */
 typedef struct {
     float below, above;
@@ -417,11 +423,71 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
     }
 }
 
+/* ---- Rotation ---- */
+
+/** The butterflies between lanes that are `distance` apart. */
+INLINE floats mix_lanes(floats x, size_t distance)
+{
+    floats signs = {0};
+    floats partners = {0};
+    words order = {0};
+    EACH (lane, LANES) {
+        signs[lane] = lane & distance ? -1 : 1;
+        order[lane] = (uint32_t)(lane ^ distance);
+    }
+#ifdef __clang__
+    EACH (lane, LANES)
+        partners[lane] = x[order[lane]];
+#else
+    partners = __builtin_shuffle(x, order);
+#endif
+    return fused(x, signs, partners);
+}
+
+/* The signs are the top bits of a quadratic in k, which two additions carry to the next vector. */
+static float rotate_blocks(const float *in, size_t first, size_t blocks, float *out)
+{
+    enum { COUNT = Q8_ROTATION_BLOCK / LANES, LEVELS = LANES == 16 ? 3 : LANES == 8 ? 4 : 5 };
+    words k = {0};
+    EACH (lane, LANES)
+        k[lane] = (uint32_t)(first + lane);
+    words hash = k * k * SIGN_FACTOR;
+    words growth = (2 * k + LANES) * (LANES * SIGN_FACTOR);
+    ints largest = {0};
+    for (; blocks; blocks--, in += Q8_ROTATION_BLOCK, out += Q8_ROTATION_BLOCK) {
+        floats x[COUNT];
+        EACH (v, COUNT) {
+            x[v] = (floats)((words)load(in + v * LANES) ^ (hash & 0x80000000U));
+            hash += growth;
+            growth += 2 * LANES * LANES * SIGN_FACTOR;
+            x[v] = mix_lanes(mix_lanes(x[v], 1), 2);
+            x[v] = LANES > 4 ? mix_lanes(x[v], 4 % LANES) : x[v];
+            x[v] = LANES > 8 ? mix_lanes(x[v], 8 % LANES) : x[v];
+        }
+        EACH (level, LEVELS) {
+            const size_t distance = (size_t)1 << level;
+            EACH (v, COUNT) {
+                const floats low = x[v];
+                if (v & distance)
+                    continue;
+                x[v] = low + x[v | distance];
+                x[v | distance] = low - x[v | distance];
+            }
+        }
+        EACH (v, COUNT) {
+            store(out + v * LANES, x[v]);
+            largest = larger_ints(largest, (ints)magnitude(x[v]));
+        }
+    }
+    return largest_magnitude(largest);
+}
+
 #define SIMD_KERNELS                                                                              \
     {                                                                                             \
         .max_abs = max_abs, .widen_range = widen_range, .prepare = prepare, .quantize = quantize, \
         .dequantize = dequantize, .quantize_each = quantize_each,                                 \
         .dequantize_each = dequantize_each, .add = add, .sum_quantized = sum_quantized,           \
         .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, \
-        .normalize = normalize, .standardize = standardize,                                       \
+        .normalize = normalize, .standardize = standardize, .rotate = rotate,                     \
+        .multiply_floats = multiply_floats, .float_multiply_adds_per_ns = 4 * (size_t)LANES,      \
     }

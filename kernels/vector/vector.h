@@ -35,6 +35,39 @@ typedef struct {
     const float *weight, *bias;                        /* of each column, or NULL to leave it out */
 } q8_row_scaling;
 
+/** The longest block of the Hadamard transform. */
+enum { Q8_ROTATION_BLOCK = 128 };
+
+/** The block of a row of `n` values: the largest power of two that fits, up to that. */
+static inline size_t q8_rotation_block(size_t n)
+{
+    size_t block = Q8_ROTATION_BLOCK;
+    while (block > 1 && block > n)
+        block /= 2;
+    return block;
+}
+
+/** Where the piece of a row that starts at `first` ends, if pieces are about `length` long. */
+static inline size_t q8_rotation_piece_end(size_t first, size_t length, size_t n)
+{
+    return n - first < length + Q8_ROTATION_BLOCK ? n : first + length;
+}
+
+/** Float weights are packed as [panel][k][column]. Only the last panel may have fewer columns. */
+enum { Q8_FLOAT_PANEL = 16 };
+
+/** out = input · weightᵀ * scale + bias, where each sum is one chain of fmas in the order of k. */
+typedef struct {
+    const float *input; /* [rows, depth] */
+    size_t rows, depth;
+    const float *panels; /* may be read up to one panel's width past their end */
+    size_t columns;
+    float scale;
+    const float *bias; /* or NULL */
+    float *out;
+    size_t out_stride;
+} q8_float_product;
+
 typedef struct q8_vector_kernels q8_vector_kernels;
 
 struct q8_vector_kernels {
@@ -92,6 +125,15 @@ struct q8_vector_kernels {
 
     /** (x - mean) / std. */
     void (*standardize)(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out);
+
+    /**
+     * The signed Hadamard transform of a row, or of a piece of it that starts at index `first` and
+     * that q8_rotation_piece_end() has cut. Returns max_abs() of the result.
+     */
+    float (*rotate)(const float *in, size_t first, size_t n, float *out);
+
+    void (*multiply_floats)(const q8_float_product *product);
+    size_t float_multiply_adds_per_ns; /* roughly; no result depends on it */
 };
 
 /** How symmetric preparation treats values whose largest magnitude is `max_abs`. */

@@ -40,7 +40,8 @@ void q8_output_append(q8_output *out, const q8_output *more);
 char *q8_output_reserve(q8_output *out, size_t size);
 void q8_output_commit(q8_output *out, const char *end);
 
-/** Adds `count` consecutive empty chunks for the caller to fill in later; NULL after any failure.
+/**
+ * Adds `count` consecutive empty chunks for the caller to fill in later; NULL after any failure.
  */
 q8_chunk *q8_output_chunks(q8_output *out, size_t count);
 

@@ -149,7 +149,8 @@ static bool points_into(const void *pointer, q8_bytes bytes)
     return (uintptr_t)pointer - (uintptr_t)bytes.data <= bytes.size;
 }
 
-/* Readers use data where it lies whenever they can, so only the tensors know if the body is needed.
+/*
+ * Readers use data where it lies whenever they can, so only the tensors know if the body is needed.
  */
 static void drop_body_if_unused(const q8_call *call)
 {

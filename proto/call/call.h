@@ -108,7 +108,8 @@ q8_status q8_call_find_tensor(void *context, const char *name, const q8_tensor *
  */
 q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error *err);
 
-/** The shape of a raw body: as many rows as its bytes make, where the model says how long one is.
+/**
+ * The shape of a raw body: as many rows as its bytes make, where the model says how long one is.
  */
 q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape *shape,
                                 q8_error *err);

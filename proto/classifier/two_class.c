@@ -220,7 +220,8 @@ q8_status q8_classifier_has_constant_class(const q8_graph *graph, q8_arena *aren
         return Q8_OK;
 
     const size_t depth = q8_packed_depth(c.weight->packed);
-    const q8_tensor row = {.dtype = c.weight->dtype, .data = q8_alloc(arena, depth, err)};
+    const q8_tensor row = {.dtype = c.weight->dtype,
+                           .data = q8_alloc(arena, q8_packed_row_bytes(c.weight->packed), err)};
     Q8_TRY_ALLOC(row.data, err);
     q8_unpack_rows(c.weight->packed, 0, 1, row.data);
     *is_constant = true;

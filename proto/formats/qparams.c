@@ -14,11 +14,18 @@ static bool is_scale(const q8_value *member)
     return q8_ends_with(member->key, strlen(member->key), scale_suffix);
 }
 
+bool q8_is_rotated_scale(const q8_value *member)
+{
+    return member && q8_ends_with(member->key, strlen(member->key), Q8_ROTATED_SCALE_SUFFIX);
+}
+
 /* The member whose parameter this one is named like, or NULL. */
 static const q8_value *namesake(const q8_value *object, const q8_value *member)
 {
     const size_t length = strlen(member->key);
-    const char *suffix = is_scale(member) ? scale_suffix : zero_point_suffix;
+    const char *suffix = q8_is_rotated_scale(member) ? Q8_ROTATED_SCALE_SUFFIX
+                         : is_scale(member)          ? scale_suffix
+                                                     : zero_point_suffix;
     if (!q8_ends_with(member->key, length, suffix))
         return NULL;
     return q8_find_member(object, member->key, length - strlen(suffix));
@@ -79,6 +86,9 @@ static q8_status settle(const q8_value *object, claim settled, q8_value *items, 
                        "as {\"dtype\": \"int8\", \"data\": ...}",
                        member->key, owner->key);
     if (is_integer_tensor(owner)) {
+        if (is_scale(member) && owner->scale)
+            return q8_fail(err, Q8_EINVAL, "'%.128s' has two scales: '%.100s' and '%.100s'",
+                           owner->key, owner->scale->key, member->key);
         *(is_scale(member) ? &owner->scale : &owner->zero_point) = member;
         items[settled.member].key = NULL;
     }
@@ -138,7 +148,10 @@ static q8_status list_parts(q8_arena *arena, q8_named_tensor whole, q8_tensor_li
         const q8_tensor scale = {.dtype = Q8_FLOAT32,
                                  .shape = parameter_shape(whole.tensor, params->scale_count),
                                  .data = params->scale};
-        Q8_TRY(list_part(arena, whole.name, scale_suffix, scale, list, err));
+        Q8_TRY(
+            list_part(arena, whole.name,
+                      q8_tensor_is_rotated(whole.tensor) ? Q8_ROTATED_SCALE_SUFFIX : scale_suffix,
+                      scale, list, err));
     }
     if (params->zero_point_count) {
         const q8_tensor zero = {.dtype = Q8_INT32,

@@ -277,6 +277,10 @@ q8_status q8_value_tensor(q8_passes *passes, const q8_value *value, q8_tensor_re
                        .shape = from.shape,
                        .qparams.axis = Q8_NO_AXIS};
     Q8_TRY(read_qparams(passes, value, error_prefix, out, err));
+    if (q8_is_rotated_scale(value->scale))
+        out->precision = Q8_PRECISION_ROTATED;
+    if (transpose && q8_tensor_is_rotated(out))
+        return q8_fail(err, Q8_EINVAL, "is rotated along its rows, so its layout is out_in");
     if (transpose) {
         out->shape = (q8_shape){2, {from.shape.dims[1], from.shape.dims[0]}};
         if (out->qparams.axis != Q8_NO_AXIS)

@@ -13,7 +13,8 @@ bool q8_value_is_tensor(const q8_value *value);
 /** False for JSON without "dtype", whose type is up to its reader. */
 bool q8_value_has_dtype(const q8_value *value);
 
-/** Finds the shape that q8_value_tensor() would give, without converting; false if it would fail.
+/**
+ * Finds the shape that q8_value_tensor() would give, without converting; false if it would fail.
  */
 bool q8_value_tensor_shape(const q8_value *value, q8_shape *shape);
 
@@ -35,8 +36,7 @@ typedef struct {
 /**
  * Converts a value. The type, the shape and the counts of parameters are known on return, and so
  * is everything else if there are at most Q8_SMALL_TENSOR elements and parameters. Binary data
- * that needs no conversion is used where it lies. Only failures of passes get `error_prefix` as a
- * prefix.
+ * that needs no conversion is used where it lies. Only failures of passes get `error_prefix`.
  */
 q8_status q8_value_tensor(q8_passes *passes, const q8_value *value, q8_tensor_reading reading,
                           const char *error_prefix, q8_tensor *out, q8_error *err);
@@ -74,3 +74,6 @@ q8_status q8_value_word(const q8_value *value, const q8_word *words, int *word, 
 /** Reads a member with q8_value_word(), or leaves `*word` alone if there is none. */
 q8_status q8_fields_word(const q8_value *object, const char *key, const q8_word *words, int *word,
                          q8_error *err);
+
+/** True for an attached scale whose name marks its owner as rotated. Takes NULL too. */
+bool q8_is_rotated_scale(const q8_value *member);

@@ -44,7 +44,7 @@ static q8_status unpack_tiles(void *context, size_t begin, size_t end, void *scr
     const size_t first = begin * self->tile_rows;
     const size_t stop = q8_min(end * self->tile_rows, q8_packed_rows(self->packed));
     q8_unpack_rows(self->packed, first, stop - first,
-                   self->out + first * q8_packed_depth(self->packed));
+                   self->out + first * q8_packed_row_bytes(self->packed));
     return Q8_OK;
 }
 
@@ -55,8 +55,8 @@ q8_status q8_tensor_elements(q8_passes *passes, const q8_tensor *tensor, const v
     *elements = tensor->data;
     if (!tensor->packed || !count)
         return Q8_OK;
-    unpacking self = {tensor->packed, q8_alloc(passes->arena, count, err),
-                      q8_ceil_div(UNPACK_TILE_BYTES, q8_packed_depth(tensor->packed))};
+    unpacking self = {tensor->packed, q8_alloc(passes->arena, q8_tensor_bytes(tensor), err),
+                      q8_ceil_div(UNPACK_TILE_BYTES, q8_packed_row_bytes(tensor->packed))};
     Q8_TRY_ALLOC(self.out, err);
     *elements = self.out;
     const q8_pass pass = {.run = unpack_tiles,

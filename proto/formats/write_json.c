@@ -7,7 +7,8 @@
 
 enum { TILE_ITEMS = 8192, ITEM_NS = 12 };
 
-/* Nested arrays of items. An item is an element, or the [] of an empty tensor's first empty axis.
+/*
+ * Nested arrays of items. An item is an element, or the [] of an empty tensor's first empty axis.
  */
 typedef struct {
     q8_dtype dtype;

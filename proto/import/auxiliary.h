@@ -1,4 +1,5 @@
-/* The tensors that quantizers and training tools save with a layer's weight, told by their names.
+/*
+ * The tensors that quantizers and training tools save with a layer's weight, told by their names.
  */
 #pragma once
 

@@ -12,8 +12,8 @@
 
 /* What a document can say besides its tensors. */
 static const char *const setting_keys[] = {
-    "steps",  "inputs",        "outputs",        "labels",
-    "layers", "weight_layout", "weight_scaling", "drop_unused",
+    "steps",         "inputs",         "outputs",     "labels",    "layers",
+    "weight_layout", "weight_scaling", "drop_unused", "precision",
 };
 
 /* Where a short form looks for labels among its tensors. The first is scikit-learn's. */
@@ -35,9 +35,12 @@ static bool is_listed(const char *key, const char *const *keys, size_t count)
     return false;
 }
 
-static bool is_setting(const char *key)
+/* A tensor may be named "precision", as it could before that was a setting. */
+static bool is_setting(const q8_value *member)
 {
-    return is_listed(key, setting_keys, Q8_LENGTH(setting_keys));
+    if (strcmp(member->key, "precision") == 0)
+        return member->query_text || !q8_value_is_tensor(member);
+    return is_listed(member->key, setting_keys, Q8_LENGTH(setting_keys));
 }
 
 bool q8_is_labels_name(const char *name)
@@ -79,7 +82,7 @@ typedef struct {
 static q8_status sort_member(const q8_value *member, sorted_fields *fields, q8_error *err)
 {
     const bool is_binary = member->kind == Q8_VALUE_BINARY;
-    if (!is_binary && is_setting(member->key)) {
+    if (!is_binary && is_setting(member)) {
         if (q8_value_member(&fields->settings, member->key))
             return q8_fail(err, Q8_EMALFORMED, "'%s' is given more than once", member->key);
         q8_fields_put(&fields->settings, member->key, member);
@@ -152,6 +155,10 @@ static q8_status read_settings(q8_arena *arena, const q8_value *settings, q8_doc
     Q8_TRY(q8_fields_word(settings, "weight_layout", layout_words, &is_in_out, err));
     Q8_TRY(q8_fields_word(settings, "drop_unused", q8_flag_words, &drops_unused, err));
     Q8_TRY(q8_fields_word(settings, "weight_scaling", scaling_words, &scaling, err));
+    int precision = Q8_PRECISION_INT8;
+    Q8_TRY(q8_fields_word(settings, "precision", q8_precision_words, &precision, err));
+    document->precision = (q8_precision)precision;
+    document->states_precision = q8_value_member(settings, "precision");
     document->is_in_out = is_in_out;
     document->drops_unused = drops_unused;
     document->scaling = (q8_scaling)scaling;
@@ -221,7 +228,8 @@ static q8_status read_layers(q8_arena *arena, q8_value layers, q8_document *docu
 q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value *query,
                            q8_document *document, q8_error *err)
 {
-    *document = (q8_document){.is_model_file = q8_is_model_file(body)};
+    *document = (q8_document){.is_model_file = q8_is_model_file(body),
+                              .keeps_floats = q8_model_file_keeps_floats(body)};
     sorted_fields fields = {0};
     Q8_TRY(sort_fields(arena, body, query, &fields, err));
     Q8_TRY(q8_metadata_read(arena, body, &fields.settings, document, err));
@@ -279,6 +287,22 @@ static q8_status settle_loose_labels(const q8_graph *graph, q8_document *documen
                          err);
 }
 
+static const q8_precision *precision_setting(const q8_document *document)
+{
+    const bool is_set = document->states_precision || document->precision != Q8_PRECISION_INT8;
+    return is_set ? &document->precision : NULL;
+}
+
+static q8_status check_precision(const q8_document *document, bool is_used, q8_error *err)
+{
+    if (is_used || !document->states_precision)
+        return Q8_OK;
+    return q8_fail(err, Q8_EINVAL,
+                   "precision: %s would apply to nothing, since each weight is already quantized "
+                   "or has its precision named in its step",
+                   q8_word_name(q8_precision_words, (int)document->precision));
+}
+
 /* The graph of a set of weights has every tensor as an output, and its matrices packed. */
 static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, q8_error *err)
 {
@@ -293,13 +317,20 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
                        "labels and inputs need steps; name them with layers=, or --layers");
     graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count, 0};
     Q8_TRY_ALLOC(graph->outputs.slots, err);
+    bool is_used = document->precision == Q8_PRECISION_INT8;
     for (size_t i = 0; i < count; i++) {
         size_t *slot = &graph->outputs.slots[i];
         const bool is_matrix = q8_value_is_matrix(&document->tensors.items[i]);
         Q8_TRY(q8_steps_tensor_slot(reader, i, is_matrix, slot, err));
-        if (is_matrix && graph->slots[*slot].tensor->dtype != Q8_INT32)
-            Q8_TRY(q8_graph_add_packing(graph, slot, document->scaling, err));
+        const q8_tensor *tensor = graph->slots[*slot].tensor;
+        if (!is_matrix || tensor->dtype == Q8_INT32)
+            continue;
+        const bool is_set = precision_setting(document) && tensor->dtype == Q8_FLOAT32;
+        const q8_precision precision = is_set ? document->precision : tensor->precision;
+        is_used |= precision == document->precision;
+        Q8_TRY(q8_graph_add_packing(graph, slot, document->scaling, precision, err));
     }
+    Q8_TRY(check_precision(document, is_used, err));
     return q8_review_weight_set(graph, document, err);
 }
 
@@ -314,12 +345,15 @@ q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_
         .find_stored = find_stored,
         .finder_context = finder_context,
         .transposes_weights = document->is_in_out,
+        .keeps_floats = document->keeps_floats,
     };
     Q8_TRY(q8_steps_begin(&reader, document->inputs, err));
     if (q8_document_is_weight_set(document))
         return read_weight_set(&reader, document, err);
     Q8_TRY(q8_steps_read(&reader, &document->steps, err));
     Q8_TRY(q8_steps_set_outputs(&reader, document->outputs, err));
+    Q8_TRY(
+        check_precision(document, q8_graph_set_precision(graph, precision_setting(document)), err));
     Q8_TRY(settle_loose_labels(graph, document, err));
     return q8_review_unused(&reader, document, err);
 }

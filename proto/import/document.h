@@ -18,6 +18,9 @@ typedef struct {
     q8_loose_labels loose_labels;
     const q8_value *activations; /* or NULL: those that its folder records */
     q8_scaling scaling;
+    q8_precision precision; /* of the layers that name none, unless it is int8 and not stated */
+    bool states_precision;
+    bool keeps_floats; /* see q8_step_reader */
     bool is_in_out, drops_unused;
     bool is_model_file; /* q8d wrote it, so no doubt about it is a reason to refuse it */
     q8_notes notes;

@@ -10,6 +10,7 @@ typedef struct {
     const q8_engine *engine;
     const q8_body *body;
     const q8_value *query;
+    q8_precision default_precision;
     q8_document document;
     q8_graph graph;
     q8_model *model;
@@ -25,6 +26,8 @@ static q8_status read_document(void *context, q8_error *err)
 {
     loader *l = context;
     Q8_TRY(q8_document_read(l->passes->arena, l->body, l->query, &l->document, err));
+    if (!l->document.states_precision && !l->document.is_model_file)
+        l->document.precision = l->default_precision;
     return q8_document_graph(l->passes, &l->document, NULL, NULL, &l->graph, err);
 }
 
@@ -60,13 +63,18 @@ static q8_status finish_model(void *context, q8_error *err)
 }
 
 q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,
-                        const q8_body *body, const q8_value *query, q8_model **model, q8_error *err)
+                        const q8_body *body, const q8_value *query, q8_precision default_precision,
+                        q8_model **model, q8_error *err)
 {
     *model = q8_model_new(budget, err);
     loader *l = *model ? q8_alloc(passes->arena, sizeof *l, err) : NULL;
     Q8_TRY_ALLOC(l, err);
-    *l =
-        (loader){.passes = passes, .engine = engine, .body = body, .query = query, .model = *model};
+    *l = (loader){.passes = passes,
+                  .engine = engine,
+                  .body = body,
+                  .query = query,
+                  .default_precision = default_precision,
+                  .model = *model};
     static q8_stage_fn *const stages[] = {verify_file, read_document, compile_graph, finish_model};
     for (size_t i = 0; i < Q8_LENGTH(stages); i++)
         Q8_TRY(q8_passes_then(passes, stages[i], l, err));

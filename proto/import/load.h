@@ -6,7 +6,8 @@
 /**
  * Builds a model from a document; `body` need be complete only when the passes get here. `*model`
  * is NULL or holds one reference, whether or not this call and its passes succeed.
+ * `default_precision` is for a document that states none and that is no model file.
  */
 q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,
-                        const q8_body *body, const q8_value *query, q8_model **model,
-                        q8_error *err);
+                        const q8_body *body, const q8_value *query, q8_precision default_precision,
+                        q8_model **model, q8_error *err);

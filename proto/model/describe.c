@@ -64,12 +64,15 @@ static void write_port_names(q8_json *json, q8_ports ports)
     q8_json_close(json);
 }
 
-static void write_spec(q8_json *json, const char *name, q8_dtype dtype, const q8_shape *shape)
+static void write_spec(q8_json *json, const char *name, q8_dtype dtype, const q8_shape *shape,
+                       const char *precision)
 {
     q8_json_object(json, NULL);
     q8_json_string(json, "name", name);
     q8_json_string(json, "dtype", q8_dtype_name(dtype));
     q8_json_shape(json, "shape", shape, 0);
+    if (precision)
+        q8_json_string(json, "precision", precision);
     q8_json_close(json);
 }
 
@@ -77,7 +80,7 @@ static void write_ports(q8_json *json, const char *key, q8_ports ports)
 {
     q8_json_array(json, key);
     for (const q8_port *port = ports.items; port < ports.items + ports.count; port++)
-        write_spec(json, port->name, port->spec.dtype, &port->spec.shape);
+        write_spec(json, port->name, port->spec.dtype, &port->spec.shape, NULL);
     q8_json_close(json);
 }
 
@@ -96,7 +99,10 @@ static void write_summary(q8_json *json, const q8_model *model, const q8_model_p
     q8_json_array(json, "tensors");
     for (size_t i = 0; i < model->tensors.count; i++) {
         const q8_named_tensor *item = &model->tensors.items[i];
-        write_spec(json, item->name, item->tensor->dtype, &item->tensor->shape);
+        write_spec(json, item->name, item->tensor->dtype, &item->tensor->shape,
+                   item->tensor->packed
+                       ? q8_word_name(q8_precision_words, (int)item->tensor->precision)
+                       : NULL);
     }
     q8_json_close(json);
     q8_json_strings(json, "warnings", model->warnings.items, model->warnings.count);

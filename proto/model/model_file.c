@@ -11,7 +11,6 @@
 #include "proto/model/steps.h"
 
 static const char format_key[] = "q8d_format";
-static const char format_version[] = "1";
 static const char checksum_key[] = "q8d_checksum";
 static const char *const text_keys[] = {"steps",  "inputs",        "outputs",
                                         "labels", Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
@@ -80,7 +79,7 @@ static q8_status hash_tensor(q8_passes *passes, checksum *sum, q8_named_tensor i
 {
     const size_t bytes = q8_tensor_bytes(item.tensor);
     const q8_packed *packed = item.tensor->packed;
-    const size_t unit_bytes = packed && bytes ? q8_packed_depth(packed) : 1;
+    const size_t unit_bytes = packed && bytes ? q8_packed_row_bytes(packed) : 1;
     tensor_part part = {sum, item, unit_bytes, bytes / unit_bytes,
                         q8_ceil_div(TILE_BYTES, unit_bytes)};
     const q8_pass pass = {
@@ -129,10 +128,21 @@ q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *er
     return add_checksum(passes, model->texts, model->tensors, model->checksum, NULL, err);
 }
 
+/* The oldest format that can hold the model, so that older replicas read whatever they can run. */
+static const char *format_of(const q8_model *model)
+{
+    bool has_precision = false;
+    for (size_t i = 0; i < model->tensors.count; i++)
+        has_precision |= model->tensors.items[i].tensor->precision != Q8_PRECISION_INT8;
+    for (size_t i = 0; i < model->graph.step_count; i++)
+        has_precision |= q8_step_gives(&model->graph.steps[i], "precision");
+    return has_precision ? "2" : "1";
+}
+
 q8_status q8_model_file_write(q8_passes *passes, const q8_model *model, q8_output *out,
                               q8_error *err)
 {
-    q8_metadata metadata[2 + Q8_LENGTH(text_keys)] = {{format_key, format_version},
+    q8_metadata metadata[2 + Q8_LENGTH(text_keys)] = {{format_key, format_of(model)},
                                                       {checksum_key, model->checksum}};
     size_t count = 2;
     for (size_t i = 0; i < Q8_LENGTH(text_keys); i++) {
@@ -146,6 +156,12 @@ bool q8_is_model_file(const q8_body *body)
 {
     return q8_value_member(&body->metadata, format_key) ||
            q8_value_member(&body->metadata, checksum_key);
+}
+
+bool q8_model_file_keeps_floats(const q8_body *body)
+{
+    const q8_value *format = q8_value_member(&body->metadata, format_key);
+    return format && strcmp(format->string, "1") != 0;
 }
 
 static q8_status read_metadata(const q8_body *body, const char *key, const char **text,
@@ -165,10 +181,11 @@ q8_status q8_model_file_verify(q8_passes *passes, const q8_body *body, q8_error 
         return Q8_OK;
     const char *version;
     Q8_TRY(read_metadata(body, format_key, &version, err));
-    if (strcmp(version, format_version) != 0)
-        return q8_fail(err, Q8_EFORMAT,
-                       "the model file has %s '%.20s', and this q8d reads %s; it needs a newer q8d",
-                       format_key, version, format_version);
+    if (strcmp(version, "1") != 0 && strcmp(version, "2") != 0)
+        return q8_fail(
+            err, Q8_EFORMAT,
+            "the model file has %s '%.20s', and this q8d reads 1 and 2; it needs a newer q8d",
+            format_key, version);
 
     const char *texts[Q8_HASHED_TEXTS];
     for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)

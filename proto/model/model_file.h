@@ -15,3 +15,6 @@ q8_status q8_model_file_verify(q8_passes *passes, const q8_body *body, q8_error 
 
 /** Computes `model->checksum` from its texts and tensors. */
 q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *err);
+
+/** True for a model file in which a float weight has the precision float32. */
+bool q8_model_file_keeps_floats(const q8_body *body);

@@ -27,7 +27,8 @@ q8_status q8_read_input(q8_passes *passes, const q8_slot *input, const q8_value 
 {
     const q8_tensor_reading reading = {.bare_dtype = input->takes_integers ? Q8_INT32 : Q8_FLOAT32,
                                        .takes_booleans = !input->takes_integers};
-    return q8_read_tensor(passes, value, reading, input->name, out, err);
+    Q8_TRY(q8_read_tensor(passes, value, reading, input->name, out, err));
+    return q8_tensor_check_unrotated(*out, input->name, err);
 }
 
 /* ---- Names ---- */
@@ -98,9 +99,10 @@ static q8_status tensor_slot(q8_step_reader *reader, size_t index, const q8_arg_
         *known = *slot + 1;
     }
     *slot = *known - 1;
-    if (will_be_packed(reader, arg))
-        return Q8_OK;
-    return q8_tensor_convert(reader->passes, (q8_tensor *)reader->graph->slots[*slot].tensor, err);
+    q8_tensor *tensor = (q8_tensor *)reader->graph->slots[*slot].tensor;
+    if (reader->keeps_floats && arg->kind == Q8_ARG_WEIGHT && tensor->dtype == Q8_FLOAT32)
+        tensor->precision = Q8_PRECISION_FLOAT32;
+    return will_be_packed(reader, arg) ? Q8_OK : q8_tensor_convert(reader->passes, tensor, err);
 }
 
 q8_status q8_steps_tensor_slot(q8_step_reader *reader, size_t index, bool is_weight, size_t *slot,
@@ -365,7 +367,8 @@ static q8_status output_slot(q8_step_reader *reader, const char *name, size_t *s
     const size_t index = q8_names_get(&reader->tensor_names, name);
     if (index == Q8_NONE)
         return q8_fail(err, Q8_EINVAL, "outputs: no step or tensor is named '%s'", name);
-    return q8_steps_tensor_slot(reader, index, false, slot, err);
+    Q8_TRY(q8_steps_tensor_slot(reader, index, false, slot, err));
+    return q8_tensor_check_unrotated(reader->graph->slots[*slot].tensor, name, err);
 }
 
 q8_status q8_steps_set_outputs(q8_step_reader *reader, q8_strings names, q8_error *err)

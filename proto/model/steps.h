@@ -17,6 +17,7 @@ typedef struct {
     q8_tensor_finder *find_stored; /* NULL for a model: then unbound names can be its inputs */
     void *finder_context;
     bool transposes_weights;
+    bool keeps_floats; /* a float weight has the precision float32, unless its step names another */
     bool data_is_integer; /* data without a "dtype" is int32 */
 
     q8_names bindings;         /* inputs and results, to their slots */

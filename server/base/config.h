@@ -10,6 +10,7 @@ typedef struct {
     const char *host;
     size_t port;
     q8_strings models;
+    int precision;
     const char *state_dir;
     size_t threads;
     const char *isa;

@@ -1,4 +1,5 @@
-/* q8d's elementwise operators: planned once, then run in slices of the size that the server uses.
+/*
+ * q8d's elementwise operators: planned once, then run in slices of the size that the server uses.
  */
 #include <stdlib.h>
 #include <string.h>

@@ -38,7 +38,8 @@ q8_status fuzz_load_model(q8_arena *arena, q8_bytes bytes, const char *query_tex
     *model = NULL;
     Q8_TRY(q8_read_query(arena, query_text, &query, err));
     Q8_TRY(q8_read_body(&passes, bytes.data, bytes.size, &body, err));
-    Q8_TRY(q8_model_load(&passes, &fuzz_runtime()->engine, &budget, &body, &query, model, err));
+    Q8_TRY(q8_model_load(&passes, &fuzz_runtime()->engine, &budget, &body, &query,
+                         Q8_PRECISION_INT8, model, err));
     return q8_passes_finish(&passes, err);
 }
 

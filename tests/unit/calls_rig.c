@@ -102,7 +102,8 @@ const q8_model *load_model(const char *document)
     ck_assert_uint_lt(model_count, Q8_LENGTH(models));
     q8_model **model = &models[model_count++];
     read_document(document, &body, &query);
-    ASSERT_OK(q8_model_load(&passes, &test_runtime()->engine, &budget, &body, &query, model, &err));
+    ASSERT_OK(q8_model_load(&passes, &test_runtime()->engine, &budget, &body, &query,
+                            Q8_PRECISION_INT8, model, &err));
     ASSERT_OK(q8_passes_finish(&passes, &err));
     return *model;
 }
