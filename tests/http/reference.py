@@ -52,7 +52,7 @@ def _codes(tensor):
     return tensor.data if isinstance(tensor, Quantized) else np.asarray(tensor)
 
 
-def _is_float(tensor):
+def is_float(tensor):
     return _codes(tensor).dtype.kind == "f"
 
 
@@ -120,7 +120,7 @@ def dequantize(input):
 
 def real(tensor):
     """What an operator that takes floats sees."""
-    return np.asarray(tensor, F32) if _is_float(tensor) else dequantize(tensor)
+    return np.asarray(tensor, F32) if is_float(tensor) else dequantize(tensor)
 
 
 @_ieee
@@ -162,6 +162,32 @@ def prepare(x, per_row) -> Quantized:
     return Quantized(prepare_data(x, m), scale.ravel(), 0, 0)
 
 
+@_ieee
+def rotate(rows, is_weight=False):
+    """The transform of the precision `rotated`, along the last axis."""
+    v = np.array(rows, F32, order="C")
+    depth = v.shape[-1]
+    block = min(128, 1 << (depth.bit_length() - 1))
+    whole = depth - depth % block
+    if is_weight:
+        v *= F32(1 / block)
+
+    def mix(first, end):
+        """Each of the blocks from `first` up to `end`."""
+        k = np.arange(first, end, dtype=np.uint32)
+        part = np.where(k * k * np.uint32(0x9E3779B1) >> 31, -v[..., first:end], v[..., first:end])
+        for level in range(block.bit_length() - 1):
+            low, high = part.reshape(-1, 2, 1 << level).swapaxes(0, 1)
+            part = np.stack([low + high, low - high], 1).reshape(part.shape)
+        v[..., first:end] = part
+
+    if whole < depth:
+        mix(depth - block, depth)
+        v[..., depth - block : whole] *= F32(1 / math.sqrt(block))
+    mix(0, whole)
+    return v
+
+
 def activate(x, activation):
     """Only relu; see SMOOTH for the others."""
     assert activation in (None, "relu")
@@ -171,6 +197,20 @@ def activate(x, activation):
 def _matmul(a, w):
     """a @ w.T, exactly: float64 holds every sum of 8-bit products that memory could."""
     return (a.astype(np.float64) @ w.astype(np.float64).T).astype(np.int64)
+
+
+@_ieee
+def _fma_matmul(a, w):
+    """a @ w.T of float32 values, as one chain of fma for each result."""
+    acc = np.zeros((len(a), len(w)), F32)
+    for a_k, w_k in zip(a.T.astype(np.float64), w.T.astype(np.float64, order="C")):
+        total = a_k[:, None] * w_k + acc
+        # fma32 is slow, and rounding twice does harm only where the first rounding gives a tie.
+        i, j = np.nonzero(total.view(np.int64) & (2**28 - 1) == 0)
+        if len(i):
+            total[i, j] = fma32(a_k[i], w_k[j], acc[i, j])
+        acc = total.astype(F32)
+    return acc
 
 
 @_ieee
@@ -186,9 +226,9 @@ def _finish(acc, t, bias, in_accumulator_units, out_type, out_scale, out_zero_po
 
 
 def _in_accumulator_units(bias, input, weight, out_type):
-    if bias is None or _is_float(input) or _is_float(weight):
+    if bias is None or is_float(input) or is_float(weight):
         return False
-    plain_integer = not _is_float(bias) and not isinstance(bias, Quantized)
+    plain_integer = not is_float(bias) and not isinstance(bias, Quantized)
     return plain_integer or (out_type == "int32" and not (_has_scale(input) or _has_scale(weight)))
 
 
@@ -206,25 +246,33 @@ def fully_connected(
     flatten=True,
     input_scaling="tensor",
     weight_scaling="row",
+    precision="int8",
 ):
     shape, (*outputs, k) = _codes(input).shape, _codes(weight).shape
     batch = shape[:1] if flatten and len(shape) > 1 else shape[:-1]
+    if precision != "int8":
+        input, weight = real(input).reshape(-1, k), real(weight).reshape(-1, k)
+    if precision == "rotated":
+        input, weight = rotate(input), rotate(weight, is_weight=True)
 
     def matrix(tensor, rows, per_row, default_axis=None):
-        if _is_float(tensor):
+        if is_float(tensor):
             tensor = prepare(np.reshape(tensor, (rows, k)), per_row)
         codes, scales, zero_point = _parts(tensor, default_axis)
         row_scales = np.broadcast_to(scales, codes.shape).reshape(rows, k)[:, 0]
         return (codes - zero_point).reshape(rows, k), row_scales
 
-    a, input_scale = matrix(input, math.prod(batch), input_scaling == "row")
-    w, weight_scale = matrix(weight, math.prod(outputs), weight_scaling == "row", 0)
-    t = (F32(scale) * input_scale)[:, None] * weight_scale
+    if precision == "float32":
+        a, w, t, multiply = input, weight, np.full((1, len(weight)), F32(scale)), _fma_matmul
+    else:
+        a, input_scale = matrix(input, math.prod(batch), input_scaling == "row")
+        w, weight_scale = matrix(weight, math.prod(outputs), weight_scaling == "row", 0)
+        t, multiply = (F32(scale) * input_scale)[:, None] * weight_scale, _matmul
     units = _in_accumulator_units(bias, input, weight, out_type)
     if indices is not None:
         w, t = w[indices], t[:, indices]
         bias = None if bias is None else (np.ravel(bias) if units else real(bias).ravel())[indices]
-    y = _finish(_matmul(a, w), t, bias, units, out_type, out_scale, out_zero_point, activation)
+    y = _finish(multiply(a, w), t, bias, units, out_type, out_scale, out_zero_point, activation)
     return y.reshape(*batch, len(w))
 
 
@@ -245,8 +293,8 @@ def conv(
     out_zero_point=0,
     activation=None,
 ):
-    x, input_scale, x_zero = _parts(prepare(input, True) if _is_float(input) else input)
-    w, weight_scale, w_zero = _parts(prepare(weight, True) if _is_float(weight) else weight, 0)
+    x, input_scale, x_zero = _parts(prepare(input, True) if is_float(input) else input)
+    w, weight_scale, w_zero = _parts(prepare(weight, True) if is_float(weight) else weight, 0)
     axes = x.ndim - 2
     stride, padding, dilation = (np.broadcast_to(v, axes) for v in (stride, padding, dilation))
     x = np.pad(x - x_zero, [(0, 0), (0, 0), *((p, p) for p in padding)])
@@ -286,7 +334,7 @@ def _integer_sum(terms, multipliers, out_type, out_zero_point):
 
 @_ieee
 def sum(inputs, out_type="float32", out_scale=None, out_zero_point=0, activation=None):
-    if out_type == "float32" or activation or any(map(_is_float, inputs)):
+    if out_type == "float32" or activation or any(map(is_float, inputs)):
         y = activate(functools.reduce(np.add, map(real, inputs)), activation)
         return y if out_type == "float32" else quantize(y, out_type, out_scale or 1, out_zero_point)
     if out_type == "int32" and out_scale is None:

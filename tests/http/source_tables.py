@@ -19,5 +19,7 @@ def route_table() -> dict[tuple[str, str], str]:
 
 def error_codes() -> list[str]:
     """Sorted."""
-    source = "".join((ROOT / f).read_text() for f in ("kernels/base/status.h", "server/http/errors.h"))
+    source = "".join(
+        (ROOT / f).read_text() for f in ("kernels/base/status.h", "server/http/errors.h")
+    )
     return sorted(re.findall(r'X\(Q8_E\w+, "(\w+)"\)', source))

@@ -47,7 +47,8 @@ def stop_reading(server, path, body=None):
 
 
 def test_the_manual_has_every_flag():
-    flags = [word for word in run_q8d("serve", "--help").stdout.split() if word.startswith("--")]
+    words = run_q8d("serve", "--help").stdout.split()
+    flags = [word.rstrip(":") for word in words if word.startswith("--")]
     manual = (ROOT / "docs/deployment.md").read_text()
     assert len(flags) > 20
     assert {flag for flag in flags if f"`{flag}`" not in manual} <= {"--help", "--version"}

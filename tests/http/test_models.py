@@ -44,7 +44,8 @@ def test_life_of_a_model(client, model_name, path):
     assert description["inputs"] == [{"name": "input", "dtype": "float32", "shape": [-1, 3]}]
     assert description["outputs"] == [{"name": "output", "dtype": "float32", "shape": [-1, 2]}]
     assert [step["op"] for step in description["steps"]] == ["linear"]
-    assert {"name": "weight", "dtype": "int8", "shape": [2, 3]} in description["tensors"]
+    weight = {"name": "weight", "dtype": "int8", "shape": [2, 3], "precision": "int8"}
+    assert weight in description["tensors"]
     assert client.get(path).json() == description
     assert description in client.get("/v1/models").json()["models"]
 
@@ -271,6 +272,6 @@ def test_damaged_and_newer_files_are_refused(client, path):
     client.put(path, HEAD).ok(201)
     file = client.get(path, format="safetensors").body
     client.put(path, file[:-1] + bytes([file[-1] ^ 1])).error(400, "corrupt_model", "checksum")
-    newer = metadata(file) | {"q8d_format": "2"}
+    newer = metadata(file) | {"q8d_format": "3"}
     body = safetensors_body(safetensors.numpy.load(file), **newer)
     client.put(path, body).error(400, "unsupported_format", "newer q8d")

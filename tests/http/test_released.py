@@ -26,7 +26,7 @@ def release():
 @pytest.fixture(scope="module")
 def scenarios():
     """Without those of two classes and a sigmoid, which the release stored wrongly."""
-    every = Generator(seed=2).sweep(4096, every_measure=False)
+    every = Generator(seed=2, precisions=["int8"]).sweep(4096, every_measure=False)
     return [s for s in every if not (s.model.widened and s.model.steps[-1]["op"] == "sigmoid")]
 
 
@@ -90,6 +90,21 @@ def test_the_same_upload_is_stored_in_the_same_file(servers, scenarios, client, 
         for server in servers:
             path = f"/v1/models/{scenario.name}"
             assert server.client.get(path, format="safetensors").ok().body == file, scenario.title
+
+
+@pytest.mark.parametrize("precision", ["rotated", "float32"])
+def test_the_release_refuses_format_2_clearly(release, servers, tmp_path, precision):
+    old, new = (server.client for server in servers)
+    new.put("/v1/models/precise", HEAD, precision=precision).ok(201)
+    file = new.get("/v1/models/precise", format="safetensors").ok().body
+    new.delete("/v1/models/precise").ok(204)
+    old.put("/v1/models/precise", file).error(400, "unsupported_format", "'2'", "newer q8d")
+    (tmp_path / "precise.safetensors").write_bytes(file)
+    for flag in ("--models", "--state-dir"):
+        command = [release / "server/q8d", "serve", "--port", "0", flag, tmp_path]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=30)
+        assert result.returncode == 1
+        assert "precise.safetensors" in result.stderr and "newer q8d" in result.stderr
 
 
 def assert_includes(new, old, place):

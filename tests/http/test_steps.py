@@ -74,7 +74,9 @@ def test_constant_steps_run_once(run_both_ways, client, model_name, rng):
     assert_same(result, x.astype(np.int32) @ rows.T.astype(np.int32))
     description = client.get(f"/v1/models/{model_name}").json()
     assert [step["op"] for step in description["steps"]] == ["fully_connected"]
-    assert description["tensors"] == [{"name": "w", "dtype": "int8", "shape": [3, 8]}]
+    assert description["tensors"] == [
+        {"name": "w", "dtype": "int8", "shape": [3, 8], "precision": "int8"}
+    ]
 
 
 def test_a_model_of_constants_alone(run_both_ways, rng):

@@ -1,7 +1,8 @@
-"""Every format, route, type, kind of model, option and size, alone and merged, against NumPy."""
+"""Every format, route, type, model, precision, option and size, alone and merged, against NumPy."""
 
 import os
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,11 @@ def test_replies_depend_on_nothing_but_the_request(tmp_path):
     with ExitStack() as stack:
         first = stack.enter_context(Server(*SETTINGS[0], *stored))
         servers = [first, *(stack.enter_context(Server(*flags)) for flags in SETTINGS[1:])]
-        for scenario in Generator(SEED).sweep(size(4 << 20, 64 << 20), every_measure=IS_FULL):
+        generator = Generator(SEED)
+        for scenario in chain(
+            generator.sweep(size(4 << 20, 64 << 20), every_measure=IS_FULL),
+            generator.precision_sweep(every_side=IS_FULL),
+        ):
             check_replies(servers, scenario)
             names.add(scenario.name)
         files = read_back(first.client)

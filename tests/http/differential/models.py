@@ -8,6 +8,7 @@ import reference
 from reference import Quantized
 from samples import codes, floats, quantized
 
+PRECISIONS = ("int8", "rotated", "float32")
 RANKING = ("top_k", "indices", "indices+top_k")
 LAYER_OPTIONS = (*RANKING, "int8", "uint8", "int32")
 
@@ -23,6 +24,20 @@ class Model:
     index_limit: int = 0  # if its input `indices` picks rows: how many there are
     takes_nan: bool = False
     widened: dict = field(default_factory=dict)  # tensors that the server makes of others
+
+    def float_layers(self) -> list[dict]:
+        """The steps that can have any precision."""
+        layers = [step for step in self.steps if step["op"] in ("linear", "fully_connected")]
+        return [step for step in layers if reference.is_float(self.tensors[step["weight"]])]
+
+    def set_precision(self, rng, precision):
+        """One in four of the layers before the last gets a precision by chance instead."""
+        *earlier, last = self.float_layers()
+        for step in earlier:
+            step["precision"] = str(rng.choice(PRECISIONS)) if rng.random() < 0.25 else precision
+        last["precision"] = precision
+        if precision == "float32":
+            self.options = tuple(kind for kind in self.options if kind != "int32")
 
 
 def _linear(prefix="", **arguments):
@@ -112,6 +127,20 @@ def residual(rng, n, k):
     return Model(_weights(rng, n, k), steps, {"input": (k,), "skip": (n,)}, ("int8",), settings)
 
 
+def branches(rng, n, k):
+    """Three layers read the input, and other steps use memory between them."""
+    steps = [
+        _linear("first.", input="input"),
+        {"op": "relu", "output": "left"},
+        _linear("second.", input="input", output="right"),
+        {"op": "sum", "inputs": ["left", "right"], "output": "hidden"},
+        _linear(input="input"),
+    ]
+    tensors = _weights(rng, 7, k, "first.") | _weights(rng, 7, k, "second.") | _weights(rng, n, k)
+    settings = {"outputs": ["output", "hidden"]}
+    return Model(tensors, steps, {"input": (k,)}, (*RANKING, "int8"), settings, takes_nan=True)
+
+
 def adder(rng, n, k):
     steps = [{"op": "sum", "inputs": ["input", "other"]}]
     return Model({}, steps, {"input": (k,), "other": (k,)}, ("top_k", "uint8"))
@@ -140,6 +169,7 @@ KINDS = (
     ranker,
     own_shortlist,
     residual,
+    branches,
     adder,
     quantizer,
     convolution,
@@ -204,7 +234,7 @@ def expected(model, inputs, options) -> Expected:
             elif isinstance(argument, str):
                 step[key] = values.get(argument, argument)
         if "inputs" not in step:
-            step["input"] = result
+            step.setdefault("input", result)
         result = values[name] = OPERATORS[op](**step)
 
     outputs = {name: values[name] for name in model.settings.get("outputs", ["output"])}

@@ -24,6 +24,14 @@ from samples import OUTPUTS, codes, floats, quantized
 ELEMENT_TYPES = (*FLOAT_TYPES, *INTEGER_TYPES, "int8/tensor", "uint8/tensor", "int8/row")
 GROUP = 6  # requests in a scenario
 MOST_TEXT_VALUES = 70_000
+MOST_FLOAT32_WORK = 4_000_000  # multiply-adds of one request, which NumPy is slow to fuse
+
+# Where rotated and float32 change their path. Not all of these have a name in the C source.
+PRECISION_THRESHOLDS = {
+    "depth": (2, 16, 128, 256, 4096, 4224, 32768),
+    "rows": (6, 24, 144),
+    "outputs": (16, 64),
+}
 
 
 def thresholds(largest) -> list[int]:
@@ -171,7 +179,7 @@ class _Deck:
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, precisions=models.PRECISIONS):
         self.seed, self.count = seed, 0
         self.rng = rng = np.random.default_rng(seed)
         self.kinds = _Deck(rng, models.KINDS)
@@ -179,6 +187,7 @@ class Generator:
         self.encodings = _Deck(rng, list(ENCODINGS))
         self.transports = _Deck(rng, [*TRANSPORTS, "plain", "plain", "plain"])
         self.measures = _Deck(rng, list(MEASURES))
+        self.precisions = _Deck(rng, precisions)
 
     def _case(self, scenario, rows, element_type, option_kind, options):
         request, expected = _request(self.rng, scenario, rows, element_type, options)
@@ -193,8 +202,10 @@ class Generator:
         title = f"{rows} rows of {element_type}, {option_kind}, {transport} {encoding} to {reply}"
         return Case(f"{scenario.title}: {title}", request, message, expected)
 
-    def scenario(self, measure, threshold, side) -> Scenario:
-        rng, kind = self.rng, self.kinds.deal()
+    def scenario(self, measure, threshold, side, precision=None) -> Scenario:
+        """With a `precision`, of a kind of model that can have it."""
+        rng = self.rng
+        kind = self.kinds.deal(lambda kind: not precision or kind(rng, 1, 1).float_layers())
         allowed = kind(rng, 1, 1).element_types or ELEMENT_TYPES
         element_type = self.element_types.deal(allowed.__contains__)
         itemsize = np.dtype(element_type.partition("/")[0].removeprefix("b")).itemsize
@@ -204,9 +215,18 @@ class Generator:
         sizes |= MEASURES[measure][1](rng, threshold, side, itemsize)
         rows, n, k = (max(sizes[name], 1) for name in ("rows", "n", "k"))
 
+        model = kind(rng, n, k)
+        if not precision and model.float_layers():
+            is_small = rows * n * k <= MOST_FLOAT32_WORK and k <= 5000
+            precision = self.precisions.deal(lambda name: is_small or name != "float32")
+        if precision not in (None, "int8"):
+            model.set_precision(rng, precision)
+
         self.count += 1
         title = f"seed {self.seed}, {measure} {threshold}{side:+}, {kind.__name__} [{n}, {k}]"
-        scenario = Scenario(title, f"m{self.seed}-{self.count}", kind(rng, n, k), [])
+        scenario = Scenario(
+            f"{title}, {precision or 'int8'}", f"m{self.seed}-{self.count}", model, []
+        )
         self.add_group(scenario, element_type, rows, n, k)
         return scenario
 
@@ -218,6 +238,7 @@ class Generator:
             option_kind = "no options"
         options = _options(rng, option_kind, n)
         is_huge = max(rows * k, rows * n) > 300_000 or rows * n * k > 20e6
+        is_huge |= k > 4000 and any(s.get("precision") == "float32" for s in scenario.model.steps)
         for i in range(2 if is_huge else GROUP):
             own_rows = rows if i % 2 == 0 else max(1, rows // 3 + int(rng.integers(-1, 2)))
             scenario.cases.append(
@@ -231,3 +252,11 @@ class Generator:
             chosen = fitting if every_measure else [self.measures.deal(fitting.__contains__)]
             for measure, side in itertools.product(chosen, (-1, 0, 1)):
                 yield self.scenario(measure, threshold, side)
+
+    def precision_sweep(self, every_side):
+        """Scenarios of rotated and of float32, next to each of their own thresholds."""
+        sides = _Deck(self.rng, (-1, 0, 1))
+        for measure, sizes in PRECISION_THRESHOLDS.items():
+            for threshold, precision in itertools.product(sizes, models.PRECISIONS[1:]):
+                for side in (-1, 0, 1) if every_side else [sides.deal()]:
+                    yield self.scenario(measure, threshold, side, precision)
