@@ -9,8 +9,9 @@ request() {
 }
 
 # This file names its own steps and labels. For one that does not, give them as here.
-request -T models/digits.safetensors -o /dev/null \
-    "$url/v1/models/example-curl?layers=fc1,relu,fc2,softmax&labels=0,1,2,3,4,5,6,7,8,9"
+# A model this small takes little memory even in float32.
+settings='layers=fc1,relu,fc2,softmax&labels=0,1,2,3,4,5,6,7,8,9&precision=float32'
+request -T models/digits.safetensors -o /dev/null "$url/v1/models/example-curl?$settings"
 request "$url/v1/models/example-curl/infer?top_k=3" --data-binary @digit.json
 
 # Its description, and its end.

@@ -29,7 +29,9 @@ def main() -> None:
 
     file = io.BytesIO()
     np.save(file, table)
-    reply = requests.put(MODEL, file.getvalue(), params={"layers": "l2_normalize,linear"})
+    # Rotation takes no more memory than int8, and spreads any outliers that real embeddings have.
+    settings = {"layers": "l2_normalize,linear", "precision": "rotated"}
+    reply = requests.put(MODEL, file.getvalue(), params=settings)
     assert reply.ok, reply.text
 
     query = 3 * table[1234] + 2 * table[99] + table[7]

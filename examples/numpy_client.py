@@ -19,6 +19,7 @@ def main() -> None:
 
     layer = io.BytesIO()
     np.savez(layer, weight=weight, bias=bias)
+    # The default precision, int8, suits inputs that have no outliers, as these have none.
     reply = requests.put(MODEL, layer.getvalue())
     assert reply.ok, reply.text
 

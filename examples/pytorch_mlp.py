@@ -30,10 +30,11 @@ def main() -> None:
         optimizer.step()
 
     # Sequential names its layers by position. The file does not record the ReLU between them.
+    # With under 200 weights there is no memory to save, so they stay in float32.
     reply = requests.put(
         MODEL,
         safetensors.torch.save(network.state_dict()),
-        params={"layers": "0,relu,2,softmax", "labels": ",".join(LABELS)},
+        params={"layers": "0,relu,2,softmax", "labels": ",".join(LABELS), "precision": "float32"},
     )
     assert reply.ok, reply.text
 

@@ -25,8 +25,8 @@ def main() -> None:
     scaler = StandardScaler().fit(train)
     classifier = LogisticRegression().fit(scaler.transform(train), train_names)
 
-    # The features run from 0.001 to 4000, and one int8 scale covers a whole row. So the scaler
-    # must be a step before the layer: folded into the weights, it would come too late.
+    # The scaler is a step, so that clients send raw features. A model this small belongs in
+    # float32, which gives scikit-learn's probabilities whatever the features' units are.
     model = {
         "tensors": {
             "scaler.mean": scaler.mean_.tolist(),
@@ -36,6 +36,7 @@ def main() -> None:
         },
         "layers": "standardize:scaler,linear,softmax",
         "labels": classifier.classes_.tolist(),
+        "precision": "float32",
     }
     reply = requests.put(MODEL, json=model)
     assert reply.ok, reply.text

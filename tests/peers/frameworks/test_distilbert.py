@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from sentences import read_sentences
 from torch.ao.quantization import (
     default_dynamic_qconfig,
     per_channel_dynamic_qconfig,
@@ -18,11 +19,6 @@ from client import safetensors_body
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*deprecated", "ignore:.*reduce_range")
 REPOSITORY = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LABELS = ["NEGATIVE", "POSITIVE"]
-
-
-def read_sentences():
-    lines = Path(__file__).with_name("sentences.txt").read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
 
 
 @torch.no_grad()
@@ -65,7 +61,7 @@ def test_head_of_distilbert(client, model_name):
 
     labels = client.post(f"{path}/infer", request, top_k=1, format="json").json()["labels"]
     assert np.mean(np.ravel(labels) == np.take(LABELS, exact.argmax(1))) >= 0.99
-    ours = report("q8d", client.post(f"{path}/infer", request).output(), exact)
+    ours = report("q8d, int8", client.post(f"{path}/infer", request).output(), exact)
     for name, config in [
         ("PyTorch, a scale per tensor", default_dynamic_qconfig),
         ("PyTorch, a scale per output", per_channel_dynamic_qconfig),
@@ -74,3 +70,8 @@ def test_head_of_distilbert(client, model_name):
         assert ours <= report(f"{name}, one batch", together, exact)
         # With a scale for each row, as q8d has, PyTorch comes out on either side of it.
         assert ours <= 1.1 * report(f"{name}, a row at a time", singly, exact)
+
+    for precision, bound in [("rotated", 0.005), ("float32", 1e-5)]:
+        client.put(path, checkpoint, layers=layers, drop_unused=True, precision=precision).ok(200)
+        logits = client.post(f"{path}/infer", request).output()
+        assert report(f"q8d, {precision}", logits, exact) < bound

@@ -17,7 +17,7 @@ from example_runner import percentages, run_example
 def test_example(start_server, name):
     accuracy, agreement = percentages(run_example(name, start_server()))
     assert accuracy >= 95
-    assert agreement >= 99
+    assert agreement == 100
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
