@@ -12,7 +12,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 import gemm_data
-from gemm_contenders import Contender, Layer, cycle, float_peers, integer_peers, q8d
+from gemm_contenders import (
+    PRECISIONS,
+    Contender,
+    Layer,
+    cycle,
+    float_peers,
+    integer_peers,
+    onednn_float,
+    q8d,
+    q8d_linear,
+)
 from gemm_data import Case, Operands
 from gemm_summary import by_batch
 from harness import Array, Loop, Options, Row, Table, best_seconds, call, repeated
@@ -95,8 +105,8 @@ def real(options: Options) -> Iterator[Table]:
 
 
 def _error_percent(layers: list[Contender], expected: Array) -> float:
-    results = np.stack([layer.result() for layer in layers])
-    return float(100 * np.linalg.norm(results - expected) / np.linalg.norm(expected))
+    results = np.concatenate([layer.result().ravel() for layer in layers])
+    return float(100 * np.linalg.norm(results - expected.ravel()) / np.linalg.norm(expected))
 
 
 def floats(options: Options) -> Iterator[Table]:
@@ -118,6 +128,24 @@ def floats(options: Options) -> Iterator[Table]:
         speeds.rows.append(row)
     yield speeds
     yield by_batch(title, speeds, ["to fastest", "to int8"])
+
+
+def precisions(options: Options) -> Iterator[Table]:
+    table = Table("Precisions on all-MiniLM-L6-v2's layers: GOP/s, and error in percent")
+    for case in gemm_data.real_floats(options):
+        ours = {p: [q8d_linear(layer, options, p) for layer in case.layers] for p in PRECISIONS}
+        peers = {
+            name: [onednn_float(layer, is_convolution) for layer in case.layers]
+            for name, is_convolution in (("oneDNN conv", True), ("oneDNN matmul", False))
+        }
+        gops = _gops(case, ours | peers, options)
+        expected = np.concatenate([_product(layer).ravel() for layer in case.layers])
+        row: Row = {"case": case.name, **gops}
+        row["rotated's time"] = gops["int8"] / gops["rotated"]
+        row["float32 to oneDNN"] = gops["float32"] / max(gops[peer] for peer in peers)
+        row |= {f"{name} error": _error_percent(c, expected) for name, c in ours.items()}
+        table.rows.append(row)
+    yield table
 
 
 def _preparation_row(layer: Operands, options: Options) -> Row:

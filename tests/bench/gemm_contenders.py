@@ -20,6 +20,7 @@ warnings.filterwarnings("ignore", category=DeprecationWarning)
 torch.set_num_threads(1)
 
 IS_ARM = platform.machine() == "aarch64"
+PRECISIONS = ("int8", "rotated", "float32")  # in the order of q8_precision
 
 
 @dataclass(eq=False)
@@ -84,6 +85,22 @@ def q8d(operands: Operands, options: Options, bias: Array | None = None) -> Cont
     )
 
 
+def q8d_linear(operands: Operands, options: Options, precision: str) -> Contender:
+    source, out = aligned(operands.input), _empty_output(operands, np.float32)
+    arguments = (PRECISIONS.index(precision), *operands.shape, source, operands.weight, out)
+    handle = call("bench_linear_new", options.isa, *arguments)
+    if not handle:
+        raise MemoryError(operands.shape)
+    contender = Contender(
+        lambda calls: call("bench_linear_run", handle, calls),
+        lambda: out,
+        borrowed=source,
+        native=(address("bench_linear_run"), handle),
+    )
+    weakref.finalize(contender, call, "bench_linear_free", handle)
+    return contender
+
+
 def onednn_contender(handle: int, result: Callable[[], Array], borrowed: object) -> Contender:
     contender = Contender(
         lambda calls: call("bench_onednn_run", handle, calls, lib="onednn"),
@@ -98,11 +115,18 @@ def onednn_contender(handle: int, result: Callable[[], Array], borrowed: object)
 def onednn(operands: Operands, is_convolution: bool) -> Contender:
     """It is spared the zero point, which is taken out of its result afterwards."""
     source, out = _unsigned(operands.input), _empty_output(operands, np.int32)
-    arguments = (is_convolution, *operands.shape, source, operands.weight, out)
+    arguments = (is_convolution, False, *operands.shape, source, operands.weight, out)
     handle = call("bench_onednn_new", *arguments, lib="onednn")
     return onednn_contender(
         handle, lambda: out - 128 * operands.weight.sum(axis=1, dtype=np.int32), borrowed=source
     )
+
+
+def onednn_float(operands: Operands, is_convolution: bool) -> Contender:
+    source, out = aligned(operands.input), _empty_output(operands, np.float32)
+    arguments = (is_convolution, True, *operands.shape, source, operands.weight, out)
+    handle = call("bench_onednn_new", *arguments, lib="onednn")
+    return onednn_contender(handle, lambda: out, borrowed=source)
 
 
 def onnx_runtime(node: NodeProto, x: Array, y: Array, constants: dict[str, Array]) -> Contender:

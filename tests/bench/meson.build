@@ -2,7 +2,7 @@
 shared_module('bench',
   'elementwise.c',
   'gemm.c',
-  'machine.c',
+  'machine.c', 'precision.c',
   dependencies: kernels_dep,
 )
 

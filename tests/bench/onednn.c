@@ -21,9 +21,11 @@ typedef struct {
     int rank;
     dnnl_dims_t dims[OPERANDS];
     dnnl_format_tag_t tags[OPERANDS]; /* of the caller's row-major arrays */
+    const dnnl_data_type_t *types;
 } layout;
 
-static const dnnl_data_type_t types[OPERANDS] = {dnnl_u8, dnnl_s8, dnnl_s32};
+static const dnnl_data_type_t integer_types[OPERANDS] = {dnnl_u8, dnnl_s8, dnnl_s32};
+static const dnnl_data_type_t float_types[OPERANDS] = {dnnl_f32, dnnl_f32, dnnl_f32};
 
 static void must(dnnl_status_t status)
 {
@@ -49,13 +51,13 @@ static primitive_call *finish_call(primitive_call *self, dnnl_primitive_desc_t d
     return self;
 }
 
-/* ---- The uint8 by int8 product, as a matmul or a 1x1 convolution, with prepacked weights ---- */
+/* ---- A product, as a matmul or a 1x1 convolution, with prepacked weights ---- */
 
 static dnnl_memory_desc_t describe(const layout *shapes, int operand, dnnl_format_tag_t tag)
 {
     dnnl_memory_desc_t desc;
     must(dnnl_memory_desc_create_with_tag(&desc, shapes->rank, shapes->dims[operand],
-                                          types[operand], tag));
+                                          shapes->types[operand], tag));
     return desc;
 }
 
@@ -114,13 +116,15 @@ static dnnl_memory_t prepack(const primitive_call *self, const_dnnl_primitive_de
     return packed;
 }
 
-/** `input` and `out` must outlive the result. */
-BENCH_EXPORT(primitive_call *bench_onednn_new(bool is_convolution, int64_t m, int64_t k, int64_t n,
-                                              void *input, void *weights, void *out))
+/** It is of floats, or else uint8 by int8. `input` and `out` must outlive the result. */
+BENCH_EXPORT(primitive_call *bench_onednn_new(bool is_convolution, bool is_float, int64_t m,
+                                              int64_t k, int64_t n, void *input, void *weights,
+                                              void *out))
 {
-    const layout matmul = {2, {{m, k}, {k, n}, {m, n}}, {dnnl_ab, dnnl_ba, dnnl_ab}};
+    const dnnl_data_type_t *types = is_float ? float_types : integer_types;
+    const layout matmul = {2, {{m, k}, {k, n}, {m, n}}, {dnnl_ab, dnnl_ba, dnnl_ab}, types};
     const layout convolution = {
-        4, {{1, k, 1, m}, {n, k, 1, 1}, {1, n, 1, m}}, {dnnl_nhwc, dnnl_oihw, dnnl_nhwc}};
+        4, {{1, k, 1, m}, {n, k, 1, 1}, {1, n, 1, m}}, {dnnl_nhwc, dnnl_oihw, dnnl_nhwc}, types};
     const layout *shapes = is_convolution ? &convolution : &matmul;
     primitive_call *self = start_call();
     dnnl_primitive_desc_t desc = plan(self, shapes, is_convolution);

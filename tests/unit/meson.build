@@ -49,9 +49,10 @@ kernel_suites = [
   'ops_plans',
   'ops_public',
   'ops_ranking',
-  'vector',
-  'vector_reference',
   'passes',
+  'vector',
+  'vector_products',
+  'vector_reference',
 ]
 proto_suites = [
   'formats_files',

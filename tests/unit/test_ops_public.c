@@ -25,6 +25,41 @@ START_TEST(a_layer_gives_the_bytes_of_the_operator)
 }
 END_TEST
 
+START_TEST(each_precision_has_its_error)
+{
+    static const struct {
+        q8_precision precision;
+        double least, most;
+    } errors[] = {{Q8_PRECISION_INT8, 0.15, 1},
+                  {Q8_PRECISION_ROTATED, 0.001, 0.1},
+                  {Q8_PRECISION_FLOAT32, 0, 1e-6}};
+    float *input = noise(Q8_FLOAT32, SHAPE(K))->data;
+    float *weight = noise(Q8_FLOAT32, SHAPE(N, K))->data;
+    input[7] = 100 * q8_vector_scalar.max_abs(input, K);
+    for (size_t i = 0; i < N; i++)
+        weight[i * K + 7] /= 20;
+    float output[N];
+    q8_linear *layer;
+    q8_error err;
+    ck_assert_int_eq(
+        q8_linear_create_with_precision(N, K, weight, NULL, errors[_i].precision, &layer, &err),
+        Q8_OK);
+    ck_assert_int_eq(q8_linear_run(layer, 1, input, output, &err), Q8_OK);
+    q8_linear_free(layer);
+    double error = 0;
+    double norm = 0;
+    for (size_t i = 0; i < N; i++) {
+        double sum = 0;
+        for (size_t k = 0; k < K; k++)
+            sum += (double)input[k] * weight[i * K + k];
+        error = hypot(error, output[i] - sum);
+        norm = hypot(norm, sum);
+    }
+    ck_assert_double_ge(error / norm, errors[_i].least);
+    ck_assert_double_lt(error / norm, errors[_i].most);
+}
+END_TEST
+
 START_TEST(int8_weights_are_copied_with_their_scales)
 {
     int8_t weight[] = {1, 2, -128, 4};
@@ -48,6 +83,12 @@ START_TEST(bad_weights_give_no_layer)
     q8_error err;
     ck_assert_int_eq(q8_linear_create(1, 2, (float[]){1, NAN}, NULL, &layer, &err), Q8_EINVAL);
     ck_assert_ptr_null(layer);
+    for (unsigned precision = 0; precision <= Q8_PRECISIONS; precision++) {
+        const float weight[] = {1, precision < Q8_PRECISIONS ? INFINITY : 1};
+        ck_assert_int_eq(
+            q8_linear_create_with_precision(1, 2, weight, NULL, precision, &layer, &err),
+            Q8_EINVAL);
+    }
     ck_assert_int_eq(q8_linear_create_int8(1, 1, (int8_t[]){1}, (float[]){0}, NULL, &layer, &err),
                      Q8_EINVAL);
     ck_assert_int_eq(q8_linear_create(SIZE_MAX / 2, 4, (float[]){1}, NULL, &layer, &err),
@@ -80,6 +121,7 @@ Suite *test_suite(void)
     TCase *tests;
     Suite *suite = rig_suite("ops_public", &tests);
     tcase_add_test(tests, a_layer_gives_the_bytes_of_the_operator);
+    tcase_add_loop_test(tests, each_precision_has_its_error, 0, Q8_PRECISIONS);
     tcase_add_test(tests, int8_weights_are_copied_with_their_scales);
     tcase_add_test(tests, bad_weights_give_no_layer);
     tcase_add_test(tests, running_out_of_memory_is_an_error);
