@@ -47,6 +47,7 @@ INLINE void multiply_tile(const float_tile *tile, size_t rows, size_t panels)
             const floats x = splat(input[row * depth + k]);
             EACH (v, vectors)
                 sums[row * vectors + v] = fused(x, w[v], sums[row * vectors + v]);
+            __asm__ volatile(""); /* or GCC hoists the broadcasts, and runs out of registers */
         }
     }
     const float scale = product->scale;
