@@ -151,7 +151,7 @@ bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
         has_layers = true;
         is_used |= !precision || named->word == (int)*precision;
     }
-    return is_used || !has_layers;
+    return has_layers ? is_used : !precision || *precision == Q8_PRECISION_INT8;
 }
 
 q8_status q8_graph_pack_weights(q8_graph *graph, q8_scaling scaling, q8_error *err)

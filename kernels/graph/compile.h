@@ -5,7 +5,7 @@
 
 /**
  * Gives `precision` to the layers that name none and whose weights are not quantized yet; if it is
- * NULL, each keeps its weight's own. Returns false if there are layers, and none has it afterwards.
+ * NULL, each keeps its weight's own. Returns false if nothing has it afterwards; conv has int8.
  */
 bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision);
 

@@ -13,12 +13,12 @@ q8_status q8_plan_packing(q8_node *node, q8_arg_kind kind, const q8_tensor *in, 
 /** Replaces `*weight` by such a packing, unless it is one. */
 q8_status q8_plan_packed(q8_node *node, q8_arg_kind kind, const q8_tensor **weight, q8_error *err);
 
-#define Q8_PRECISION_ARG                                                                           \
-    {                                                                                              \
-        .name = "precision", .kind = Q8_ARG_WORD, .words = q8_precision_words,                     \
-        .default_text = "int8",                                                                    \
-        .help =                                                                                    \
-            "How a float weight is kept: rotated withstands outliers, and float32 is not rounded." \
+#define Q8_PRECISION_ARG                                                                       \
+    {                                                                                          \
+        .name = "precision", .kind = Q8_ARG_WORD, .words = q8_precision_words,                 \
+        .default_text = "int8",                                                                \
+        .help = "How a float weight is kept: rotated withstands outliers, and float32 is not " \
+                "rounded. A stored weight keeps its own by default."                           \
     }
 
 static inline q8_picking q8_pick_indices(const q8_tensor *indices)

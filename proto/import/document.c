@@ -298,8 +298,9 @@ static q8_status check_precision(const q8_document *document, bool is_used, q8_e
     if (is_used || !document->states_precision)
         return Q8_OK;
     return q8_fail(err, Q8_EINVAL,
-                   "precision: %s would apply to nothing, since each weight is already quantized "
-                   "or has its precision named in its step",
+                   "precision: %s would apply to nothing: it is for the float weights of linear "
+                   "and fully_connected steps that name none, and those here are absent, already "
+                   "quantized or named",
                    q8_word_name(q8_precision_words, (int)document->precision));
 }
 

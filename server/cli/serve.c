@@ -23,7 +23,7 @@ static const q8_flag flags[] = {
     {"models", Q8_FLAG_PATHS, FIELD(models), "[NAME=]PATH", NULL,
      .help = "A model file or a directory of them, never written; may be repeated"},
     {"precision", Q8_FLAG_WORD, FIELD(precision), "WORD", "int8",
-     "For the float weights under --models: int8, rotated or float32", .words = q8_precision_words},
+     "int8, rotated or float32, for the float weights under --models", .words = q8_precision_words},
     {"state-dir", Q8_FLAG_TEXT, FIELD(state_dir), "DIR", NULL,
      .help = "Keep uploads here; without it they live in memory only"},
     {"threads", Q8_FLAG_COUNT, FIELD(threads), "N", "auto",
