@@ -12,17 +12,18 @@
 #include "proto/import/load.h"
 #include "proto/model/model_file.h"
 #include "server/cli/flags.h"
-#include "server/convert/converter.h"
+#include "server/convert/check.h"
 #include "server/disk/files.h"
 #include "server/disk/folder.h"
 
 /* The flags that stand for the query of a PUT. */
-enum { LAYERS, STEPS, INPUTS, OUTPUTS, LABELS, LAYOUT, SCALING, QUERY_TEXTS };
-static const char *const query_keys[QUERY_TEXTS] = {
-    "layers", "steps", "inputs", "outputs", "labels", "weight_layout", "weight_scaling"};
+enum { LAYERS, STEPS, INPUTS, OUTPUTS, LABELS, LAYOUT, SCALING, PRECISION, QUERY_TEXTS };
+static const char *const query_keys[QUERY_TEXTS] = {"layers",         "steps",    "inputs",
+                                                    "outputs",        "labels",   "weight_layout",
+                                                    "weight_scaling", "precision"};
 
 typedef struct {
-    const char *output, *samples;
+    const char *output, *samples, *expected, *max_error, *min_agreement;
     const char *query[QUERY_TEXTS];
     bool drops_unused;
 } convert_settings;
@@ -147,6 +148,27 @@ static q8_status convert_weights(q8_converter *converter, q8_error *err)
     return q8_progress_finish(&converter->passes, "Measuring", err);
 }
 
+/* A layer follows the setting if the document, read with another, gives it another precision. */
+static q8_status find_followers(q8_converter *converter, const q8_body *body, const q8_value *query,
+                                q8_arena *arena, q8_error *err)
+{
+    q8_document document;
+    q8_graph other;
+    Q8_TRY(q8_document_read(arena, body, query, &document, err));
+    document.states_precision = false;
+    document.precision =
+        document.precision == Q8_PRECISION_ROTATED ? Q8_PRECISION_FLOAT32 : Q8_PRECISION_ROTATED;
+    Q8_TRY(q8_document_graph(&(q8_passes){.arena = arena}, &document, NULL, NULL, &other, err));
+    bool *follows = converter->follows_setting = q8_alloc(&converter->arena, other.step_count, err);
+    Q8_TRY_ALLOC(follows, err);
+    for (size_t i = 0; i < other.step_count; i++) {
+        if (q8_step_operand(&other.steps[i], "precision"))
+            *follows++ = q8_step_word(&other.steps[i], "precision") !=
+                         q8_step_word(&converter->original.steps[i], "precision");
+    }
+    return Q8_OK;
+}
+
 static q8_status read_original(q8_converter *converter, const q8_body *body, const q8_value *query,
                                q8_error *err)
 {
@@ -154,8 +176,18 @@ static q8_status read_original(q8_converter *converter, const q8_body *body, con
     Q8_TRY(q8_document_read(&converter->arena, body, query, &document, err));
     Q8_TRY(q8_document_graph(&converter->passes, &document, NULL, NULL, &converter->original, err));
     converter->notes = document.notes;
+    converter->scaling = document.scaling;
     Q8_TRY(q8_progress_finish(&converter->passes, "Measuring", err));
-    return q8_classifier_widen(&converter->original, document.labels.count, err);
+
+    q8_arena arena = {0};
+    const q8_status status = find_followers(converter, body, query, &arena, err);
+    q8_arena_release(&arena);
+    Q8_TRY(status);
+
+    const size_t slot_count = converter->original.slot_count;
+    Q8_TRY(q8_classifier_widen(&converter->original, document.labels.count, err));
+    converter->is_widened = converter->original.slot_count != slot_count;
+    return Q8_OK;
 }
 
 static q8_status load_model(q8_converter *converter, const convert_settings *settings,
@@ -174,24 +206,57 @@ static q8_status load_model(q8_converter *converter, const convert_settings *set
 
 /* ---- The command ---- */
 
+/* What the flags of the check name. */
+typedef struct {
+    q8_body samples, expected;
+    q8_bounds bounds;
+} check_inputs;
+
+static q8_status read_check_inputs(q8_converter *converter, const convert_settings *settings,
+                                   check_inputs *given, q8_error *err)
+{
+    const char *samples = settings->samples;
+    const char *expected = settings->expected;
+    const char *dependent = expected                  ? "--expect"
+                            : settings->max_error     ? "--max-error"
+                            : settings->min_agreement ? "--min-agreement"
+                                                      : NULL;
+    if (!samples)
+        return dependent ? q8_fail(err, Q8_EMISSING, "%s needs --check SAMPLES.npy", dependent)
+                         : Q8_OK;
+    Q8_TRY(q8_bounds_read(settings->max_error, settings->min_agreement, &given->bounds, err));
+    Q8_TRY_IN(
+        read_inputs(converter, (q8_strings){&samples, 1}, settings->output, &given->samples, err),
+        err, "--check");
+    if (expected)
+        Q8_TRY_IN(read_inputs(converter, (q8_strings){&expected, 1}, settings->output,
+                              &given->expected, err),
+                  err, "--expect");
+    return Q8_OK;
+}
+
+/* A model that misses a bound fails, and has its report all the same. */
 static q8_status convert(q8_converter *converter, const convert_settings *settings,
-                         q8_strings inputs, q8_output *report, q8_error *err)
+                         q8_strings inputs, q8_output *report, bool *misses_bound, q8_error *err)
 {
     const q8_isa *faulty;
-    const char *samples_path = settings->samples;
-    q8_body samples;
+    check_inputs given;
+    q8_check check;
     Q8_TRY(q8_isa_choose(NULL, &converter->engine.isa, &faulty, err));
     Q8_TRY(check_output(&converter->arena, settings->output, err));
-    if (samples_path && read_inputs(converter, (q8_strings){&samples_path, 1}, settings->output,
-                                    &samples, err) != Q8_OK)
-        return q8_fail_in(err, "--check");
+    Q8_TRY(read_check_inputs(converter, settings, &given, err));
     Q8_TRY(load_model(converter, settings, inputs, err));
     Q8_TRY(q8_convert_report(converter, report, err));
     note_missing_shards(inputs, report);
-    if (samples_path && q8_convert_check(converter, &samples, report, err) != Q8_OK)
-        return q8_fail_in(err, "--check");
+    if (settings->samples) {
+        const q8_body *expected = settings->expected ? &given.expected : NULL;
+        Q8_TRY_IN(q8_check_run(converter, &given.samples, expected, &check, err), err, "--check");
+        q8_check_report(converter, &check, report);
+        *misses_bound = q8_bounds_judge(&given.bounds, &check, err) != Q8_OK;
+    }
     q8_convert_report_notes(converter, report);
-    return write_model(converter, settings->output, report, err);
+    return *misses_bound ? q8_fail_in(err, "nothing was written")
+                         : write_model(converter, settings->output, report, err);
 }
 
 static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
@@ -201,14 +266,17 @@ static q8_status run_convert(void *context, q8_strings inputs, q8_error *err)
         return q8_fail(err, Q8_EMISSING, "expected q8d convert IN... -o OUT.safetensors");
     q8_converter converter = {.passes.arena = &converter.arena};
     q8_output report = {.arena = &converter.arena};
-    const bool is_done = convert(&converter, settings, inputs, &report, err) == Q8_OK;
-    const char *text = is_done ? q8_output_join(&report, err) : NULL;
+    bool misses_bound = false;
+    const bool is_done =
+        convert(&converter, settings, inputs, &report, &misses_bound, err) == Q8_OK;
+    const char *text = is_done || misses_bound ? q8_output_join(&report, err) : NULL;
     q8_progress_clear();
     if (text)
         fputs(text, stdout);
+    fflush(stdout); /* before any message on standard error */
     q8_model_release(converter.model);
     q8_arena_release(&converter.arena);
-    return text ? Q8_OK : q8_failure(err);
+    return is_done && text ? Q8_OK : q8_failure(err);
 }
 
 #define FIELD(name) offsetof(convert_settings, name)
@@ -229,10 +297,18 @@ static const q8_flag flags[] = {
      .help = "out_in (the default), or in_out as Keras and GPT-2 have it"},
     {"weight-scaling", Q8_FLAG_TEXT, FIELD(query[SCALING]), "WORD",
      .help = "What gets a scale: output (the default), or tensor"},
+    {"precision", Q8_FLAG_TEXT, FIELD(query[PRECISION]), "WORD",
+     .help = "For float weights: int8 (the default), rotated or float32"},
     {"drop-unused", Q8_FLAG_SWITCH, FIELD(drops_unused),
      .help = "Leave out the tensors that no step uses"},
     {"check", Q8_FLAG_TEXT, FIELD(samples), "SAMPLES.npy",
-     .help = "Compare the model with float32 on these inputs"},
+     .help = "Compare each precision with float32 on these inputs"},
+    {"expect", Q8_FLAG_TEXT, FIELD(expected), "OUTPUTS.npy",
+     .help = "Compare with your framework's outputs for them instead"},
+    {"max-error", Q8_FLAG_TEXT, FIELD(max_error), "PERCENT",
+     .help = "Fail and write nothing if the check's error is higher"},
+    {"min-agreement", Q8_FLAG_TEXT, FIELD(min_agreement), "PERCENT",
+     .help = "The same if its top-1 agreement is lower"},
     {0},
 };
 

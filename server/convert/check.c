@@ -1,62 +1,13 @@
-/* q8d convert --check: the whole model against float32. */
-#include <string.h>
+/* q8d convert --check: measures the whole model in each precision. */
+#include "server/convert/check.h"
 
-#include "proto/model/steps.h"
-#include "server/convert/converter.h"
-
-/* The samples as tensors, by the slots of `graph`. A bare array is the first input. */
-static q8_status bind_samples(q8_converter *converter, const q8_graph *graph,
-                              const q8_body *samples, const q8_tensor ***inputs, q8_error *err)
-{
-    q8_value members;
-    q8_value named;
-    Q8_TRY(q8_fields_of_body(&converter->arena, samples, converter->model->inputs.items[0].name,
-                             &members, err));
-    Q8_TRY(q8_fields_join(&converter->arena, &members, &(q8_value){0}, &named, err));
-    *inputs = q8_alloc_zeroed(&converter->arena, graph->slot_count, sizeof(void *), err);
-    Q8_TRY_ALLOC(*inputs, err);
-    for (size_t i = 0; i < graph->slot_count; i++) {
-        const q8_slot *slot = &graph->slots[i];
-        if (slot->kind != Q8_SLOT_INPUT)
-            continue;
-        const q8_value *value = q8_value_member(&named, slot->name);
-        if (!value)
-            return q8_fail(err, Q8_EMISSING, "there is no tensor for the input '%s'", slot->name);
-        Q8_TRY(q8_read_input(&converter->passes, slot, value, &(*inputs)[i], err));
-    }
-    return q8_passes_finish(&converter->passes, err);
-}
-
-/* Leaves one output: the main one, or the scores that a last top_k ranks, as float32. */
-static q8_status end_with_scores(q8_graph *graph, q8_error *err)
-{
-    const size_t scores = q8_graph_scores(graph);
-    if (q8_graph_final_ranking(graph))
-        graph->step_count--;
-
-    /* The sum of one tensor is its real value. */
-    q8_step sum = {.op = &q8_op_sum, .error_prefix = "the output"};
-    Q8_TRY(q8_graph_bind(graph, &sum.operands[0], scores, err));
-    Q8_TRY(q8_graph_add_step(graph, &sum, NULL, err));
-    graph->outputs = (q8_slot_list){0};
-    return q8_graph_list_slot(graph, &graph->outputs, sum.results[0], err);
-}
-
-static q8_status evaluate(q8_converter *converter, const q8_graph *source, const q8_body *samples,
-                          const char *activity, const q8_tensor **scores, q8_error *err)
-{
-    q8_graph graph;
-    q8_plan plan;
-    const q8_tensor **inputs;
-    Q8_TRY(q8_graph_copy(source, &converter->arena, &graph, err));
-    Q8_TRY(end_with_scores(&graph, err));
-    Q8_TRY(bind_samples(converter, &graph, samples, &inputs, err));
-    Q8_TRY(q8_plan_make(&converter->arena, &converter->engine, &graph, inputs, 1, &plan, err));
-    Q8_TRY(q8_plan_start(&plan, &converter->passes,
-                         (q8_output_arenas){&converter->arena, &converter->arena}, err));
-    *scores = plan.values[graph.outputs.slots[0]];
-    return q8_progress_finish(&converter->passes, activity, err);
-}
+typedef struct {
+    q8_converter *converter;
+    const q8_body *samples;
+    q8_check *check;
+    const float *reference;
+    q8_arena arena; /* of one run */
+} checker;
 
 static size_t best_column(const float *row, size_t width)
 {
@@ -68,53 +19,137 @@ static size_t best_column(const float *row, size_t width)
     return best;
 }
 
-static q8_status compare(const q8_tensor *scores, const q8_tensor *expected, q8_output *out,
-                         q8_error *err)
+static q8_status compare(const checker *c, const float *scores, q8_outcome *outcome, q8_error *err)
 {
-    const size_t count = q8_tensor_count(scores);
-    if (count == 0)
-        return q8_fail(err, Q8_ESHAPE, "there are no samples");
-    const size_t width = scores->shape.rank ? scores->shape.dims[scores->shape.rank - 1] : 1;
-    const size_t rows = count / width;
-    q8_difference difference = {0};
-    size_t agreeing = 0;
-    for (size_t row = 0; row < rows; row++) {
-        const float *ours = (const float *)scores->data + row * width;
-        const float *theirs = (const float *)expected->data + row * width;
+    const size_t width = c->check->width;
+    for (size_t row = 0; row < c->check->rows; row++) {
+        const float *ours = scores + row * width;
+        const float *theirs = c->reference + row * width;
         for (size_t i = 0; i < width; i++)
-            q8_difference_add(&difference, ours[i], theirs[i]);
-        if (!isfinite(difference.error_squares))
+            q8_difference_add(&outcome->difference, ours[i], theirs[i]);
+        if (!isfinite(outcome->difference.error_squares))
             return q8_fail(err, Q8_EINVAL, "row %zu gives NaN or infinity", row);
-        agreeing += best_column(ours, width) == best_column(theirs, width);
+        outcome->agreeing += best_column(ours, width) == best_column(theirs, width);
     }
-    q8_output_printf(out, "\nAgainst float32, over %zu row%s:\n", rows, rows == 1 ? "" : "s");
-    q8_output_printf(out, "  error               %.3f%%\n", q8_difference_percent(&difference));
-    q8_output_printf(out, "  largest difference  %.3g\n", difference.largest);
-    if (width > 1)
-        q8_output_printf(out, "  top-1 agreement     %.2f%% (%zu of %zu)\n",
-                         100.0 * (double)agreeing / (double)rows, agreeing, rows);
     return Q8_OK;
 }
 
-q8_status q8_convert_check(q8_converter *converter, const q8_body *samples, q8_output *out,
-                           q8_error *err)
+static const char *precision_name(int precision)
+{
+    return q8_word_name(q8_precision_words, precision);
+}
+
+/* Lists the layers, and names the outcomes that --precision can bring about. */
+static q8_status survey_layers(const checker *c, q8_error *err)
+{
+    const q8_graph *graph = &c->converter->original;
+    q8_check *check = c->check;
+    check->layers =
+        q8_alloc_zeroed(&c->converter->arena, graph->step_count, sizeof *check->layers, err);
+    Q8_TRY_ALLOC(check->layers, err);
+    int chosen = Q8_PRECISION_FLOAT32;
+    bool is_mixed = false;
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        if (!q8_step_operand(step, "precision"))
+            continue;
+        const int precision = q8_step_word(step, "precision");
+        const q8_tensor *weight = q8_step_constant(graph, step, "weight");
+        const bool follows = c->converter->follows_setting[check->layer_count];
+        is_mixed |= check->layer_count && precision != chosen;
+        if (follows || check->fixed_count == check->layer_count)
+            chosen = precision;
+        check->has_codes |= weight && weight->dtype != Q8_FLOAT32;
+        check->fixed_count += !follows;
+        check->layers[check->layer_count++].step = step;
+    }
+    check->written = &check->outcomes[chosen];
+    check->outcomes[chosen].name = is_mixed ? "mixed" : precision_name(chosen);
+    for (int i = 0; i < Q8_PRECISIONS && check->fixed_count < check->layer_count; i++)
+        check->outcomes[i].name = precision_name(i);
+    return Q8_OK;
+}
+
+static q8_status run_reference(checker *c, const q8_body *expected, q8_error *err)
+{
+    q8_converter *converter = c->converter;
+    q8_check *check = c->check;
+    q8_graph graph;
+    const q8_tensor **outputs;
+    Q8_TRY(q8_scores_graph(&converter->original, &c->arena, &graph, err));
+    Q8_TRY(q8_graph_make_reference(&graph, err));
+    Q8_TRY(q8_convert_compile(converter, &graph, err));
+    Q8_TRY(q8_convert_run(converter, &graph, c->samples, "Running in float32", &outputs, err));
+    const q8_tensor *scores = outputs[0];
+    if (q8_tensor_count(scores) == 0)
+        return q8_fail(err, Q8_ESHAPE, "there are no samples");
+    check->width = q8_scores_width(scores);
+    check->rows = q8_tensor_count(scores) / check->width;
+    for (size_t i = 0; i < check->layer_count; i++)
+        check->layers[i].error = *(const float *)outputs[1 + i]->data;
+    if (!expected) {
+        c->reference = q8_copy(&converter->arena, scores->data, q8_tensor_bytes(scores), err);
+        return c->reference ? Q8_OK : q8_failure(err);
+    }
+    Q8_TRY_IN(q8_read_expected(converter, expected, scores, &c->reference, err), err, "--expect");
+    check->unrounded.name = precision_name(Q8_PRECISION_FLOAT32);
+    return compare(c, scores->data, &check->unrounded, err);
+}
+
+/* The graph of the model that --precision would make. */
+static q8_status make_variant(checker *c, int precision, q8_graph *graph, q8_error *err)
+{
+    Q8_TRY(q8_scores_graph(&c->converter->original, &c->arena, graph, err));
+    const bool *follows = c->converter->follows_setting;
+    for (size_t i = 0; i < graph->step_count; i++) {
+        q8_operand *named = q8_step_operand(&graph->steps[i], "precision");
+        if (named && *follows++)
+            *named = (q8_operand){.is_given = true, .word = precision};
+    }
+    return q8_convert_compile(c->converter, graph, err);
+}
+
+static q8_status run_precision(checker *c, int precision, q8_error *err)
+{
+    q8_outcome *outcome = &c->check->outcomes[precision];
+    q8_graph graph;
+    const q8_tensor **outputs;
+    q8_arena_release(&c->arena);
+    Q8_TRY(outcome == c->check->written
+               ? q8_scores_graph(&c->converter->model->graph, &c->arena, &graph, err)
+               : make_variant(c, precision, &graph, err));
+    const char *activity = q8_sprintf(&c->arena, err, "Running in %s", outcome->name);
+    Q8_TRY_ALLOC(activity, err);
+    Q8_TRY(q8_convert_run(c->converter, &graph, c->samples, activity, &outputs, err));
+    return compare(c, outputs[0]->data, outcome, err);
+}
+
+static q8_status run_all(checker *c, const q8_body *expected, q8_error *err)
+{
+    Q8_TRY(survey_layers(c, err));
+    Q8_TRY(run_reference(c, expected, err));
+    for (int i = 0; i < Q8_PRECISIONS; i++) {
+        q8_outcome *outcome = &c->check->outcomes[i];
+        if (!outcome->name || run_precision(c, i, err) == Q8_OK)
+            continue;
+        if (outcome == c->check->written)
+            return q8_failure(err);
+        /* A precision that was not asked for does not stop the conversion. */
+        outcome->failure = q8_sprintf(&c->converter->arena, err, "%s", err->message);
+        Q8_TRY_ALLOC(outcome->failure, err);
+    }
+    return Q8_OK;
+}
+
+q8_status q8_check_run(q8_converter *converter, const q8_body *samples, const q8_body *expected,
+                       q8_check *check, q8_error *err)
 {
     if (converter->model->outputs.count == 0)
         return q8_fail(err, Q8_EINVAL, "a set of weights cannot be run; name its --layers");
     if (converter->model->inputs.count == 0)
         return q8_fail(err, Q8_EINVAL, "the model has no inputs");
-    const q8_tensor *scores;
-    const q8_tensor *expected;
-    Q8_TRY(q8_graph_use_floats(&converter->original, err));
-    Q8_TRY(evaluate(converter, &converter->model->graph, samples, "Running in int8", &scores, err));
-    Q8_TRY(
-        evaluate(converter, &converter->original, samples, "Running in float32", &expected, err));
-    Q8_TRY(compare(scores, expected, out, err));
-    if (converter->model->warnings.count)
-        q8_output_text(out, "These figures do not show that the model is right: they measure only "
-                            "rounding,\nand both runs share what the warnings below describe.\n");
-    else if (converter->notes.dropped_count)
-        q8_output_text(out, "These figures measure only rounding: both runs lack the dropped "
-                            "tensors.\n");
-    return Q8_OK;
+    *check = (q8_check){0};
+    checker c = {.converter = converter, .samples = samples, .check = check};
+    const q8_status status = run_all(&c, expected, err);
+    q8_arena_release(&c.arena);
+    return status;
 }

@@ -12,6 +12,9 @@ typedef struct {
     q8_model *model;
     q8_graph original; /* the same steps, over the tensors as they were given */
     q8_notes notes;    /* for what was dropped; the model has all the warnings */
+    q8_scaling scaling;
+    bool *follows_setting; /* for each layer in turn: --precision applies to it */
+    bool is_widened;       /* two labels made two classes of one output */
 } q8_converter;
 
 /** How far results are from their references. Zero it to begin. */
@@ -50,13 +53,3 @@ q8_status q8_convert_report(q8_converter *converter, q8_output *out, q8_error *e
 
 /** Writes the tensors that were dropped, and the model's warnings. */
 void q8_convert_report_notes(const q8_converter *converter, q8_output *out);
-
-/** Runs the samples through the model and through its steps in float32, and compares the two. */
-q8_status q8_convert_check(q8_converter *converter, const q8_body *samples, q8_output *out,
-                           q8_error *err);
-
-/**
- * Makes the layers of `graph` compute in float32, quantizing nothing. They check no shapes, so the
- * graph must have been seen to run on the same inputs as it was.
- */
-q8_status q8_graph_use_floats(q8_graph *graph, q8_error *err);

@@ -1,1 +1,10 @@
-server_sources += files('check.c', 'float_layers.c', 'progress.c', 'report.c')
+server_sources += files(
+  'bounds.c',
+  'check.c',
+  'check_report.c',
+  'expected.c',
+  'progress.c',
+  'reference.c',
+  'report.c',
+  'run.c',
+)

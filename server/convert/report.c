@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/weight_format.h"
 #include "server/convert/converter.h"
 
 typedef struct {
@@ -36,17 +36,23 @@ static const q8_tensor *find_original(const q8_graph *original, q8_named_tensor 
     return found;
 }
 
-static q8_status measure(q8_arena *arena, const q8_tensor *weight, const float *original,
+/* The codes stand for the rows as their precision transforms them. */
+static q8_status measure(q8_converter *converter, const q8_tensor *weight, const float *original,
                          q8_difference *difference, q8_error *err)
 {
+    const q8_weight_format *format = q8_weight_formats[weight->precision];
     const size_t depth = q8_packed_depth(weight->packed);
-    int8_t *codes = q8_alloc(arena, depth, err);
-    Q8_TRY_ALLOC(codes, err);
-    for (size_t row = 0; row < q8_packed_rows(weight->packed); row++) {
+    int8_t *codes = q8_alloc(&converter->arena, depth, err);
+    float *exact = q8_alloc(&converter->arena, depth * sizeof *exact, err);
+    Q8_TRY_ALLOC(codes && exact, err);
+    for (size_t row = 0; depth && row < q8_packed_rows(weight->packed); row++) {
         const double scale = q8_scale_at(&weight->qparams, row);
         q8_unpack_rows(weight->packed, row, 1, codes);
+        memcpy(exact, original + row * depth, depth * sizeof *exact);
+        if (format->transform)
+            format->transform(converter->engine.isa, exact, 0, depth);
         for (size_t i = 0; i < depth; i++)
-            q8_difference_add(difference, codes[i] * scale, original[row * depth + i]);
+            q8_difference_add(difference, codes[i] * scale, exact[i]);
     }
     return Q8_OK;
 }
@@ -55,13 +61,13 @@ static q8_status error_cell(q8_converter *converter, q8_named_tensor weight, cel
                             q8_error *err)
 {
     const q8_tensor *original = find_original(&converter->original, weight);
-    if (!original || original->dtype != Q8_FLOAT32) {
+    if (!original || original->dtype != Q8_FLOAT32 || weight.tensor->dtype == Q8_FLOAT32) {
         *result = original ? (cell){"unchanged"} : (cell){"-"};
         return Q8_OK;
     }
     q8_progress_show("Measuring", weight.name);
     q8_difference difference = {0};
-    Q8_TRY(measure(&converter->arena, weight.tensor, original->data, &difference, err));
+    Q8_TRY(measure(converter, weight.tensor, original->data, &difference, err));
     snprintf(result->text, sizeof result->text, "%.3f%%", q8_difference_percent(&difference));
     return Q8_OK;
 }
@@ -73,7 +79,7 @@ static size_t stored_bytes(const q8_tensor *tensor)
            params->zero_point_count * sizeof *params->zero_point;
 }
 
-#define ROW_FORMAT "%-*s  %-*s  %10s  %10s  %9s\n"
+#define ROW_FORMAT "%-*s  %-*s  %-9s  %10s  %10s  %9s\n"
 
 q8_status q8_convert_report(q8_converter *converter, q8_output *out, q8_error *err)
 {
@@ -88,7 +94,7 @@ q8_status q8_convert_report(q8_converter *converter, q8_output *out, q8_error *e
         }
     }
     q8_output_printf(out, ROW_FORMAT, (int)name_width, "Weight", (int)shape_width, "Shape",
-                     "As float32", "As stored", "Error");
+                     "Precision", "As float32", "As stored", "Error");
     for (size_t i = 0; i < tensors->count; i++) {
         const q8_named_tensor item = tensors->items[i];
         if (!item.tensor->packed)
@@ -97,6 +103,7 @@ q8_status q8_convert_report(q8_converter *converter, q8_output *out, q8_error *e
         Q8_TRY(error_cell(converter, item, &error, err));
         q8_output_printf(out, ROW_FORMAT, (int)name_width, item.name, (int)shape_width,
                          q8_shape_print(&item.tensor->shape).text,
+                         q8_word_name(q8_precision_words, (int)item.tensor->precision),
                          size_cell(q8_tensor_count(item.tensor) * sizeof(float)).text,
                          size_cell(stored_bytes(item.tensor)).text, error.text);
     }

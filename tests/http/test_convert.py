@@ -62,6 +62,8 @@ QUERIES = {
     "labels as JSON": {"layers": LAYERS, "labels": json.dumps(["a, b", "c", "d", "é", "5"])},
     "one scale": {"layers": LAYERS, "weight_scaling": "tensor"},
     "in_out": {"weight_layout": "in_out"},
+    "rotated": {"layers": LAYERS, "precision": "rotated"},
+    "float32": {"layers": LAYERS, "precision": "float32"},
     "steps": {"steps": json.dumps(STEPS), "outputs": "h,output", "drop_unused": "true"},
 }
 
@@ -112,13 +114,13 @@ def test_converting_again_changes_nothing(tmp_path, source, out):
 def test_table(tensors, source, out, scaling):
     report = convert(source, "-o", out, "--layers", LAYERS, "--weight-scaling", scaling)
     header, *rows = (re.split(r"  +", line) for line in report.splitlines()[:3])
-    assert header == ["Weight", "Shape", "As float32", "As stored", "Error"]
+    assert header == ["Weight", "Shape", "Precision", "As float32", "As stored", "Error"]
     stored = safetensors.numpy.load_file(out)
-    assert [row[:3] for row in rows] == [
-        ["fc1.weight", "[20, 37]", "2.9 KiB"],
-        ["fc2.weight", "[5, 20]", "400 B"],
+    assert [row[:4] for row in rows] == [
+        ["fc1.weight", "[20, 37]", "int8", "2.9 KiB"],
+        ["fc2.weight", "[5, 20]", "int8", "400 B"],
     ]
-    for name, _, _, size, error in rows:
+    for name, _, _, _, size, error in rows:
         weight, scale = stored[name], stored[f"{name}_scale"]
         assert size == f"{weight.nbytes + scale.nbytes} B"
         assert float(error[:-1]) == pytest.approx(percent(weight * scale, tensors[name]), abs=1e-3)
