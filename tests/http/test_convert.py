@@ -275,7 +275,7 @@ def run_on_terminal(*arguments, terminal="xterm", columns=40) -> str:
 
 def test_progress_on_a_terminal(tmp_path, out, rng):
     source = write(tmp_path / "table.npy", npy_body(floats(rng, 4000, 256)))
-    samples = write(tmp_path / "samples.npy", npy_body(floats(rng, 200, 256)))
+    samples = write(tmp_path / "samples.npy", npy_body(floats(rng, 2000, 256)))
     arguments = (source, "-o", out, "--check", samples)
     *drawn, left = run_on_terminal(*arguments).split("\033[K")
     assert left == convert(*arguments) == run_on_terminal(*arguments, terminal="dumb")

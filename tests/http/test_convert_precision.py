@@ -176,7 +176,7 @@ def test_steps_that_all_name_their_precisions(case):
 
 
 def test_layers_that_lose_most(case):
-    first = percent(np.maximum(case.layer("fc1", case.batch, rounded), 0), case.hidden)
+    first = percent(case.layer("fc1", case.batch, rounded), case.layer("fc1", case.batch))
     second = percent(case.layer("fc2", case.hidden, rounded), case.exact)
     shown = losses(case.report())
     assert list(shown) == ["fc1.weight", "fc2.weight"]
