@@ -185,7 +185,7 @@ def test_layers_that_lose_most(case):
 
 
 def test_many_layers(case, rng):
-    weights = {f"w{i}": np.float32(np.linalg.qr(floats(rng, 200, 200))[0]) for i in range(100)}
+    weights = {f"w{i}": floats(rng, 200, 200) / 14 for i in range(100)}
     steps = [{"op": "linear", "weight": name} for name in weights]
     shown = losses(case.report(model=[write(case.source, weights), "--steps", json.dumps(steps)]))
     assert len(shown) == 5 and next(iter(shown)) == "w0"
