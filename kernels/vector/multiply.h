@@ -34,6 +34,11 @@ INLINE void multiply_tile(const float_tile *tile, size_t rows, size_t panels)
     const size_t vectors = panels * PANEL_VECTORS;
     const float *input = product->input + tile->row * depth;
     const float *weights = product->panels + tile->column * depth;
+    const size_t stride = product->out_stride;
+    float *out = product->out + tile->row * stride + tile->column;
+    EACH (row, rows)
+        EACH (panel, panels)
+            __builtin_prefetch(out + row * stride + panel * Q8_FLOAT_PANEL, 1);
     floats sums[SUM_VECTORS];
     EACH (i, rows * vectors)
         sums[i] = splat(0);
@@ -51,8 +56,6 @@ INLINE void multiply_tile(const float_tile *tile, size_t rows, size_t panels)
         }
     }
     const float scale = product->scale;
-    const size_t stride = product->out_stride;
-    float *out = product->out + tile->row * stride + tile->column;
     EACH (v, vectors) {
         const size_t at = v * LANES;
         if (at >= panels * width)
