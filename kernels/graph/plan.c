@@ -302,7 +302,7 @@ static q8_status place_buffers(const q8_plan *plan, q8_planned_step *planned, ch
         region *home = &planned->regions[r];
         if (!home->bytes)
             continue;
-        if (r != TEMPORARY && home->last_step == plan->graph->step_count) {
+        if (r < Q8_MAX_OUTPUTS && home->last_step == plan->graph->step_count) {
             q8_arena *arena = planned->node.outputs[r]->is_packed ? outputs.packed : outputs.plain;
             home->start = q8_alloc(arena, home->bytes, err);
         } else {
