@@ -1,6 +1,6 @@
 # A folder may use only those listed before it; scripts/lint checks that.
 proto_sources = []
-foreach folder : ['base', 'json', 'formats', 'classifier', 'model', 'import', 'call', 'api']
+foreach folder : ['base', 'json', 'formats', 'text', 'classifier', 'model', 'import', 'call', 'api']
   subdir(folder)
 endforeach
 

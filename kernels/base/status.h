@@ -17,6 +17,7 @@
     X(Q8_ESHAPE, "shape_mismatch")      \
     X(Q8_ETYPE, "type_mismatch")        \
     X(Q8_EOVERFLOW, "overflow")         \
+    X(Q8_ETOOLONG, "text_too_long")     \
     X(Q8_EMALFORMED, "malformed")       \
     X(Q8_EFORMAT, "unsupported_format") \
     X(Q8_ECORRUPT, "corrupt_model")     \

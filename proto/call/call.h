@@ -74,6 +74,8 @@ struct q8_call {
     q8_graph graph;
     const q8_tensor **inputs; /* by slot */
     q8_classifier classifier;
+    q8_tokens tokens; /* of a call of a text model */
+    size_t text_count, token_count;
     size_t reply_steps;   /* how many of the last steps the codec has added for its own use */
     bool asked_for_int32; /* by the option out_type */
 

@@ -4,6 +4,7 @@
 #include "proto/classifier/classifier.h"
 #include "proto/formats/write.h"
 #include "proto/model/notes.h"
+#include "proto/model/text_model.h"
 
 enum { Q8_MAX_MODEL_NAME = 128, Q8_CHECKSUM_DIGITS = 32 };
 
@@ -42,7 +43,8 @@ typedef struct {
     q8_tensor_list tensors;   /* the named constants */
     q8_names tensor_names;    /* to their places in that list */
     q8_labels labels;
-    q8_strings warnings; /* sentences about what is doubtful in it */
+    const q8_text_model *text; /* NULL unless it takes texts, in place of its `inputs` */
+    q8_strings warnings;       /* sentences about what is doubtful in it */
     const char *texts[Q8_MODEL_TEXTS];
     char checksum[Q8_CHECKSUM_DIGITS + 1];
 
