@@ -57,7 +57,7 @@ static q8_status choose_method(void *context, size_t begin, size_t end, void *sc
 }
 
 /* q - zero_point, exactly. */
-static void load_codes(const q8_tensor *tensor, size_t first, const q8_interval *span,
+static void load_codes(const q8_tensor *tensor, size_t first, const q8_qparams_span *span,
                        double *codes)
 {
     const q8_tensor view = {.dtype = tensor->dtype, .data = q8_address_at(tensor, first)};
@@ -66,7 +66,7 @@ static void load_codes(const q8_tensor *tensor, size_t first, const q8_interval 
 }
 
 static void accumulate_span(const q8_integer_sum *sum, const q8_addend *addend, size_t first,
-                            const q8_interval *span, double *totals)
+                            const q8_qparams_span *span, double *totals)
 {
     double codes[CHUNK];
     load_codes(addend->tensor, first, span, codes);
@@ -118,7 +118,7 @@ static q8_status add_chunk(const q8_integer_sum *sum, size_t begin, size_t end, 
     double totals[CHUNK];
     memset(totals, 0, (end - begin) * sizeof *totals);
     for (size_t i = 0; i < sum->count; i++) {
-        q8_interval span;
+        q8_qparams_span span;
         for (size_t at = begin; at < end; at += span.length) {
             q8_span_of(sum->addends[i].tensor, at, end, &span);
             accumulate_span(sum, &sum->addends[i], at, &span, totals + (at - begin));

@@ -55,7 +55,7 @@ q8_status q8_plan_bind_axis(q8_node *node, const q8_tensor **tensor, int default
 }
 
 static void fill_last_axis(const q8_qparams params, size_t channels, size_t channel,
-                           q8_interval *span)
+                           q8_qparams_span *span)
 {
     for (size_t at = 0; at < span->length; channel = 0) {
         const size_t length = q8_min(span->length - at, channels - channel);
@@ -67,7 +67,7 @@ static void fill_last_axis(const q8_qparams params, size_t channels, size_t chan
     }
 }
 
-void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_interval *span)
+void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_qparams_span *span)
 {
     /* Element i has the parameters of channel i / inner % channels. */
     const q8_qparams params = tensor->qparams;
@@ -96,7 +96,7 @@ void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_interval *
 void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, size_t end,
                        q8_dtype dtype, void *out)
 {
-    q8_interval span;
+    q8_qparams_span span;
     for (size_t at = begin; at < end; at += span.length) {
         q8_span_of(in, at, end, &span);
         const float *from = q8_address_at(in, at);
@@ -111,7 +111,7 @@ void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, siz
 void q8_dequantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, size_t end,
                          float *out)
 {
-    q8_interval span;
+    q8_qparams_span span;
     for (size_t at = begin; at < end; at += span.length) {
         q8_span_of(in, at, end, &span);
         const void *from = q8_address_at(in, at);

@@ -25,10 +25,10 @@ typedef struct {
     size_t stride; /* 0, or 1 with a length of at most Q8_SPAN_LENGTH */
     float scale[Q8_SPAN_LENGTH];
     int32_t zero_point[Q8_SPAN_LENGTH];
-} q8_interval;
+} q8_qparams_span;
 
 /** Describes at least one of the elements [first, end), from the start. */
-void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_interval *span);
+void q8_span_of(const q8_tensor *tensor, size_t first, size_t end, q8_qparams_span *span);
 
 /** These two convert elements [begin, end) of `in`, by its parameters, into the start of `out`. */
 void q8_quantize_range(const q8_isa *isa, const q8_tensor *in, size_t begin, size_t end,

@@ -175,7 +175,7 @@ static q8_status simulate_dequantize(void *context, size_t begin, size_t end, vo
     (void)scratch, (void)err;
     const mapping *self = context;
     const q8_node *node = self->node;
-    q8_interval span;
+    q8_qparams_span span;
     for (size_t at = begin; at < end; at += span.length) {
         q8_span_of(self->input, at, end, &span);
         const float *in = q8_address_at(node->args[INPUT].tensor, at);
