@@ -144,7 +144,9 @@ bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
         if (!named)
             continue;
         const q8_tensor *weight = q8_step_constant(graph, step, "weight");
-        if (!named->is_given && precision && (!weight || weight->dtype == Q8_FLOAT32))
+        const q8_word *words = step->op->args[named - step->operands].words;
+        const bool is_offered = precision && q8_word_name(words, (int)*precision);
+        if (!named->is_given && is_offered && (!weight || weight->dtype == Q8_FLOAT32))
             *named = (q8_operand){.is_given = true, .word = (int)*precision};
         else if (!named->is_given && weight)
             *named = (q8_operand){.is_given = true, .word = (int)weight->precision};

@@ -31,7 +31,7 @@ typedef struct {
     const q8_tensor *tensor;    /* of a constant */
     const q8_tensor_spec *spec; /* of an input, if it is declared; otherwise NULL */
     bool takes_integers;        /* some step takes nothing else here */
-    bool is_list;               /* and takes them as indices, zero points or sizes */
+    bool is_list;               /* and takes them as ids, indices, zero points or sizes */
 } q8_slot;
 
 /** An argument of a step: a word, or slots (one, unless the argument is a list). */

@@ -25,6 +25,11 @@ static bool is_open(const pattern *p)
     return axis == p->shape.rank;
 }
 
+static bool has_common_shape(const q8_arg_def *def)
+{
+    return q8_arg_is_data(def) && !(def->flags & Q8_ARG_OWN_SHAPE);
+}
+
 /* The rule: the shape that a constant argument asks of data that has `rank` axes so far. */
 static bool shape_asked_by(const q8_graph *graph, const q8_step *step, const q8_arg_def *def,
                            const q8_tensor *constant, int rank, pattern *asked)
@@ -33,7 +38,7 @@ static bool shape_asked_by(const q8_graph *graph, const q8_step *step, const q8_
     *asked = (pattern){.shape.rank = def->kind == Q8_ARG_FILTER ? shape->rank : rank + !rank};
     for (int axis = 0; axis < Q8_MAX_RANK; axis++)
         asked->shape.dims[axis] = Q8_ANY_LENGTH;
-    if (def->flags & Q8_ARG_DATA) {
+    if (has_common_shape(def)) {
         asked->shape = *shape;
     } else if (def->kind == Q8_ARG_FILTER) {
         const q8_tensor *groups = q8_step_constant(graph, step, "groups");
@@ -99,11 +104,11 @@ typedef struct {
     const q8_tensor **values;
 } checker;
 
-/* The variables of a step's data, or of its other arguments, one after another. */
+/* The variables of a step's data that has one shape, or of its other arguments, in turn. */
 static variable *next_variable(const checker *c, const q8_step *step, bool is_data, q8_cursor *at)
 {
     for (size_t slot; (slot = q8_step_next_slot(step, at)) != Q8_NONE;) {
-        if (!c->graph->slots[slot].tensor && q8_arg_is_data(&step->op->args[at->arg]) == is_data)
+        if (!c->graph->slots[slot].tensor && has_common_shape(&step->op->args[at->arg]) == is_data)
             return &c->variables[slot];
     }
     return NULL;
@@ -111,6 +116,18 @@ static variable *next_variable(const checker *c, const q8_step *step, bool is_da
 
 #define EACH_VARIABLE(v, is_data) \
     for (q8_cursor at = {0}; ((v) = next_variable(c, step, is_data, &at));)
+
+/* Whether a request gives an argument that is no data; or one of those whose shape is unknown. */
+static bool has_open_setting(const checker *c, const q8_step *step, bool lacks_shape)
+{
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step) {
+        if (!c->graph->slots[slot].tensor && !q8_arg_is_data(&step->op->args[at.arg]) &&
+            !(lacks_shape && c->variables[slot].has_shape))
+            return true;
+    }
+    return false;
+}
 
 /* Finds the one shape of a step's data. `*is_settled` tells whether its constants decided it. */
 static q8_status infer_shape(checker *c, const q8_step *step, pattern *shape, bool *is_settled,
@@ -210,8 +227,8 @@ static void record_results(checker *c, const q8_step *step, const q8_node nodes[
     const variable *data = next_variable(c, step, true, &(q8_cursor){0});
     const bool passes_type_on =
         data && step->op->args[0].kind == Q8_ARG_TENSOR && !step->op->args[1].name;
-    const bool is_steady = c->is_declared || (step->op->role != Q8_ROLE_RANKING &&
-                                              !next_variable(c, step, false, &(q8_cursor){0}));
+    const bool is_steady =
+        c->is_declared || (step->op->role != Q8_ROLE_RANKING && !has_open_setting(c, step, false));
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         variable *result = &c->variables[step->results[i]];
         const q8_tensor *output = nodes[0].outputs[i];
@@ -235,10 +252,8 @@ static void record_results(checker *c, const q8_step *step, const q8_node nodes[
 
 static q8_status check_step(checker *c, const q8_step *step, q8_error *err)
 {
-    variable *v;
-    EACH_VARIABLE (v, false)
-        if (!v->has_shape)
-            return Q8_OK;
+    if (has_open_setting(c, step, true))
+        return Q8_OK;
     pattern data = any_rows;
     bool is_settled = true;
     if (!c->is_declared)

@@ -7,8 +7,13 @@ const q8_word q8_flag_words[] = {{"false", 0}, {"true", 1}, {0}};
 const q8_word q8_scaling_words[] = {{"row", Q8_SCALE_ROWS}, {"tensor", Q8_SCALE_TENSOR}, {0}};
 
 const q8_word q8_activation_words[] = {
-    {"none", Q8_NO_ACTIVATION}, {"relu", Q8_RELU},       {"gelu", Q8_GELU},
-    {"tanh", Q8_TANH},          {"sigmoid", Q8_SIGMOID}, {0},
+    {"none", Q8_NO_ACTIVATION},
+    {"relu", Q8_RELU},
+    {"gelu", Q8_GELU},
+    {"gelu_tanh", Q8_GELU_TANH},
+    {"tanh", Q8_TANH},
+    {"sigmoid", Q8_SIGMOID},
+    {0},
 };
 
 const q8_word q8_integer_dtype_words[] = {

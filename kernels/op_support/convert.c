@@ -254,12 +254,18 @@ q8_status q8_check_zero_points(q8_node *node, const char *name, const q8_tensor 
     return plan_range_check(node, &check, tensor->qparams.zero_point_count, err);
 }
 
+q8_status q8_check_rows(q8_node *node, const char *name, const q8_tensor *numbers, size_t rows,
+                        q8_error *err)
+{
+    range_check check = {name, "the rows of weight", &numbers->data, 0,
+                         (long long)q8_min(rows, INT64_MAX) - 1};
+    return plan_range_check(node, &check, q8_tensor_count(numbers), err);
+}
+
 q8_status q8_check_indices(q8_node *node, const q8_tensor *indices, size_t rows, q8_error *err)
 {
     if (!q8_shape_is_vector(&indices->shape))
         return q8_fail(err, Q8_ESHAPE, "indices: has shape %s; expected one list",
                        q8_shape_print(&indices->shape).text);
-    range_check check = {"indices", "the rows of weight", &indices->data, 0,
-                         (long long)q8_min(rows, INT64_MAX) - 1};
-    return plan_range_check(node, &check, q8_tensor_count(indices), err);
+    return q8_check_rows(node, "indices", indices, rows, err);
 }

@@ -35,6 +35,10 @@ q8_status q8_check_values(q8_node *node, const char *name, const q8_tensor *tens
 q8_status q8_check_zero_points(q8_node *node, const char *name, const q8_tensor *tensor,
                                q8_error *err);
 
+/** Checks that each of the int32 `numbers` is a row of a weight that has `rows`. */
+q8_status q8_check_rows(q8_node *node, const char *name, const q8_tensor *numbers, size_t rows,
+                        q8_error *err);
+
 /** Checks that `indices` is a list of rows of a weight that has `rows`. */
 q8_status q8_check_indices(q8_node *node, const q8_tensor *indices, size_t rows, q8_error *err);
 

@@ -13,5 +13,6 @@ kernels_sources += files(
   'ranking.c',
   'result.c',
   'rotation.c',
+  'sequences.c',
   'transpose.c',
 )

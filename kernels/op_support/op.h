@@ -31,6 +31,7 @@ enum {
     Q8_ARG_CODES = 1 << 6,      /* whole numbers only, so JSON without a type is read as int32 */
     Q8_ARG_PER_COLUMN = 1 << 7, /* several values here are as many as the data's last axis has */
     Q8_ARG_AS_IT_IS = 1 << 8,   /* a weight in any precision, which the operator packs itself */
+    Q8_ARG_OWN_SHAPE = 1 << 9,  /* data whose shape follows from no other argument's */
 };
 
 typedef enum { Q8_SCALE_ROWS, Q8_SCALE_TENSOR } q8_scaling;

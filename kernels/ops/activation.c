@@ -50,6 +50,9 @@ const q8_op_def q8_op_relu =
     ACTIVATION("relu", Q8_ROLE_NONE, "max(x, 0) of each value; NaN is kept.");
 const q8_op_def q8_op_gelu =
     ACTIVATION("gelu", Q8_ROLE_NONE, "x * (1 + erf(x / sqrt(2))) / 2 of each value.");
+const q8_op_def q8_op_gelu_tanh =
+    ACTIVATION("gelu_tanh", Q8_ROLE_NONE,
+               "x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2 of each value.");
 const q8_op_def q8_op_tanh =
     ACTIVATION("tanh", Q8_ROLE_ODD, "The hyperbolic tangent of each value.");
 const q8_op_def q8_op_sigmoid =

@@ -4,7 +4,7 @@
 #include "kernels/op_support/plan.h"
 #include "kernels/ops/table.h"
 
-enum { INPUT, WEIGHT, BIAS, EPSILON };
+enum { INPUT, WEIGHT, BIAS, EPSILON, RESIDUAL };
 enum { MEAN = 1, STD };
 enum { COLUMNS = Q8_ARG_PER_COLUMN | Q8_ARG_FINITE };
 
@@ -177,6 +177,48 @@ static q8_status plan_normalization(q8_node *node, q8_error *err)
     return q8_plan_pass(node, &pass, err);
 }
 
+static q8_status normalize_sums(void *context, size_t begin, size_t end, void *scratch,
+                                q8_error *err)
+{
+    (void)scratch, (void)err;
+    const q8_node *node = context;
+    const q8_shape *shape = &node->outputs[0]->shape;
+    const size_t width = shape->dims[shape->rank - 1];
+    node->isa->vector->normalize_sum(&(q8_residual_norm){
+        .in = q8_address_at(node->args[INPUT].tensor, begin * width),
+        .residual = q8_address_at(node->args[RESIDUAL].tensor, begin * width),
+        .rows = end - begin,
+        .width = width,
+        .weight = columns_from(&node->args[WEIGHT], 0),
+        .bias = columns_from(&node->args[BIAS], 0),
+        .epsilon = q8_first_float(node->args[EPSILON].tensor),
+        .out = q8_address_at(node->outputs[0], begin * width),
+    });
+    return Q8_OK;
+}
+
+static q8_status plan_layer_norm(q8_node *node, q8_error *err)
+{
+    enum { ROW_NS = 20 };
+    const q8_tensor *input = node->args[INPUT].tensor;
+    const q8_tensor *residual = node->args[RESIDUAL].tensor;
+    if (!residual)
+        return plan_normalization(node, err);
+    if (!q8_shape_equal(&residual->shape, &input->shape))
+        return q8_fail(err, Q8_ESHAPE, "residual: has shape %s, but input has %s",
+                       q8_shape_print(&residual->shape).text, q8_shape_print(&input->shape).text);
+    size_t width;
+    Q8_TRY(plan_rows(node, false, &width, err));
+    if (input->data || residual->data) /* a constant has the rows of one call */
+        node->stacking = Q8_STACK_NEVER;
+    const size_t rows = width ? q8_tensor_count(input) / width : 0;
+    const q8_pass pass = {.run = normalize_sums,
+                          .context = node,
+                          .tiles = rows,
+                          .cost_ns = q8_size_mul(rows, ROW_NS + q8_stream_ns(width))};
+    return q8_plan_pass(node, &pass, err);
+}
+
 static const q8_arg_def l2_normalize_args[] = {
     Q8_INPUT_ARG(Q8_ARG_FLOATS, "Rows along the last axis."),
     {0},
@@ -197,6 +239,8 @@ static const q8_arg_def layer_norm_args[] = {
     {"bias", Q8_ARG_FLOATS, Q8_ARG_PER_COLUMN, .help = "An offset for each column."},
     {"epsilon", Q8_ARG_FLOATS, Q8_ARG_SINGLE | Q8_ARG_FINITE | Q8_ARG_NOT_NEGATIVE,
      Q8_DEFAULT_FLOAT(1e-5), .help = "Added to the variance."},
+    {"residual", Q8_ARG_FLOATS, Q8_ARG_DATA,
+     .help = "Of the input's shape, and added to it first. All arithmetic is then float32."},
     {0},
 };
 
@@ -207,7 +251,7 @@ const q8_op_def q8_op_layer_norm = {
     .args = layer_norm_args,
     .outputs = {"output"},
     .keeps_shape = true,
-    .plan = plan_normalization,
+    .plan = plan_layer_norm,
 };
 
 static q8_broadcast broadcast_of(const q8_tensor *tensor)

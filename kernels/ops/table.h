@@ -14,7 +14,8 @@ extern const q8_op_def q8_op_linear, q8_op_fully_connected, q8_op_conv, q8_op_ma
     q8_op_quantized_elemwise_add, q8_op_quantize, q8_op_dequantize, q8_op_choose_qparams,
     q8_op_simulated_quantize, q8_op_simulated_dequantize, q8_op_nchw_to_nhwc, q8_op_nhwc_to_nchw,
     q8_op_relu, q8_op_gelu, q8_op_tanh, q8_op_sigmoid, q8_op_softmax, q8_op_l2_normalize,
-    q8_op_layer_norm, q8_op_standardize, q8_op_top_k;
+    q8_op_layer_norm, q8_op_standardize, q8_op_top_k, q8_op_gelu_tanh, q8_op_embedding,
+    q8_op_attention, q8_op_pool;
 
 /* Only the graph's compiler and libq8 use the rest. */
 

@@ -1,14 +1,12 @@
 /*
  * The float functions of every table, so that all evaluate the same operations in the same
- * order. None is fused where that could change a result. docs/arithmetic.md repeats the formulas
- * and coefficients.
+ * order. Only fused() is fused where that could change a result. docs/arithmetic.md repeats the
+ * formulas and coefficients.
  */
 #pragma once
 
 #include "kernels/base/size.h"
 #include "kernels/vector/lanes.h"
-
-#define LOG2_E 1.442695F
 
 /** A power of two, as whole * (1 + excess). */
 typedef struct {
@@ -44,6 +42,25 @@ INLINE floats power_of_two(floats y)
     return parts.whole * (parts.excess + 1.0F);
 }
 
+/** 2^y for -127 < y <= 0, by the same fit in fewer operations. */
+INLINE floats fused_power_of_two(floats y)
+{
+    const float rounder = 0x1.8p23F + 127;
+    const floats rounded = y + rounder;
+    const floats f = y - (rounded - rounder);
+    floats p = fused(f, splat(0.001333355F), splat(0.009666252F));
+    p = fused(p, f, splat(0.055505004F));
+    p = fused(p, f, splat(0.24022351F));
+    p = fused(p, f, splat(0.6931471F));
+    return fused(p, f, splat(1)) * (floats)((words)rounded << 23);
+}
+
+/** The floor keeps products with a weight clear of subnormal numbers, which are slow. */
+INLINE floats attention_weight(floats exponent)
+{
+    return fused_power_of_two(at_least(exponent, splat(-64)));
+}
+
 INLINE floats relu_lanes(floats x)
 {
     return zero_where(x <= 0.0F, x);
@@ -52,21 +69,31 @@ INLINE floats relu_lanes(floats x)
 /** tanh |x| = d / (2 - d), with d = 1 - e^(-2|x|) formed so that small values keep their digits. */
 INLINE floats tanh_lanes(floats x)
 {
-    const power_parts parts = split_power(magnitude(x) * (-2 * LOG2_E));
+    const power_parts parts = split_power(magnitude(x) * (-2 * Q8_LOG2_E));
     const floats d = (1.0F - parts.whole) - parts.whole * parts.excess;
     return (floats)((ints)(d / (2.0F - d)) | ((ints)x & INT32_MIN));
 }
 
 INLINE floats sigmoid_lanes(floats x)
 {
-    const floats e = power_of_two(magnitude(x) * -LOG2_E);
+    const floats e = power_of_two(magnitude(x) * -Q8_LOG2_E);
     return choose(x < 0.0F, e, splat(1.0F)) / (e + 1.0F);
+}
+
+/** x * sigmoid(2u) = relu(x) - |x| * sigmoid(-2|u|), with u = sqrt(2 / pi) (x + 0.044715 x^3). */
+INLINE floats gelu_tanh_lanes(floats x)
+{
+    const floats a = zero_where(magnitude(x) > 6.0F, magnitude(x));
+    const floats e = power_of_two((a * a * -0.10294324F - 2.3022082F) * a);
+    return relu_lanes(x) - a * (e / (e + 1.0F));
 }
 
 INLINE floats activate_lanes(q8_activation activation, floats x)
 {
     if (activation == Q8_RELU)
         x = relu_lanes(x);
+    else if (activation == Q8_GELU_TANH)
+        x = gelu_tanh_lanes(x);
     else if (activation == Q8_TANH)
         x = tanh_lanes(x);
     else if (activation == Q8_SIGMOID)
@@ -160,12 +187,38 @@ static void activate(q8_activation activation, const float *in, size_t n, float 
         SWEEP(n, BLOCK, activate_part, Q8_RELU, in, out);
     else if (activation == Q8_GELU)
         gelu(in, n, out);
+    else if (activation == Q8_GELU_TANH)
+        SWEEP(n, BLOCK, activate_part, Q8_GELU_TANH, in, out);
     else if (activation == Q8_TANH)
         SWEEP(n, BLOCK, activate_part, Q8_TANH, in, out);
     else if (activation == Q8_SIGMOID)
         SWEEP(n, BLOCK, activate_part, Q8_SIGMOID, in, out);
     else
         SWEEP(n, BLOCK, activate_part, Q8_NO_ACTIVATION, in, out);
+}
+
+INLINE void add_scaled_part(size_t i, size_t count, const float *in, float factor, float *totals)
+{
+    const floats total = load_some(totals + i, count, 0);
+    store_some(totals + i, count,
+               canonical(fused(load_some(in + i, count, 0), splat(factor), total)));
+}
+
+static void add_scaled(const float *in, size_t n, float factor, float *totals)
+{
+    SWEEP(n, LANES, add_scaled_part, in, factor, totals);
+}
+
+INLINE void keep_larger_part(size_t i, size_t count, const float *in, float factor, float *maxima)
+{
+    const floats x = load_some(in + i, count, 0) * factor;
+    const floats maximum = load_some(maxima + i, count, 0);
+    store_some(maxima + i, count, canonical(choose((x > maximum) | is_nan(x), x, maximum)));
+}
+
+static void keep_larger(const float *in, size_t n, float factor, float *maxima)
+{
+    SWEEP(n, LANES, keep_larger_part, in, factor, maxima);
 }
 
 INLINE float standardize_one(const float *in, size_t i, q8_broadcast mean, q8_broadcast std)
@@ -192,7 +245,7 @@ static float row_maximum(const float *in, size_t n)
 
 INLINE floats exponential(floats x, float maximum)
 {
-    return power_of_two((x - maximum) * LOG2_E);
+    return power_of_two((x - maximum) * Q8_LOG2_E);
 }
 
 INLINE void exponential_part(size_t i, size_t count, const float *in, float maximum, float *out,

@@ -54,6 +54,9 @@ INLINE floats at_least(floats x, floats limit);
 
 INLINE ints larger_ints(ints a, ints b);
 
+/** a * b + c, rounded once. */
+INLINE floats fused(floats a, floats b, floats c);
+
 /** a * b + c, fused or not, so only for products that are exact. */
 INLINE floats multiply_add(floats a, floats b, floats c);
 
@@ -101,6 +104,22 @@ INLINE floats canonical(floats x)
 INLINE float canonical_float(float x)
 {
     return isnan(x) ? NAN : x;
+}
+
+/** Gives each lane the value of the lane whose number differs by the bit `distance`. */
+INLINE floats swap_lanes(floats x, size_t distance)
+{
+    words order = {0};
+    EACH (lane, LANES)
+        order[lane] = (uint32_t)(lane ^ distance);
+#ifdef __clang__
+    floats partners = {0};
+    EACH (lane, LANES)
+        partners[lane] = x[order[lane]];
+    return partners;
+#else
+    return __builtin_shuffle(x, order);
+#endif
 }
 
 INLINE floats load(const float *in)

@@ -6,9 +6,6 @@
 
 #include "kernels/vector/lanes.h"
 
-/** a * b + c, rounded once. */
-INLINE floats fused(floats a, floats b, floats c);
-
 enum {
     TILE_ROWS = 6,
     PANEL_VECTORS = Q8_FLOAT_PANEL / LANES,

@@ -12,6 +12,13 @@ INLINE ints larger_ints(ints a, ints b)
     return (ints)choose(a > b, (floats)a, (floats)b);
 }
 
+INLINE floats fused(floats a, floats b, floats c)
+{
+    for (int lane = 0; lane < LANES; lane++)
+        c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+}
+
 INLINE floats multiply_add(floats a, floats b, floats c)
 {
     return a * b + c;
@@ -190,6 +197,37 @@ static void normalize(const float *in, size_t rows, size_t n, const q8_row_scali
     }
 }
 
+static float fold_sums(float sums[Q8_FLOAT_SUMS])
+{
+    for (size_t half = Q8_FLOAT_SUMS / 2; half; half /= 2) {
+        for (size_t i = 0; i < half; i++)
+            sums[i] += sums[i + half];
+    }
+    return sums[0];
+}
+
+static void normalize_sum(const q8_residual_norm *norm)
+{
+    const size_t n = norm->width;
+    for (size_t r = 0; r < norm->rows; r++) {
+        float *row = norm->out + r * n;
+        float sums[Q8_FLOAT_SUMS] = {0};
+        float squares[Q8_FLOAT_SUMS] = {0};
+        add(norm->in + r * n, norm->residual + r * n, n, row);
+        for (size_t i = 0; i < n; i++)
+            sums[i % Q8_FLOAT_SUMS] += row[i];
+        const float mean = fold_sums(sums) / (float)n;
+        for (size_t i = 0; i < n; i++) {
+            row[i] -= mean;
+            squares[i % Q8_FLOAT_SUMS] = fmaf(row[i], row[i], squares[i % Q8_FLOAT_SUMS]);
+        }
+        const float factor = q8_norm_factor(fold_sums(squares), mean, n, norm->epsilon);
+        for (size_t i = 0; i < n; i++)
+            row[i] = canonical_float(fmaf(row[i] * factor, norm->weight ? norm->weight[i] : 1,
+                                          norm->bias ? norm->bias[i] : -0.0F));
+    }
+}
+
 static void standardize(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out)
 {
     for (size_t i = 0; i < n; i++)
@@ -202,6 +240,39 @@ static float rotate_blocks(const float *in, size_t first, size_t blocks, float *
     for (size_t i = 0; i < n; i += Q8_ROTATION_BLOCK)
         rotate_one_by_one(in + i, first + i, Q8_ROTATION_BLOCK, out + i);
     return max_abs(out, n);
+}
+
+/** Returns their sum. */
+static float weigh_keys(const q8_attention *block, size_t query, float *weights)
+{
+    float maximum = -INFINITY;
+    for (size_t key = 0; key < block->keys; key++) {
+        float score = block->bias ? block->bias[block->keys - 1 - key + query] : 0;
+        for (size_t k = 0; k < block->width; k++)
+            score = fmaf(block->query[query * block->stride + k] * block->scale,
+                         block->key[key * block->stride + k], score);
+        weights[key] = score;
+        maximum = score > maximum ? score : maximum;
+    }
+    float total = 0;
+    for (size_t key = 0; key < block->keys; key++) {
+        weights[key] = attention_weight(splat(weights[key] - maximum))[0];
+        total += weights[key];
+    }
+    return total;
+}
+
+static void attend(const q8_attention *block, float *scratch)
+{
+    for (size_t query = 0; query < block->queries; query++) {
+        const float reciprocal = 1 / weigh_keys(block, query, scratch);
+        for (size_t k = 0; k < block->width; k++) {
+            float sum = 0;
+            for (size_t key = 0; key < block->keys; key++)
+                sum = fmaf(scratch[key], block->value[key * block->stride + k], sum);
+            block->out[query * block->stride + k] = canonical_float(sum * reciprocal);
+        }
+    }
 }
 
 static void multiply_floats(const q8_float_product *product)
@@ -233,14 +304,18 @@ const q8_vector_kernels q8_vector_scalar = {
     .quantize_each = quantize_each,
     .dequantize_each = dequantize_each,
     .add = add,
+    .add_scaled = add_scaled,
+    .keep_larger = keep_larger,
     .sum_quantized = sum_quantized,
     .activate = activate,
     .softmax = softmax,
     .total = total,
     .total_squares = total_squares,
     .normalize = normalize,
+    .normalize_sum = normalize_sum,
     .standardize = standardize,
     .rotate = rotate,
+    .attend = attend,
     .multiply_floats = multiply_floats,
     .float_multiply_adds_per_ns = 1,
 };

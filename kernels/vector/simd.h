@@ -1,15 +1,17 @@
 /*
  * The kernels of every SIMD table. An instruction set's file includes this, defines the primitives
- * declared here, in lanes.h, multiply.h and normalize.h, and initializes its table with
+ * declared here, in lanes.h and normalize.h, and initializes its table with
  * SIMD_KERNELS.
  *
  * Element types reach the parts as constants, so each loop is compiled once for each type.
  */
 #pragma once
 
+#include "kernels/vector/attention.h"
 #include "kernels/vector/functions.h"
 #include "kernels/vector/multiply.h"
 #include "kernels/vector/normalize.h"
+#include "kernels/vector/residual_norm.h"
 #include "kernels/vector/rotate.h"
 
 /* ---- Primitives ---- */
@@ -429,19 +431,9 @@ static void sum_quantized(const q8_sum_term *terms, size_t term_count, size_t fi
 INLINE floats mix_lanes(floats x, size_t distance)
 {
     floats signs = {0};
-    floats partners = {0};
-    words order = {0};
-    EACH (lane, LANES) {
-        signs[lane] = lane & distance ? -1 : 1;
-        order[lane] = (uint32_t)(lane ^ distance);
-    }
-#ifdef __clang__
     EACH (lane, LANES)
-        partners[lane] = x[order[lane]];
-#else
-    partners = __builtin_shuffle(x, order);
-#endif
-    return fused(x, signs, partners);
+        signs[lane] = lane & distance ? -1 : 1;
+    return fused(x, signs, swap_lanes(x, distance));
 }
 
 /* The signs are the top bits of a quadratic in k, which two additions carry to the next vector. */
@@ -489,5 +481,7 @@ static float rotate_blocks(const float *in, size_t first, size_t blocks, float *
         .dequantize_each = dequantize_each, .add = add, .sum_quantized = sum_quantized,           \
         .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, \
         .normalize = normalize, .standardize = standardize, .rotate = rotate,                     \
-        .multiply_floats = multiply_floats, .float_multiply_adds_per_ns = 4 * (size_t)LANES,      \
+        .add_scaled = add_scaled, .keep_larger = keep_larger, .normalize_sum = normalize_sum,     \
+        .attend = attend, .multiply_floats = multiply_floats,                                     \
+        .float_multiply_adds_per_ns = 4 * (size_t)LANES,                                          \
     }

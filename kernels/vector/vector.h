@@ -6,9 +6,20 @@
  */
 #pragma once
 
+#include <math.h>
+
 #include "kernels/base/tensor.h"
 
-typedef enum { Q8_NO_ACTIVATION, Q8_RELU, Q8_GELU, Q8_TANH, Q8_SIGMOID } q8_activation;
+#define Q8_LOG2_E 1.442695F
+
+typedef enum {
+    Q8_NO_ACTIVATION,
+    Q8_RELU,
+    Q8_GELU,
+    Q8_GELU_TANH,
+    Q8_TANH,
+    Q8_SIGMOID,
+} q8_activation;
 
 /** One 8-bit input of a quantized sum. */
 typedef struct {
@@ -68,6 +79,44 @@ typedef struct {
     size_t out_stride;
 } q8_float_product;
 
+/** In a float32 sum, element i goes into partial sum i % 32, and those are then added by halves. */
+enum { Q8_FLOAT_SUMS = 32 };
+
+/** The layer_norm of in + residual, which are [rows, width] as `out` is. */
+typedef struct {
+    const float *in, *residual;
+    size_t rows, width;
+    const float *weight, *bias; /* of each column, or NULL to leave it out */
+    float epsilon;
+    float *out;
+} q8_residual_norm;
+
+/** What scales a row's deviations: NaN if their mean or the sum of their squares is not finite. */
+static inline float q8_norm_factor(float squares, float mean, size_t width, float epsilon)
+{
+    return isfinite(squares) && isfinite(mean) ? 1 / sqrtf(squares / (float)width + epsilon) : NAN;
+}
+
+enum { Q8_QUERY_BLOCK = 32 };
+
+/** One head's attention of a block of queries to the keys of their sequence. No count is 0. */
+typedef struct {
+    const float *query, *key, *value;
+    float *out;
+    size_t queries, keys; /* at most Q8_QUERY_BLOCK queries */
+    size_t width, stride; /* of the head, and between rows of all four matrices */
+    float scale;          /* of the queries; it makes the scores exponents of 2 */
+    /* Or NULL. Of its keys + Q8_QUERY_BLOCK values, bias[keys - 1 - key + query] starts a score. */
+    const float *bias;
+} q8_attention;
+
+/** The scratch holds a block's queries, and their scores with those of a last partial tile. */
+static inline size_t q8_attention_scratch_floats(size_t keys, size_t width)
+{
+    enum { SPARE_KEYS = 8 };
+    return q8_size_mul(q8_size_add(q8_size_add(keys, SPARE_KEYS), width), Q8_QUERY_BLOCK);
+}
+
 typedef struct q8_vector_kernels q8_vector_kernels;
 
 struct q8_vector_kernels {
@@ -100,6 +149,12 @@ struct q8_vector_kernels {
     /** a + b; `out` may be either. */
     void (*add)(const float *a, const float *b, size_t n, float *out);
 
+    /** totals = fma(x, factor, totals). */
+    void (*add_scaled)(const float *in, size_t n, float factor, float *totals);
+
+    /** Replaces each of `maxima` by x * factor if that is larger, or NaN. */
+    void (*keep_larger)(const float *in, size_t n, float factor, float *maxima);
+
     /**
      * The float32 fma chain over elements [first, first + n) of one or more terms, rounded to the
      * 8-bit `dtype` in out[0, n). The caller has checked the 2^22 bound, and that every
@@ -123,6 +178,8 @@ struct q8_vector_kernels {
     void (*normalize)(const float *in, size_t rows, size_t n, const q8_row_scaling *scaling,
                       float *out);
 
+    void (*normalize_sum)(const q8_residual_norm *norm);
+
     /** (x - mean) / std. */
     void (*standardize)(const float *in, size_t n, q8_broadcast mean, q8_broadcast std, float *out);
 
@@ -131,6 +188,8 @@ struct q8_vector_kernels {
      * that q8_rotation_piece_end() has cut. Returns max_abs() of the result.
      */
     float (*rotate)(const float *in, size_t first, size_t n, float *out);
+
+    void (*attend)(const q8_attention *block, float *scratch);
 
     void (*multiply_floats)(const q8_float_product *product);
     size_t float_multiply_adds_per_ns; /* roughly; no result depends on it */

@@ -179,7 +179,7 @@ static q8_status read_item(q8_step_reader *reader, position at, const q8_value *
     q8_slot *named = &reader->graph->slots[*slot];
     if (q8_arg_takes_integers(at.arg)) {
         named->takes_integers = true;
-        named->is_list |= !(at.arg->flags & Q8_ARG_DATA);
+        named->is_list |= !(at.arg->flags & Q8_ARG_DATA) || at.arg->flags & Q8_ARG_OWN_SHAPE;
     }
     if (at.arg->kind == Q8_ARG_SIZES && named->kind == Q8_SLOT_RESULT) {
         q8_error_set(err, Q8_EINVAL, "decides a shape, so it cannot be '%s', a step's result",
