@@ -5,6 +5,7 @@ operators' are, and are taken to be valid. Results are arrays, without their par
 """
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
@@ -386,14 +387,117 @@ def top_k(input, k):
     return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
 
 
+def embedding(input, weight, precision="int8"):
+    if is_float(weight) and precision == "int8":
+        weight = prepare(weight, per_row=True)
+    return real(weight)[input]
+
+
+def _sequences(offsets, rows):
+    return [slice(*ends) for ends in itertools.pairwise([0, rows] if offsets is None else offsets)]
+
+
+LOG2_E = F32(1.442695)
+
+
+def _fused_power_of_two(y):
+    whole = (y + F32(12583039)) - F32(12583039)
+    p = F32(0.001333355)
+    for coefficient in F32([0.009666252, 0.055505004, 0.24022351, 0.6931471, 1]):
+        p = fma32(p, y - whole, coefficient)
+    return np.ldexp(p, np.nan_to_num(whole).astype(np.int32))
+
+
+def _attend(query, key, value, bias):
+    """One sequence, as [tokens, heads, head width]. Scores are [query, key, head]."""
+    length, heads, width = query.shape
+    scores = np.zeros((length, length, heads), F32)
+    if bias is not None:
+        reach, places = len(bias) // 2, np.arange(length)
+        scores = (bias * LOG2_E)[np.clip(places - places[:, None], -reach, reach) + reach]
+    query = query * (LOG2_E / np.sqrt(F32(width)))
+    for k in range(width):
+        scores = fma32(query[:, None, :, k], key[..., k], scores)
+    exponents = scores - scores.max(1, keepdims=True, initial=-np.inf)
+    weights = _fused_power_of_two(np.maximum(exponents, F32(-64)))[..., None]
+    total, blend = F32(0), np.zeros_like(value)
+    for j in range(length):
+        total, blend = total + weights[:, j], fma32(weights[:, j], value[j], blend)
+    return blend * (F32(1) / total)
+
+
+@_ieee
+def attention(query, key, value, offsets=None, heads=1, max_length=None, bias=None):
+    rows, width = _codes(query).shape
+    operands = [real(x).reshape(rows, heads, width // heads) for x in (query, key, value)]
+    output = np.zeros_like(operands[0])
+    for sequence in _sequences(offsets, rows):
+        output[sequence] = _attend(*(x[sequence] for x in operands), bias)
+    return _computed(output.reshape(rows, width))
+
+
+def _pool(rows, weights, mode, skip):
+    kept = range(len(rows))[skip:]
+    kept = {"cls": kept[:1], "lasttoken": kept[-1:]}.get(mode, kept)
+    result = np.full(rows.shape[1], -np.inf if mode == "max" and kept else 0, F32)
+    shares = 0
+    for i in kept:
+        share = i + 1 if mode == "weightedmean" else 1
+        shares += share
+        if mode == "max":
+            x = rows[i] * weights[i]
+            result = np.where((x > result) | np.isnan(x), x, result)
+        else:
+            result = fma32(rows[i], weights[i] * F32(share), result)
+    if mode == "max" or not kept:
+        return result
+    return result / (np.sqrt(F32(shares)) if mode == "mean_sqrt_len_tokens" else F32(shares))
+
+
+@_ieee
+def pool(input, offsets=None, mode="mean", skip=None, weights=None):
+    x = real(input)
+    weights = np.ones(len(x), F32) if weights is None else real(weights).ravel()
+    sequences = _sequences(offsets, len(x))
+    output = np.zeros((len(sequences), x.shape[1]), F32)
+    for i, rows in enumerate(sequences):
+        output[i] = _pool(x[rows], weights[rows], mode, 0 if skip is None else skip[i])
+    return _computed(output)
+
+
+def _folded_sum(a, b):
+    """Σ a * b along the last axis: 32 chains of fma, which are then added by halves."""
+    sums = np.zeros((*a.shape[:-1], 32), F32)
+    for first in range(0, a.shape[-1], 32):
+        part, count = np.s_[..., first : first + 32], min(32, a.shape[-1] - first)
+        sums[..., :count] = fma32(a[part], b[part], sums[..., :count])
+    while sums.shape[-1] > 1:
+        sums = np.add(*np.split(sums, 2, -1))
+    return sums
+
+
+@_ieee
+def _residual_layer_norm(x, weight, bias, epsilon):
+    n = F32(x.shape[-1])
+    d = x - _folded_sum(x, np.ones_like(x)) / n
+    squares = _folded_sum(d, d)
+    factor = np.where(np.isfinite(squares), F32(1) / np.sqrt(squares / n + F32(epsilon)), NAN)
+    return _computed(fma32(d * factor, F32(weight), F32(bias)))
+
+
 # The rest are float64 values, which q8d comes within TOLERANCE of, absolutely or relatively.
 TOLERANCE = 2e-6
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 SMOOTH = {
     "gelu": lambda x: 0.5 * np.float64(x) * _erfc(-np.float64(x) / math.sqrt(2)),
+    "gelu_tanh": lambda x: _gelu_tanh(np.float64(x)),
     "tanh": lambda x: np.tanh(np.float64(x)),
     "sigmoid": lambda x: 0.5 + 0.5 * np.tanh(np.float64(x) / 2),
 }
+
+
+def _gelu_tanh(x):
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
 def softmax(input):
@@ -408,7 +512,10 @@ def l2_normalize(input):
     return x / np.where(norm == 0, 1, norm)
 
 
-def layer_norm(input, weight=1, bias=0, epsilon=1e-5):
+def layer_norm(input, weight=1, bias=-0.0, epsilon=1e-5, residual=None):
+    """With a residual, the result is float32 and exact."""
+    if residual is not None:
+        return _residual_layer_norm(sum([input, residual]), weight, bias, epsilon)
     x = real(input).astype(np.float64)
     deviation = np.sqrt(x.var(-1, keepdims=True) + np.float64(F32(epsilon)))
     return (x - x.mean(-1, keepdims=True)) / deviation * weight + bias

@@ -24,7 +24,7 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual.view(np.uint32), expected.view(np.uint32))
 
 
-@pytest.mark.parametrize("name", ["gelu", "tanh", "sigmoid"])
+@pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "tanh", "sigmoid"])
 def test_activations(client, page, rng, name):
     any_bits = rng.integers(0, 2**32, 50_000, np.uint32).view(np.float32)
     ordinary = np.float32([0, -0.0, np.inf, -np.inf, *rng.normal(0, 5, 50_000)])

@@ -31,7 +31,8 @@ def test_activations_are_within_their_tolerance(client, op):
 
 
 @pytest.mark.parametrize(
-    ("op", "limits"), [("gelu", [0, np.inf]), ("tanh", [-1, 1]), ("sigmoid", [0, 1])]
+    ("op", "limits"),
+    [("gelu", [0, np.inf]), ("gelu_tanh", [0, np.inf]), ("tanh", [-1, 1]), ("sigmoid", [0, 1])],
 )
 def test_activations_reach_their_limits(client, op, limits):
     assert client.op(op, input=[-np.inf, np.inf]).tolist() == pytest.approx(limits, abs=2e-6)
@@ -61,6 +62,28 @@ def test_layer_norm_with_parameters_far_from_zero(client, rng):
     for epsilon in (1e-12, 0.1):
         output = client.op("layer_norm", **given, epsilon=epsilon)
         assert_close(output, reference.layer_norm(**given, epsilon=epsilon))
+
+
+@pytest.mark.parametrize("shape", [*ROW_SHAPES, (9, 384), (0, 5), (5, 0), (1, 70_001)])
+def test_layer_norm_with_a_residual(client, rng, shape):
+    rows = {"input": floats(rng, *shape) + 2, "residual": floats(rng, *shape)}
+    weight, bias = floats(rng, 2, shape[-1])
+    for given in ({}, {"weight": weight}, {"weight": weight, "bias": bias, "epsilon": 1e-12}):
+        output = assert_matches_reference(client, "layer_norm", **rows, **given)
+        if output.size:
+            assert_close(output, reference.layer_norm(rows["input"] + rows["residual"], **given))
+
+
+def test_a_residual_row_that_is_not_finite_or_overflows_is_nan(client, rng):
+    x = floats(rng, 5, 37)
+    x[:4, 36] = [np.nan, np.inf, -np.inf, 1e30]
+    output = assert_matches_reference(client, "layer_norm", input=x, residual=floats(rng, 5, 37))
+    assert np.isnan(output).all(1).tolist() == [True] * 4 + [False]
+
+
+def test_a_residual_has_the_shape_of_the_input(client, rng):
+    reply = client.try_op("layer_norm", input=floats(rng, 2, 3), residual=floats(rng, 3))
+    reply.error(400, "shape_mismatch", "residual", "[3]", "[2, 3]")
 
 
 def test_standardize(client, rng):
