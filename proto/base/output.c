@@ -96,7 +96,7 @@ static void write_escape(q8_output *out, unsigned char byte)
 {
     static const char special[] = "\"\\\n\r\t";
     static const char letters[] = "\"\\nrt";
-    const char *found = strchr(special, byte);
+    const char *found = memchr(special, byte, sizeof special - 1);
     if (found)
         q8_output_bytes(out, (char[]){'\\', letters[found - special]}, 2);
     else if (byte < ' ')
@@ -106,23 +106,31 @@ static void write_escape(q8_output *out, unsigned char byte)
 }
 
 /* The bytes of the first character if it may stand in a JSON string as it is; otherwise 0. */
-static size_t verbatim_length(const char *text)
+static size_t verbatim_length(const char *text, const char *end)
 {
     const unsigned char byte = (unsigned char)*text;
-    return byte < ' ' || byte == '"' || byte == '\\' ? 0 : q8_utf8_length(text);
+    if (byte < 0x80)
+        return byte >= ' ' && byte != '"' && byte != '\\';
+    const int length = u8_mblen((const uint8_t *)text, (size_t)(end - text));
+    return length < 0 ? 0 : (size_t)length;
+}
+
+void q8_output_escaped(q8_output *out, const char *text, size_t size)
+{
+    for (const char *end = text + size; text < end;) {
+        const char *start = text;
+        for (size_t length; text < end && (length = verbatim_length(text, end));)
+            text += length;
+        q8_output_bytes(out, start, (size_t)(text - start));
+        if (text < end)
+            write_escape(out, (unsigned char)*text++);
+    }
 }
 
 void q8_output_json_string(q8_output *out, const char *text)
 {
     q8_output_bytes(out, "\"", 1);
-    while (*text) {
-        const char *start = text;
-        for (size_t length; (length = verbatim_length(text));)
-            text += length;
-        q8_output_bytes(out, start, (size_t)(text - start));
-        if (*text)
-            write_escape(out, (unsigned char)*text++);
-    }
+    q8_output_escaped(out, text, strlen(text));
     q8_output_bytes(out, "\"", 1);
 }
 

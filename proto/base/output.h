@@ -30,6 +30,9 @@ enum { Q8_LONGEST_ESCAPE = sizeof "\\u0000" - 1 };
 /** A quoted JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void q8_output_json_string(q8_output *out, const char *text);
 
+/** The same without the quotes, for bytes that may include NULs. */
+void q8_output_escaped(q8_output *out, const char *text, size_t size);
+
 /** Like q8_output_bytes(), but may refer to `bytes`, which must then outlive the output. */
 void q8_output_borrow(q8_output *out, const void *bytes, size_t size);
 

@@ -18,6 +18,19 @@ static inline bool q8_is_utf8(const char *text)
     return !u8_check((const uint8_t *)text, strlen(text));
 }
 
+/** Takes about `size` bytes from the front of a text, and splits no valid character. */
+static inline q8_bytes q8_take_characters(q8_bytes *text, size_t size)
+{
+    enum { MOST_CONTINUATION_BYTES = 3 };
+    const char *start = text->data;
+    const size_t limit = q8_min(text->size, size + MOST_CONTINUATION_BYTES);
+    size = q8_min(size, limit);
+    while (size < limit && (start[size] & 0xC0) == 0x80)
+        size++;
+    *text = (q8_bytes){start + size, text->size - size};
+    return (q8_bytes){start, size};
+}
+
 /** UTF-8 text without the byte-order mark that it may start with. */
 q8_bytes q8_skip_byte_order_mark(q8_bytes text);
 

@@ -15,6 +15,7 @@ typedef enum {
     /* A list of Q8_LONG_LIST or more strings and nothing else, such as labels, in a ninth of the
      * memory. It has no `items`: use q8_value_strings() or q8_value_list(). */
     Q8_VALUE_STRINGS,
+    Q8_VALUE_STRING_WITH_NUL, /* only from q8_read_json_with_texts() */
 } q8_value_kind;
 
 enum { Q8_LONG_LIST = 16384 };
@@ -34,6 +35,7 @@ typedef struct q8_value {
     const char *key;    /* of a member of an object; unique there, and valid UTF-8 */
     const char *string; /* STRING; valid UTF-8 */
     union {             /* by kind */
+        size_t length;  /* of a string from q8_read_json_with_texts(); otherwise 0 */
         const q8_numbers *numbers;
         const q8_binary *binary;
         const q8_strings *strings;

@@ -11,10 +11,15 @@
 const char *q8_value_describe(const q8_value *value)
 {
     static const char *const descriptions[] = {
-        [Q8_VALUE_NULL] = "null",        [Q8_VALUE_BOOL] = "a boolean",
-        [Q8_VALUE_STRING] = "a string",  [Q8_VALUE_NUMBERS] = "an array of numbers",
-        [Q8_VALUE_BINARY] = "a tensor",  [Q8_VALUE_LIST] = "a list",
-        [Q8_VALUE_OBJECT] = "an object", [Q8_VALUE_STRINGS] = "a list",
+        [Q8_VALUE_NULL] = "null",
+        [Q8_VALUE_BOOL] = "a boolean",
+        [Q8_VALUE_STRING] = "a string",
+        [Q8_VALUE_NUMBERS] = "an array of numbers",
+        [Q8_VALUE_BINARY] = "a tensor",
+        [Q8_VALUE_LIST] = "a list",
+        [Q8_VALUE_OBJECT] = "an object",
+        [Q8_VALUE_STRINGS] = "a list",
+        [Q8_VALUE_STRING_WITH_NUL] = "a string that holds \\u0000",
     };
     if (value->kind == Q8_VALUE_NUMBERS && value->numbers->rank == 0)
         return "a number";

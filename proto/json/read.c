@@ -31,6 +31,7 @@ typedef struct {
     q8_passes *passes;
     q8_bytes document;
     size_t max_values;
+    bool has_texts;
     q8_json_tree tree;
     json_state state;
     const char *at, *end;
@@ -118,6 +119,7 @@ static q8_status continue_array(json_reading *reading, size_t *allowance, q8_err
 static q8_status start_string(json_reading *reading, json_state state)
 {
     reading->string = q8_json_string_at(&reading->document, reading->at++);
+    reading->string.may_hold_nul = reading->has_texts && state == IN_STRING;
     reading->state = state;
     return Q8_OK;
 }
@@ -128,9 +130,13 @@ static q8_status continue_string(json_reading *reading, size_t *allowance, q8_er
     Q8_TRY(q8_json_string_continue(reading->tree.arena, string, allowance, err));
     if (!string->is_done)
         return Q8_OK;
-    if (reading->state == IN_STRING)
-        return add(reading, (q8_value){.kind = Q8_VALUE_STRING, .string = string->text}, string->at,
-                   err);
+    if (reading->state == IN_STRING) {
+        const q8_value value = {.kind =
+                                    string->holds_nul ? Q8_VALUE_STRING_WITH_NUL : Q8_VALUE_STRING,
+                                .string = string->text,
+                                .length = reading->has_texts ? string->length : 0};
+        return add(reading, value, string->at, err);
+    }
     reading->tree.open->key = string->text;
     reading->at = string->at;
     reading->state = BEFORE_COLON;
@@ -234,8 +240,9 @@ static q8_status read_increment(void *context, bool *is_done, q8_error *err)
         if (reading->tree.values > reading->max_values)
             return q8_fail(err, Q8_ETOOLARGE,
                            "the JSON has more than %zu values outside arrays of nothing but "
-                           "numbers, such as strings, booleans or objects",
-                           reading->max_values);
+                           "numbers, such as strings, booleans or objects%s",
+                           reading->max_values,
+                           reading->has_texts ? "; send fewer texts in each request" : "");
     }
     return Q8_OK;
 }
@@ -255,8 +262,8 @@ static q8_status start_reading(void *context, q8_error *err)
                              (q8_incremental){read_increment, NULL, reading, increments}, err);
 }
 
-q8_status q8_read_json_within(q8_passes *passes, q8_bytes text, size_t max_values, q8_value *out,
-                              q8_error *err)
+static q8_status read_json(q8_passes *passes, q8_bytes text, size_t max_values, bool has_texts,
+                           q8_value *out, q8_error *err)
 {
     json_reading *reading = q8_alloc(passes->arena, sizeof *reading, err);
     Q8_TRY_ALLOC(reading, err);
@@ -264,10 +271,23 @@ q8_status q8_read_json_within(q8_passes *passes, q8_bytes text, size_t max_value
     reading->passes = passes;
     reading->document = text;
     reading->max_values = max_values;
+    reading->has_texts = has_texts;
     reading->tree = (q8_json_tree){.arena = passes->arena, .root = out};
     if (q8_is_utf16(text))
         return q8_utf16_to_utf8(passes, text, &reading->document, start_reading, reading, err);
     return start_reading(reading, err);
+}
+
+q8_status q8_read_json_within(q8_passes *passes, q8_bytes text, size_t max_values, q8_value *out,
+                              q8_error *err)
+{
+    return read_json(passes, text, max_values, false, out, err);
+}
+
+q8_status q8_read_json_with_texts(q8_passes *passes, q8_bytes text, size_t max_values,
+                                  q8_value *out, q8_error *err)
+{
+    return read_json(passes, text, max_values, true, out, err);
 }
 
 q8_status q8_read_json(q8_passes *passes, const void *bytes, size_t size, q8_value *out,

@@ -21,6 +21,10 @@ q8_status q8_read_json_text(q8_arena *arena, const char *text, q8_value *out, q8
 q8_status q8_read_json_within(q8_passes *passes, q8_bytes text, size_t max_values, q8_value *out,
                               q8_error *err);
 
+/** The same for a request that holds texts: its strings have a `length`, and may hold NULs. */
+q8_status q8_read_json_with_texts(q8_passes *passes, q8_bytes text, size_t max_values,
+                                  q8_value *out, q8_error *err);
+
 /**
  * Reads the decoded value of a query parameter: true or false; one number; comma-separated
  * numbers; JSON, if it starts with [ or {; otherwise a string.

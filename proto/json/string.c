@@ -44,8 +44,8 @@ __attribute__((constructor)) static void set_up_jansson(void)
 }
 
 /* `*node` is NULL if the text is invalid. */
-static q8_status load(q8_arena *arena, q8_bytes text, json_t **node, json_error_t *problem,
-                      q8_error *err)
+static q8_status load(q8_arena *arena, q8_bytes text, size_t flags, json_t **node,
+                      json_error_t *problem, q8_error *err)
 {
     parser_memory memory = {.arena = arena, .err = err};
     if (setjmp(memory.out_of_memory)) {
@@ -53,7 +53,7 @@ static q8_status load(q8_arena *arena, q8_bytes text, json_t **node, json_error_
         return q8_failure(err);
     }
     bound_memory = &memory;
-    *node = json_loadb(text.data, text.size, JSON_DECODE_ANY, problem);
+    *node = json_loadb(text.data, text.size, JSON_DECODE_ANY | flags, problem);
     bound_memory = NULL;
     return Q8_OK;
 }
@@ -69,6 +69,8 @@ static q8_status report(const q8_json_string *string, size_t size, json_error_t 
         text = "a string may not hold \\u0000";
     else if (json_error_code(problem) == json_error_invalid_utf8)
         text = "the string is not UTF-8; save the text as UTF-8";
+    else if (q8_starts_with(text, strlen(text), "invalid Unicode"))
+        text = "invalid Unicode: the string holds half of a surrogate pair";
     const size_t read = problem->position > 1 ? (size_t)problem->position - 1 : 0;
     return q8_fail_syntax(err, *string->document, string->at + q8_min(read, size + 1) - 1, text);
 }
@@ -81,11 +83,13 @@ static q8_status decode_piece(q8_arena *scratch, q8_json_string *string, size_t 
     memcpy(quoted + 1, string->at, size);
     json_t *node = NULL;
     json_error_t problem;
-    Q8_TRY(load(scratch, (q8_bytes){quoted, size + 2}, &node, &problem, err));
+    const size_t flags = string->may_hold_nul ? JSON_ALLOW_NUL : 0;
+    Q8_TRY(load(scratch, (q8_bytes){quoted, size + 2}, flags, &node, &problem, err));
     if (!node)
         return report(string, size, &problem, err);
     memcpy(string->text + string->length, json_string_value(node), json_string_length(node));
     string->length += json_string_length(node);
+    string->holds_nul |= strlen(json_string_value(node)) != json_string_length(node);
     return Q8_OK;
 }
 

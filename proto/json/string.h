@@ -8,6 +8,7 @@ typedef struct {
     const char *start; /* after the opening quote */
     const char *end;   /* the closing quote, once it is found */
     const char *at;
+    bool may_hold_nul, holds_nul;
     bool is_plain; /* printable ASCII with no escapes */
     char *text;
     size_t length;

@@ -42,7 +42,7 @@ q8_status q8_json_tree_add(q8_json_tree *tree, const q8_value *value, q8_error *
         return Q8_OK;
     }
     tree->values++;
-    if (level->kind == Q8_VALUE_STRINGS && value->kind == Q8_VALUE_STRING)
+    if (level->kind == Q8_VALUE_STRINGS && value->kind == Q8_VALUE_STRING && !value->length)
         return add_string(tree->arena, level, value->string, err);
     if (level->kind == Q8_VALUE_STRINGS)
         Q8_TRY(turn_strings_into_items(tree->arena, level, err));

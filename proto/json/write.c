@@ -42,10 +42,15 @@ void q8_json_close(q8_json *json)
     json->has_items = true;
 }
 
+void q8_json_close_to(q8_json *json, int depth)
+{
+    while (json->arrays >> depth > 1)
+        q8_json_close(json);
+}
+
 q8_status q8_json_finish(q8_json *json, q8_error *err)
 {
-    while (json->arrays > 1)
-        q8_json_close(json);
+    q8_json_close_to(json, 0);
     q8_output_bytes(json->out, "\n", 1);
     return q8_output_status(json->out, err);
 }
@@ -70,6 +75,18 @@ void q8_json_integer(q8_json *json, const char *key, int64_t value)
 {
     char text[Q8_LONGEST_SIZE + Q8_PRINT_SLACK];
     q8_output_bytes(q8_json_item(json, key), text, (size_t)(q8_print_integer(text, value) - text));
+}
+
+void q8_json_float(q8_json *json, const char *key, float value)
+{
+    char text[Q8_LONGEST_FLOAT + 1 + Q8_PRINT_SLACK];
+    const char *comma = q8_print_floats(text, &value, 1) - 1;
+    q8_output_bytes(q8_json_item(json, key), text, (size_t)(comma - text));
+}
+
+void q8_json_begin_string(q8_json *json, const char *key)
+{
+    q8_output_text(q8_json_item(json, key), "\"");
 }
 
 void q8_json_bool(q8_json *json, const char *key, bool value)

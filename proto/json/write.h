@@ -25,6 +25,9 @@ void q8_json_array(q8_json *json, const char *key);
 /** Closes the innermost array or object. */
 void q8_json_close(q8_json *json);
 
+/** Closes them until `depth` are left open. */
+void q8_json_close_to(q8_json *json, int depth);
+
 /** Closes all of them, ends the line, and gives the output's status. */
 q8_status q8_json_finish(q8_json *json, q8_error *err);
 
@@ -32,7 +35,11 @@ q8_status q8_json_finish(q8_json *json, q8_error *err);
 void q8_json_string(q8_json *json, const char *key, const char *text);
 void q8_json_strings(q8_json *json, const char *key, const char *const *texts, size_t count);
 void q8_json_integer(q8_json *json, const char *key, int64_t value);
+void q8_json_float(q8_json *json, const char *key, float value);
 void q8_json_bool(q8_json *json, const char *key, bool value);
+
+/** Writes only a string's opening quote. */
+void q8_json_begin_string(q8_json *json, const char *key);
 
 /** Text that is JSON already, and that outlives the output. */
 void q8_json_borrow(q8_json *json, const char *key, const char *text);
