@@ -140,17 +140,14 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
     return Q8_OK;
 }
 
-void q8_model_describe(const q8_model *model, q8_output *out, bool with_labels)
+void q8_model_describe(const q8_model *model, q8_json *json, bool with_labels)
 {
-    q8_json json = {.out = out};
-    q8_json_object(&json, NULL);
-    q8_json_string(&json, "name", model->name);
-    q8_json_integer(&json, "version", (int64_t)model->version);
-    q8_json_string(&json, "checksum", model->checksum);
-    q8_json_integer(&json, "bytes", (int64_t)model->arena.used);
-    q8_json_borrow(&json, NULL, model->texts[Q8_TEXT_SUMMARY]);
-    q8_json_borrow(&json, "steps", model->texts[Q8_TEXT_STEPS]);
+    q8_json_string(json, "name", model->name);
+    q8_json_integer(json, "version", (int64_t)model->version);
+    q8_json_string(json, "checksum", model->checksum);
+    q8_json_integer(json, "bytes", (int64_t)model->arena.used);
+    q8_json_borrow(json, NULL, model->texts[Q8_TEXT_SUMMARY]);
+    q8_json_borrow(json, "steps", model->texts[Q8_TEXT_STEPS]);
     if (with_labels && model->labels.count)
-        q8_json_borrow(&json, "labels", model->texts[Q8_TEXT_LABELS]);
-    q8_json_close(&json);
+        q8_json_borrow(json, "labels", model->texts[Q8_TEXT_LABELS]);
 }

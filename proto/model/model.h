@@ -81,5 +81,5 @@ q8_status q8_model_check_runnable(const q8_model *model, q8_error *err);
 q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_arena *scratch,
                                q8_error *err);
 
-/** Writes the JSON description, which refers to the model's memory. */
-void q8_model_describe(const q8_model *model, q8_output *out, bool with_labels);
+/** Writes the members of the JSON description, which refers to the model's memory. */
+void q8_model_describe(const q8_model *model, q8_json *json, bool with_labels);

@@ -39,13 +39,21 @@ q8_status q8_find_model(q8_request *request, q8_error *err)
     return Q8_OK;
 }
 
+/* What OpenAI's clients read. A model has no date: its description is the same on every replica. */
+static void write_openai_members(q8_json *json, const char *name)
+{
+    q8_json_string(json, "id", name);
+    q8_json_string(json, "object", "model");
+    q8_json_integer(json, "created", 0);
+    q8_json_string(json, "owned_by", "q8d");
+}
+
 static q8_status describe_model(q8_request *request, q8_error *err)
 {
-    (void)err;
-    q8_output *out = q8_json_reply(request);
-    q8_model_describe(request->model, out, true);
-    q8_output_text(out, "\n");
-    return Q8_OK;
+    q8_json json = q8_object_reply(request);
+    q8_model_describe(request->model, &json, true);
+    write_openai_members(&json, request->model->name);
+    return q8_json_finish(&json, err);
 }
 
 /* The section's context says whether to write the labels. */
@@ -53,16 +61,37 @@ static void list_model(q8_listing *listing, const q8_entry *entry)
 {
     const bool *with_labels = listing->section->context;
     q8_reply *piece = listing->piece;
-    if (entry->model && q8_reply_hold(piece, entry->model, &piece->body.error) == Q8_OK)
-        q8_model_describe(entry->model, q8_listing_item(listing), *with_labels);
+    if (!entry->model || q8_reply_hold(piece, entry->model, &piece->body.error) != Q8_OK)
+        return;
+    q8_json json = {.out = q8_listing_item(listing)};
+    q8_json_object(&json, NULL);
+    q8_model_describe(entry->model, &json, *with_labels);
+    write_openai_members(&json, entry->name);
+    q8_json_close(&json);
+}
+
+static void list_for_openai(q8_listing *listing, const q8_entry *entry)
+{
+    if (!entry->model)
+        return;
+    q8_json json = {.out = q8_listing_item(listing)};
+    q8_json_object(&json, NULL);
+    write_openai_members(&json, entry->name);
+    q8_json_close(&json);
 }
 
 q8_status q8_list_models(q8_request *request, q8_error *err)
 {
     static const bool choices[] = {false, true};
-    static const q8_section sections[][2] = {
-        {{"{\"models\": [", NULL, list_model, &choices[0]}, {.text = "]}\n"}},
-        {{"{\"models\": [", NULL, list_model, &choices[1]}, {.text = "]}\n"}},
+    static const char start[] = "{\"models\": [";
+    static const char middle[] = "],\n\"object\": \"list\", \"data\": [";
+    static const q8_section sections[][3] = {
+        {{start, NULL, list_model, &choices[0]},
+         {middle, NULL, list_for_openai, NULL},
+         {.text = "]}\n"}},
+        {{start, NULL, list_model, &choices[1]},
+         {middle, NULL, list_for_openai, NULL},
+         {.text = "]}\n"}},
     };
     int with_labels = true;
     Q8_TRY(q8_read_only_argument(request, "labels", q8_flag_words, &with_labels, err));

@@ -14,7 +14,7 @@ def test_curl(start_server):
     assert answer["labels"] == [["1", "8", "4"]]
     assert description["name"] == "example-curl"
     assert total["output"]["data"] == [111, 222]
-    assert server.client.get("/v1/models").json() == {"models": []}
+    assert server.client.get("/v1/models").json()["models"] == []
 
 
 def test_numpy_client(start_server):

@@ -56,16 +56,20 @@ def test_long_listings_are_whole(crowded):
         client.post("/v2/repository/index", {"ready": True}).json(),
     ]:
         assert [entry["name"] for entry in entries] == NAMES
+    assert [entry["id"] for entry in client.get("/v1/models").json()["data"]] == NAMES
 
 
 def test_a_listing_can_leave_out_labels(start_server):
     client = start_server().client
     whole = client.put("/v1/models/m", ONE, labels="cat").ok(201).json()
     assert whole["labels"] == ["cat"]
+    entry = {key: whole[key] for key in ("id", "object", "created", "owned_by")}
+    assert entry == {"id": "m", "object": "model", "created": 0, "owned_by": "q8d"}
+    listing = {"models": [whole], "object": "list", "data": [entry]}
     for query in ["", "?labels=true"]:
-        assert client.get(f"/v1/models{query}").json() == {"models": [whole]}
+        assert client.get(f"/v1/models{query}").json() == listing
     del whole["labels"]
-    assert client.get("/v1/models?labels=false").json() == {"models": [whole]}
+    assert client.get("/v1/models?labels=false").json() == listing
     client.get("/v1/models?labels=cat").error(400, "invalid_argument", "labels")
 
 
