@@ -21,7 +21,7 @@ this list as JSON, and [arithmetic.md](arithmetic.md) defines every result.
 | tensors | A list of 1 to 1024 of those |
 | floats | A tensor; integers are dequantized |
 | integers | A tensor of whole numbers |
-| weight | A tensor that is used packed; floats are quantized first |
+| weight | A tensor that is used packed; floats are quantized, except in the precision `float32` |
 | sizes | Whole numbers that decide a shape, so they cannot be a step's result |
 | word, flag | One of the listed words; `true` or `false` |
 

@@ -24,13 +24,13 @@ static q8_packed *start_rotated(void *memory, const q8_isa *isa, q8_dtype dtype,
 }
 
 #define INT8_GEMM                                                                                  \
-    .dtype = Q8_INT8, .work = 1, .packed_bytes = q8_packed_bytes,                                  \
+    .dtype = Q8_INT8, .quantizes = true, .work = 1, .packed_bytes = q8_packed_bytes,               \
     .pack_gathered_group = q8_pack_gathered_group, .unpack_rows = q8_unpack_codes,                 \
     .tuning = int8_tuning, .blocking_for = q8_gemm_blocking_for, .pack_input = q8_gemm_pack_input, \
     .multiply = q8_gemm_multiply
 
 static const q8_weight_format int8 = {INT8_GEMM, .takes_codes = true, .start = q8_packed_start};
-static const q8_weight_format rotated = {INT8_GEMM, .transform = rotate_weights,
+static const q8_weight_format rotated = {INT8_GEMM, .rotates = true, .transform = rotate_weights,
                                          .start = start_rotated};
 
 const q8_weight_format *const q8_weight_formats[Q8_PRECISIONS] = {

@@ -5,8 +5,10 @@
 
 /** Each function has the contract of its namesake in gemm.h. */
 typedef struct {
-    q8_dtype dtype;   /* that float weights become; only int8 has scales and exact sums */
-    bool takes_codes; /* as its input; otherwise integers are dequantized first */
+    q8_dtype dtype;   /* that float weights become */
+    bool quantizes;   /* its input, which gives it scales and exact sums; or reads it in place */
+    bool rotates;     /* each row of its input, before it quantizes it */
+    bool takes_codes; /* as its input; otherwise it and the bias are real values */
     size_t work;      /* that one multiply-add counts as */
 
     /** NULL, or what is done to each piece of a float row before it is kept. */

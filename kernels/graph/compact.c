@@ -68,7 +68,8 @@ static q8_status copy_step(compactor *c, q8_step step, q8_error *err)
     Q8_TRY_ALLOC(step.error_prefix, err);
     /* A model that needs no other precision names none, and so stays in the first file format. */
     q8_operand *precision = q8_step_operand(&step, "precision");
-    if (precision && precision->word == Q8_PRECISION_INT8)
+    if (precision && precision->word == Q8_PRECISION_INT8 &&
+        q8_step_weight_origin(c->source, &step).precision == Q8_PRECISION_INT8)
         *precision = (q8_operand){0};
     for (int i = 0; step.op->args[i].name; i++) {
         q8_operand *operand = &step.operands[i];

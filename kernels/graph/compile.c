@@ -3,6 +3,69 @@
 
 #include <string.h>
 
+/* ---- Precisions ---- */
+
+q8_weight_origin q8_step_weight_origin(const q8_graph *graph, const q8_step *step)
+{
+    size_t slot = q8_step_slot(step, "weight");
+    if (slot == Q8_NONE)
+        return (q8_weight_origin){0};
+    const q8_step *maker = q8_graph_producer(graph, slot);
+    while (maker && maker->op->gives == Q8_GIVES_SAME_TYPE && maker->operands[0].count) {
+        slot = maker->operands[0].slots[0];
+        maker = q8_graph_producer(graph, slot);
+    }
+    const q8_tensor *constant = graph->slots[slot].tensor;
+    const q8_tensor_spec *spec = graph->slots[slot].spec;
+    if (constant)
+        return (q8_weight_origin){constant->dtype != Q8_FLOAT32, constant->precision, NULL};
+    if (!maker)
+        return (q8_weight_origin){spec && spec->dtype != Q8_FLOAT32, Q8_PRECISION_INT8, NULL};
+    if (maker->op->gives == Q8_GIVES_WEIGHT) {
+        const q8_precision kept = (q8_precision)q8_step_word(maker, "precision");
+        return (q8_weight_origin){kept != Q8_PRECISION_FLOAT32, kept, maker};
+    }
+    const bool is_codes =
+        maker->op->gives == Q8_GIVES_CODES || q8_step_word(maker, "out_type") != Q8_FLOAT32;
+    return (q8_weight_origin){is_codes, Q8_PRECISION_INT8, maker};
+}
+
+bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
+{
+    bool has_layers = false;
+    bool is_used = false;
+    for (q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        q8_operand *named = q8_step_operand(step, "precision");
+        if (!named)
+            continue;
+        const q8_weight_origin weight = q8_step_weight_origin(graph, step);
+        const q8_word *words = step->op->args[named - step->operands].words;
+        const bool applies = precision && q8_word_name(words, (int)*precision) && !weight.is_codes;
+        if (!named->is_given)
+            *named = (q8_operand){.is_given = true,
+                                  .word = (int)(applies ? *precision : weight.precision)};
+        has_layers = true;
+        is_used |= !precision || named->word == (int)*precision;
+    }
+    return has_layers ? is_used : !precision || *precision == Q8_PRECISION_INT8;
+}
+
+/* Packing checks a constant. A computed weight would otherwise fail only when the model runs. */
+static q8_status check_computed_weight(const q8_graph *graph, const q8_step *step, q8_error *err)
+{
+    const int named = q8_step_word(step, "precision");
+    if (named == Q8_PRECISION_INT8)
+        return Q8_OK;
+    const q8_weight_origin weight = q8_step_weight_origin(graph, step);
+    if (!weight.maker || !weight.is_codes || named == (int)weight.precision)
+        return Q8_OK;
+    return q8_fail(err, Q8_EINVAL,
+                   "%s: precision: %s needs a float weight, but this one is already quantized, by "
+                   "%s; give this step the float weight itself, and indices to use only some rows",
+                   step->error_prefix, q8_word_name(q8_precision_words, named),
+                   weight.maker->error_prefix);
+}
+
 /* ---- Steps that convert constants ---- */
 
 /* There is a PACK_WEIGHT for each precision, which is added to it. */
@@ -93,7 +156,7 @@ static q8_status pack_step_weight(rewriter *r, q8_step *step, q8_error *err)
 {
     const q8_tensor *weight = q8_step_constant(r->graph, step, "weight");
     if (!weight)
-        return Q8_OK;
+        return check_computed_weight(r->graph, step, err);
     const q8_operand *named = q8_step_operand(step, "precision");
     const q8_precision precision = named && named->is_given ? (q8_precision)named->word
                                    : named || weight->dtype != Q8_FLOAT32 ? weight->precision
@@ -133,27 +196,6 @@ static q8_status rewrite(rewriter *r, q8_status (*visit)(rewriter *, q8_step *, 
         Q8_TRY(q8_graph_append_step(graph, &step, err));
     }
     return Q8_OK;
-}
-
-bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
-{
-    bool has_layers = false;
-    bool is_used = false;
-    for (q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
-        q8_operand *named = q8_step_operand(step, "precision");
-        if (!named)
-            continue;
-        const q8_tensor *weight = q8_step_constant(graph, step, "weight");
-        const q8_word *words = step->op->args[named - step->operands].words;
-        const bool is_offered = precision && q8_word_name(words, (int)*precision);
-        if (!named->is_given && is_offered && (!weight || weight->dtype == Q8_FLOAT32))
-            *named = (q8_operand){.is_given = true, .word = (int)*precision};
-        else if (!named->is_given && weight)
-            *named = (q8_operand){.is_given = true, .word = (int)weight->precision};
-        has_layers = true;
-        is_used |= !precision || named->word == (int)*precision;
-    }
-    return has_layers ? is_used : !precision || *precision == Q8_PRECISION_INT8;
 }
 
 q8_status q8_graph_pack_weights(q8_graph *graph, q8_scaling scaling, q8_error *err)

@@ -3,6 +3,15 @@
 
 #include "kernels/graph/plan.h"
 
+/** What is known of a step's weight before any request. An undeclared input counts as floats. */
+typedef struct {
+    bool is_codes;
+    q8_precision precision; /* that it has or gets, unless the step names another */
+    const q8_step *maker;   /* that computes it, or NULL */
+} q8_weight_origin;
+
+q8_weight_origin q8_step_weight_origin(const q8_graph *graph, const q8_step *step);
+
 /**
  * Gives `precision` to the layers that name none and whose weights are not quantized yet; if it is
  * NULL, each keeps its weight's own. Returns false if nothing has it afterwards; conv has int8.
@@ -11,7 +20,8 @@ bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision);
 
 /**
  * Inserts steps that pack the constant weights, and that make the biases beside them float32
- * unless they are in accumulator units.
+ * unless they are in accumulator units. Fails if a step names a precision that the codes which
+ * another step makes for it cannot have.
  */
 q8_status q8_graph_pack_weights(q8_graph *graph, q8_scaling scaling, q8_error *err);
 

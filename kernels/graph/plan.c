@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/base/poison.h"
+#include "kernels/gemm/weight_format.h"
 
 /* The buffers of one output, or a step's temporary ones, side by side. */
 typedef struct region {
@@ -91,7 +92,7 @@ static bool only_data_varies(const q8_graph *graph, const q8_step *step)
 static size_t rotated_slot(const q8_plan *plan, const q8_step *step)
 {
     const bool is_by_rows = q8_step_is(step, Q8_ROLE_LAYER) &&
-                            q8_step_word(step, "precision") == Q8_PRECISION_ROTATED &&
+                            q8_weight_formats[q8_step_word(step, "precision")]->rotates &&
                             q8_step_word(step, "input_scaling") == Q8_SCALE_ROWS;
     const size_t slot = is_by_rows ? q8_step_slot(step, "input") : Q8_NONE;
     return is_by_rows && (plan->values[slot]->shape.rank <= 2 || !q8_step_word(step, "flatten"))

@@ -159,7 +159,7 @@ q8_status q8_plan_matmul(q8_node *node, q8_matmul *matmul, q8_error *err)
     const size_t packing_ns =
         q8_stream_ns(q8_size_mul(matmul->rows, q8_size_add(k, ROW_OVERHEAD_VALUES)));
     if (ranges > 1 && q8_size_mul(matmul->rows, k) > REPACKED_VALUES &&
-        product->format->dtype != Q8_FLOAT32) {
+        product->format->quantizes) {
         Q8_TRY(plan_packing_ahead(node, matmul, packing_ns, err));
     } else {
         pass.cost_ns = q8_size_add(pass.cost_ns, packing_ns);

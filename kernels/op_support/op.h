@@ -133,6 +133,14 @@ typedef enum {
     Q8_ROLE_ODD, /* f(-x) = -f(x), unless an argument moves the zero or makes codes unsigned */
 } q8_role;
 
+/** The type of an operator's first output, as far as it is known without a plan. */
+typedef enum {
+    Q8_GIVES_FLOATS, /* unless its `out_type` says otherwise */
+    Q8_GIVES_CODES,
+    Q8_GIVES_SAME_TYPE, /* as its first argument */
+    Q8_GIVES_WEIGHT,    /* codes or floats, as its `precision` keeps them */
+} q8_giving;
+
 struct q8_op_def {
     const char *name;
     const char *help;
@@ -141,6 +149,7 @@ struct q8_op_def {
     bool is_measurement; /* the next step's default input is not its output, but its input */
     bool keeps_shape;    /* output 0 has the shape of the data, and its columns mean the same */
     q8_role role;
+    q8_giving gives;
     const q8_op_def *with_ranking; /* or NULL: it and a ranking in one; its arguments, then `k` */
 
     /** Checks the arguments and fills in the second part of `node`; q8_op_plan() calls it. */

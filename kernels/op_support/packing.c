@@ -6,6 +6,9 @@
 #include "kernels/op_support/convert.h"
 #include "kernels/op_support/extremes.h"
 
+const q8_word q8_table_precision_words[] = {
+    {"int8", Q8_PRECISION_INT8}, {"float32", Q8_PRECISION_FLOAT32}, {0}};
+
 typedef struct {
     const q8_isa *isa;
     const q8_tensor *in;
@@ -39,6 +42,12 @@ static bool is_read_in_parts(const packing *self)
 {
     return self->in->dtype == Q8_FLOAT32 && !self->indices &&
            (self->in->unconverted || !self->format->takes_codes);
+}
+
+/* A row without values still takes time. */
+static size_t converting_ns(const packing *self)
+{
+    return q8_size_mul(q8_size_mul(self->n, q8_max(self->k, 1)), CONVERT_NS);
 }
 
 /* Scratch holds a part as floats, then the group's codes, then what packing them needs. */
@@ -154,7 +163,7 @@ static q8_status plan_row_peaks(q8_node *node, packing self, const q8_tensor **v
     const q8_pass pass = {.run = measure_groups,
                           Q8_COPY_OF(self),
                           .tiles = q8_ceil_div(self.n, Q8_PACK_GROUP),
-                          .cost_ns = self.n * self.k * CONVERT_NS,
+                          .cost_ns = converting_ns(&self),
                           .scratch_bytes = codes_offset(&self)};
     return q8_plan_pass(node, &pass, err);
 }
@@ -193,7 +202,9 @@ static q8_status finish(void *context, size_t begin, size_t end, void *scratch, 
 
 static q8_status plan_passes(q8_node *node, packing *self, int output, q8_error *err)
 {
-    const size_t bytes = self->format->packed_bytes(node->isa, self->n, self->k);
+    /* Each row takes memory in every precision, so that the limits bound rows without values. */
+    const size_t bytes = q8_max(self->format->packed_bytes(node->isa, self->n, self->k),
+                                q8_size_mul(self->n, sizeof(float)));
     self->out->is_packed = true;
     Q8_TRY(q8_plan_buffer(node, &self->out->packed, q8_max(bytes, Q8_ALIGNMENT), output, err));
     node->work = q8_size_add(node->work, q8_shape_extent(&self->out->shape));
@@ -202,8 +213,7 @@ static q8_status plan_passes(q8_node *node, packing *self, int output, q8_error 
         {.run = fill_groups,
          Q8_COPY_OF(*self),
          .tiles = q8_ceil_div(self->n, Q8_PACK_GROUP),
-         .cost_ns = is_read_in_parts(self) ? q8_size_mul(q8_size_mul(self->n, self->k), CONVERT_NS)
-                                           : bytes / 2,
+         .cost_ns = is_read_in_parts(self) ? converting_ns(self) : bytes / 2,
          .scratch_bytes =
              (is_read_in_parts(self) ? rest_offset(self) : 0) + q8_pack_scratch_bytes(self->k)},
         {.run = finish, Q8_COPY_OF(*self), .tiles = 1},

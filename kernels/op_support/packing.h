@@ -21,6 +21,17 @@ q8_status q8_plan_packed(q8_node *node, q8_arg_kind kind, const q8_tensor **weig
                 "rounded. A stored weight keeps its own by default."                           \
     }
 
+/** For an operator that gives out the rows of its weight, which therefore cannot be rotated. */
+extern const q8_word q8_table_precision_words[];
+
+#define Q8_TABLE_PRECISION_ARG                                                                     \
+    {                                                                                              \
+        .name = "precision", .kind = Q8_ARG_WORD, .words = q8_table_precision_words,               \
+        .default_text = "int8",                                                                    \
+        .help = "How a float table is kept: in int8 with a scale for each row, or not rounded. A " \
+                "stored table keeps its own by default."                                           \
+    }
+
 static inline q8_picking q8_pick_indices(const q8_tensor *indices)
 {
     return (q8_picking){.count = q8_tensor_count(indices), .indices = indices};

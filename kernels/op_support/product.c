@@ -63,7 +63,8 @@ static q8_status plan_bias(q8_node *node, q8_product *product, const q8_tensor *
     if (!q8_shape_is_vector(&bias->shape) || q8_tensor_count(bias) != outputs)
         return refuse_bias(bias, &weight->tensor->shape, err);
 
-    const bool is_real = weight->was_float || !q8_tensor_is_plain_integer(bias);
+    const bool is_real =
+        weight->was_float || !product->format->takes_codes || !q8_tensor_is_plain_integer(bias);
     if (is_real)
         Q8_TRY(q8_plan_floats(node, "bias", &bias, Q8_NO_AXIS, err));
     else if (product->input->dtype == Q8_FLOAT32)
@@ -89,7 +90,7 @@ q8_status q8_plan_operands(q8_node *node, q8_product *product, int row_axes, q8_
     product->weight = node->args[Q8_PRODUCT_WEIGHT].tensor;
     product->format = q8_weight_formats[product->weight->precision];
     product->tuning = product->format->tuning(node->isa);
-    if (product->result.dtype == Q8_INT32 && product->format->dtype == Q8_FLOAT32)
+    if (product->result.dtype == Q8_INT32 && !product->format->quantizes)
         return q8_fail(err, Q8_EINVAL,
                        "out_type: int32 is the sum of quantized values, which precision float32 "
                        "does not have");

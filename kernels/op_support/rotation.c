@@ -10,16 +10,32 @@ typedef struct {
     size_t k;
 } rotation;
 
-static q8_status plan_rows(q8_node *node, const q8_matmul *matmul, q8_tiles_fn *run,
-                           const q8_tensor *out, q8_error *err)
+static q8_status plan_rows(q8_node *node, rotation self, size_t rows, q8_tiles_fn *run,
+                           q8_error *err)
 {
     enum { ROW_NS = 20 };
-    rotation self = {node, matmul->product.input, out, matmul->product.k};
     const q8_pass pass = {.run = run,
                           Q8_COPY_OF(self),
-                          .tiles = matmul->rows,
-                          .cost_ns = q8_size_mul(matmul->rows, ROW_NS + self.k / 2)};
+                          .tiles = rows,
+                          .cost_ns = q8_size_mul(rows, ROW_NS + self.k / 2)};
     return q8_plan_pass(node, &pass, err);
+}
+
+static q8_status rotate_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
+{
+    (void)scratch, (void)err;
+    const rotation *self = context;
+    for (size_t at = begin * self->k; at < end * self->k; at += self->k)
+        self->node->isa->vector->rotate(q8_address_at(self->in, at), 0, self->k,
+                                        q8_address_at(self->out, at));
+    return Q8_OK;
+}
+
+q8_status q8_plan_rotated_rows(q8_node *node, const q8_tensor *in, size_t k, const q8_tensor *out,
+                               q8_error *err)
+{
+    const size_t rows = k ? q8_tensor_count(in) / k : 0;
+    return plan_rows(node, (rotation){node, in, out, k}, rows, rotate_rows, err);
 }
 
 static q8_status measure_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
@@ -37,7 +53,8 @@ const q8_tensor *q8_plan_rotated_max_abs(q8_node *node, const q8_matmul *matmul,
 {
     const q8_shape shape = q8_vector_shape(matmul->rows);
     const q8_tensor *peaks = q8_plan_tensor(node, Q8_FLOAT32, &shape, Q8_TEMPORARY, err);
-    if (!peaks || plan_rows(node, matmul, measure_rows, peaks, err) != Q8_OK)
+    const rotation self = {node, matmul->product.input, peaks, matmul->product.k};
+    if (!peaks || plan_rows(node, self, matmul->rows, measure_rows, err) != Q8_OK)
         return NULL;
     return q8_plan_max_abs(node, peaks, Q8_NO_AXIS, Q8_TEMPORARY, err);
 }
@@ -67,7 +84,8 @@ q8_status q8_plan_shared_codes(q8_node *node, q8_matmul *matmul, q8_error *err)
         codes->qparams = (q8_qparams){.scale_count = matmul->rows};
         Q8_TRY(q8_plan_buffer(node, &codes->qparams.scale, q8_size_mul(matmul->rows, sizeof(float)),
                               Q8_SHARED_CODES, err));
-        Q8_TRY(plan_rows(node, matmul, code_rows, codes, err));
+        const rotation self = {node, product->input, codes, product->k};
+        Q8_TRY(plan_rows(node, self, matmul->rows, code_rows, err));
         *node->shared_codes = codes;
     }
     product->input = *node->shared_codes;

@@ -1,6 +1,7 @@
 /* Rows of a table, as floats. The table is a packed weight, which a layer may use as well. */
 #include "kernels/gemm/gemm.h"
 #include "kernels/op_support/convert.h"
+#include "kernels/op_support/packing.h"
 #include "kernels/ops/table.h"
 
 enum { INPUT, WEIGHT };
@@ -52,16 +53,11 @@ static q8_status plan_embedding(q8_node *node, q8_error *err)
     return q8_plan_pass(node, &pass, err);
 }
 
-static const q8_word table_precision_words[] = {
-    {"int8", Q8_PRECISION_INT8}, {"float32", Q8_PRECISION_FLOAT32}, {0}};
-
 static const q8_arg_def embedding_args[] = {
     {"input", Q8_ARG_INTEGERS, Q8_ARG_REQUIRED | Q8_ARG_DATA | Q8_ARG_OWN_SHAPE,
      .help = "Row numbers, in any shape."},
     {"weight", Q8_ARG_WEIGHT, Q8_ARG_REQUIRED, .help = "The table, [rows, width]."},
-    {"precision", Q8_ARG_WORD, .words = table_precision_words, .default_text = "int8",
-     .help = "How a float table is kept: in int8 with a scale for each row, or not rounded. A "
-             "stored table keeps its own by default."},
+    Q8_TABLE_PRECISION_ARG,
     {0},
 };
 

@@ -82,6 +82,7 @@ const q8_op_def q8_op_nchw_to_nhwc = {
     .help = "Moves axis 1 to the end.",
     .args = reorder_args,
     .outputs = {"output"},
+    .gives = Q8_GIVES_SAME_TYPE,
     .plan = plan_reorder,
 };
 
@@ -90,6 +91,7 @@ const q8_op_def q8_op_nhwc_to_nchw = {
     .help = "Moves the last axis to position 1.",
     .args = reorder_args,
     .outputs = {"output"},
+    .gives = Q8_GIVES_SAME_TYPE,
     .plan = plan_reorder,
 };
 
@@ -110,5 +112,6 @@ const q8_op_def q8_op_copy = {
     .args = copy_args,
     .outputs = {"output"},
     .keeps_shape = true,
+    .gives = Q8_GIVES_SAME_TYPE,
     .plan = plan_copy,
 };

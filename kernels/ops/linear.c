@@ -23,11 +23,13 @@ enum {
 
 // clang-format off
 #define LINEAR_ARGS(flatten_default, scaling_default)                                            \
-    Q8_INPUT_ARG(Q8_ARG_TENSOR, "Rows of K values; floats are quantized on the way."),           \
+    Q8_INPUT_ARG(Q8_ARG_TENSOR,                                                                  \
+                 "Rows of K values; floats are quantized unless the precision is float32."),     \
     {.name = "weight", .kind = Q8_ARG_WEIGHT, .flags = Q8_ARG_REQUIRED,                          \
-     .help = "[N, K] in int8 or uint8, or floats, which get one scale per output."},             \
+     .help = "[N, K] in int8 or uint8, or floats, which are kept as precision says."},           \
     {.name = "bias", .kind = Q8_ARG_TENSOR,                                                      \
-     .help = "N values; plain integers beside an integer weight are in accumulator units."},     \
+     .help = "N values; plain integers beside an unrotated integer weight are in "               \
+             "accumulator units."},                                                              \
     {.name = "scale", .kind = Q8_ARG_FLOATS, .flags = Q8_ARG_SINGLE | Q8_ARG_FINITE,             \
      Q8_DEFAULT_FLOAT(1), .help = "Multiplies the product, before the bias is added."},          \
     Q8_RESULT_ARGS,                                                                              \
@@ -65,8 +67,11 @@ static q8_status check_arguments(const q8_arg *args, int row_axes, q8_error *err
     const size_t depth = q8_shape_product(input, row_axes, input->rank);
     if (depth != weight->dims[1])
         return q8_fail(err, Q8_ESHAPE,
-                       "weight: has %zu columns, but input %s has %zu values per row",
-                       weight->dims[1], q8_shape_print(input).text, depth);
+                       "weight: has %zu columns, but input %s has %zu values per row%s",
+                       weight->dims[1], q8_shape_print(input).text, depth,
+                       depth == weight->dims[0]
+                           ? "; its transpose would fit, so check the model's weight_layout"
+                           : "");
     return Q8_OK;
 }
 
@@ -91,15 +96,13 @@ static q8_status plan_operands(q8_node *node, q8_matmul **planned, q8_shape *sha
     shape->rank = row_axes + 1;
     shape->dims[row_axes] = product->n;
 
-    const bool is_rotated = product->weight->precision == Q8_PRECISION_ROTATED;
-    const bool shares_scale = product->input->dtype == Q8_FLOAT32 &&
-                              product->format->dtype != Q8_FLOAT32 &&
+    const bool shares_scale = product->input->dtype == Q8_FLOAT32 && product->format->quantizes &&
                               args[INPUT_SCALING].word == Q8_SCALE_TENSOR;
     node->stacking = row_axes > 0 && !shares_scale ? Q8_STACK_ROWS : Q8_STACK_NEVER;
     if (shares_scale && matmul->rows > 1) {
-        matmul->max_abs =
-            is_rotated ? q8_plan_rotated_max_abs(node, matmul, err)
-                       : q8_plan_max_abs(node, product->input, Q8_NO_AXIS, Q8_TEMPORARY, err);
+        matmul->max_abs = product->format->rotates ? q8_plan_rotated_max_abs(node, matmul, err)
+                                                   : q8_plan_max_abs(node, product->input,
+                                                                     Q8_NO_AXIS, Q8_TEMPORARY, err);
         Q8_TRY_ALLOC(matmul->max_abs, err);
     }
     return node->shared_codes && matmul->rows ? q8_plan_shared_codes(node, matmul, err) : Q8_OK;
@@ -184,8 +187,8 @@ static q8_status plan_linear_top_k(q8_node *node, q8_error *err)
 
 const q8_op_def q8_op_fully_connected = {
     .name = "fully_connected",
-    .help = "The input times the transposed weight, in exact 8-bit integer arithmetic, with "
-            "MXNet's defaults.",
+    .help = "The input times the transposed weight, with MXNet's defaults. It sums 8-bit codes "
+            "exactly, unless its precision is float32.",
     .args = fully_connected_args,
     .outputs = {"output"},
     .role = Q8_ROLE_LAYER,
@@ -195,8 +198,8 @@ const q8_op_def q8_op_fully_connected = {
 
 const q8_op_def q8_op_linear = {
     .name = "linear",
-    .help = "The input times the transposed weight, in exact 8-bit integer arithmetic, along the "
-            "last axis and with one scale per float row.",
+    .help = "The input times the transposed weight, along the last axis. It sums 8-bit codes "
+            "exactly, with one scale per float row, unless its precision is float32.",
     .args = linear_args,
     .outputs = {"output"},
     .role = Q8_ROLE_LAYER,

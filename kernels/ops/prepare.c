@@ -66,6 +66,7 @@ const q8_op_def q8_op_prepare_data = {
     .args = prepare_data_args,
     .outputs = {"output"},
     .keeps_shape = true,
+    .gives = Q8_GIVES_CODES,
     .plan = plan_prepare_data,
 };
 
@@ -110,6 +111,7 @@ const q8_op_def q8_op_prepare_weight = {
     .help = "Makes an int8 weight of the same shape, with a scale only if it came with one.",
     .args = prepare_weight_args,
     .outputs = {"output"},
+    .gives = Q8_GIVES_CODES,
     .plan = plan_prepare_weight,
 };
 
@@ -129,6 +131,7 @@ static q8_status plan_take_weight(q8_node *node, q8_error *err)
 {
     const q8_tensor *weight = node->args[WEIGHT].tensor;
     const q8_tensor *indices = node->args[INDICES].tensor;
+    Q8_TRY(q8_tensor_check_unrotated(weight, "weight", err));
     Q8_TRY(q8_check_indices(node, indices, weight->shape.dims[0], err));
     const q8_picking rows = q8_pick_indices(indices);
     const q8_shape shape = {2, {rows.count, weight->shape.dims[1]}};
@@ -144,13 +147,16 @@ static const q8_arg_def take_weight_args[] = {
      .help = "A prepared weight; all axes but the last fold into its rows."},
     {"indices", Q8_ARG_INTEGERS, Q8_ARG_REQUIRED,
      .help = "The rows to take: any count, any order, repeats allowed."},
+    Q8_TABLE_PRECISION_ARG,
     {0},
 };
 
 const q8_op_def q8_op_take_weight = {
     .name = "take_weight",
-    .help = "Some rows of a prepared weight, with their scales.",
+    .help = "Some rows of a prepared weight: codes with their scales, or floats in the precision "
+            "float32.",
     .args = take_weight_args,
     .outputs = {"output"},
+    .gives = Q8_GIVES_WEIGHT,
     .plan = plan_take_weight,
 };

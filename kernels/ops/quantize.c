@@ -116,6 +116,7 @@ const q8_op_def q8_op_quantize = {
     .outputs = {"output"},
     .keeps_shape = true,
     .role = Q8_ROLE_ODD,
+    .gives = Q8_GIVES_CODES,
     .plan = plan_quantize,
 };
 

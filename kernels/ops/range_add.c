@@ -123,5 +123,6 @@ const q8_op_def q8_op_quantized_elemwise_add = {
     .args = add_args,
     .outputs = {"output", "min", "max"},
     .keeps_shape = true,
+    .gives = Q8_GIVES_CODES,
     .plan = plan_add,
 };

@@ -1,5 +1,7 @@
 /* The reference of --check: a graph's layers in the precision float32, and what each one loses. */
+#include "kernels/graph/compile.h"
 #include "kernels/op_support/convert.h"
+#include "kernels/op_support/rotation.h"
 #include "server/convert/check.h"
 
 /* ---- Operators that only the reference has ---- */
@@ -25,35 +27,15 @@ static const q8_op_def real_weight = {
     .plan = plan_real_weight,
 };
 
-typedef struct {
-    const q8_isa *isa;
-    const q8_tensor *in, *out;
-    size_t k;
-} rotation;
-
-static q8_status rotate_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
-{
-    (void)scratch, (void)err;
-    const rotation *self = context;
-    for (size_t at = begin * self->k; at < end * self->k; at += self->k)
-        self->isa->vector->rotate(q8_address_at(self->in, at), 0, self->k,
-                                  q8_address_at(self->out, at));
-    return Q8_OK;
-}
-
 static q8_status plan_rotate(q8_node *node, q8_error *err)
 {
     const q8_tensor *in = node->args[0].tensor;
     Q8_TRY(q8_plan_floats(node, "input", &in, Q8_NO_AXIS, err));
     Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &in->shape, err));
-    const size_t count = q8_tensor_count(in);
     const bool flattens = node->args[1].word && in->shape.rank > 1;
     const size_t k =
         flattens ? q8_shape_product(&in->shape, 1, in->shape.rank) : q8_scores_width(in);
-    rotation self = {node->isa, in, node->outputs[0], k};
-    const q8_pass pass = {
-        .run = rotate_rows, Q8_COPY_OF(self), .tiles = k ? count / k : 0, .cost_ns = count};
-    return q8_plan_pass(node, &pass, err);
+    return q8_plan_rotated_rows(node, in, k, node->outputs[0], err);
 }
 
 static const q8_op_def rotate = {
@@ -85,7 +67,6 @@ static q8_status measure_loss(void *context, size_t begin, size_t end, void *scr
 static q8_status plan_loss(q8_node *node, q8_error *err)
 {
     const q8_tensor *rounded = node->args[0].tensor;
-    Q8_TRY(q8_plan_floats(node, "rounded", &rounded, Q8_NO_AXIS, err));
     Q8_TRY(q8_plan_output(node, 0, Q8_FLOAT32, &(q8_shape){0}, err));
     comparison self = {rounded, node->args[1].tensor, node->outputs[0]};
     const q8_pass pass = {
@@ -95,8 +76,8 @@ static q8_status plan_loss(q8_node *node, q8_error *err)
 
 static const q8_op_def loss = {
     .name = "loss",
-    .args = (const q8_arg_def[]){{.name = "rounded", .kind = Q8_ARG_TENSOR},
-                                 {.name = "exact", .kind = Q8_ARG_TENSOR},
+    .args = (const q8_arg_def[]){{.name = "rounded", .kind = Q8_ARG_FLOATS},
+                                 {.name = "exact", .kind = Q8_ARG_FLOATS},
                                  {0}},
     .outputs = {"output"},
     .plan = plan_loss,
@@ -131,16 +112,26 @@ static q8_status add_exact_layer(q8_graph *graph, q8_step layer, q8_error *err)
 {
     static const char *const cleared[] = {"out_type", "out_scale", "out_zero_point"};
     const q8_tensor *weight = q8_step_constant(graph, &layer, "weight");
-    if (weight && q8_tensor_is_rotated(weight))
+    q8_operand doubtful_bias = *q8_step_operand(&layer, "bias");
+    if (weight && q8_tensor_is_rotated(weight)) {
         Q8_TRY(rotate_input(graph, &layer, weight, err));
+        doubtful_bias = (q8_operand){0}; /* it is real, whatever its type */
+    }
     if (!weight || weight->dtype != Q8_FLOAT32)
-        Q8_TRY(pass_through(graph, &layer, "weight", &real_weight, *q8_step_operand(&layer, "bias"),
-                            err));
+        Q8_TRY(pass_through(graph, &layer, "weight", &real_weight, doubtful_bias, err));
     for (size_t i = 0; i < Q8_LENGTH(cleared); i++)
         *q8_step_operand(&layer, cleared[i]) = (q8_operand){0};
     *q8_step_operand(&layer, "precision") =
         (q8_operand){.is_given = true, .word = Q8_PRECISION_FLOAT32};
     return q8_graph_append_step(graph, &layer, err);
+}
+
+/* A step that gives out rows of its weight rounds nothing if they came as codes. */
+static q8_status add_exact_rows(q8_graph *graph, q8_step step, q8_error *err)
+{
+    if (!q8_step_weight_origin(graph, &step).is_codes)
+        q8_step_operand(&step, "precision")->word = Q8_PRECISION_FLOAT32;
+    return q8_graph_append_step(graph, &step, err);
 }
 
 /* Runs the layer as it was beside the exact one, which has taken over its result. */
@@ -161,16 +152,18 @@ q8_status q8_graph_make_reference(q8_graph *graph, q8_error *err)
     graph->steps = NULL;
     graph->step_count = graph->step_capacity = 0;
     for (const q8_step *step = steps; step < steps + count; step++) {
-        const bool is_layer = q8_step_operand(step, "precision");
+        const bool is_layer = q8_step_is(step, Q8_ROLE_LAYER);
         if (q8_step_has_kind(step, Q8_ARG_FILTER) ||
             (is_layer && q8_step_word(step, "out_type") == Q8_INT32))
             return q8_fail(err, Q8_EINVAL,
                            "%s: there is no float32 counterpart of conv, or of int32 sums",
                            step->error_prefix);
-        Q8_TRY(is_layer ? add_exact_layer(graph, *step, err)
-                        : q8_graph_append_step(graph, step, err));
-        if (is_layer)
-            Q8_TRY(add_loss(graph, *step, err));
+        if (!q8_step_operand(step, "precision")) {
+            Q8_TRY(q8_graph_append_step(graph, step, err));
+            continue;
+        }
+        Q8_TRY((is_layer ? add_exact_layer : add_exact_rows)(graph, *step, err));
+        Q8_TRY(add_loss(graph, *step, err));
     }
     return Q8_OK;
 }

@@ -238,6 +238,91 @@ def test_a_stored_float32_weight_is_still_floats(client, path, model_name, rng, 
     assert_same(output, reference.linear(x, weight, precision=precision))
 
 
+CODE_MAKERS = {
+    "prepare_weight": [{"op": "prepare_weight", "weight": "w", "maxabs": 4}],
+    "prepare_data": [{"op": "prepare_data", "input": "w", "maxabs": 4}],
+    "quantize": [{"op": "quantize", "input": "w", "dtype": "int8", "scale": 0.03}],
+    "sum": [{"op": "sum", "inputs": ["w"], "out_type": "int8", "out_scale": 0.03}],
+    "take_weight": [{"op": "take_weight", "weight": "w", "indices": [1, 0], "precision": "int8"}],
+    "moved": [
+        {"op": "prepare_weight", "weight": "w", "maxabs": 4},
+        {"op": "nchw_to_nhwc"},
+    ],
+}
+
+
+@other_precisions
+@pytest.mark.parametrize("maker", CODE_MAKERS)
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_the_setting_passes_over_computed_codes(client, path, rng, precision, maker, is_constant):
+    first, x, w = floats(rng, 6, 9), floats(rng, 3, 9), {"w": floats(rng, 2, 6, 6)}
+    *making, last = CODE_MAKERS[maker]
+    making.append(last | {"output": "codes"})
+    second = {"op": "linear", "input": "h", "weight": "codes"}
+    steps = [{"op": "linear", "input": "x", "weight": "first", "output": "h"}, *making]
+    held, sent = (w, {"x": x}) if is_constant else ({}, w | {"x": x})
+    document = {"tensors": held | {"first": first}, "inputs": list(sent)}
+    client.put(path, document | {"steps": [*steps, second]}, precision=precision).ok(201)
+    hidden = reference.linear(x, first, precision=precision)
+    expected = client.run([*making, second], w | {"h": hidden})["output"]
+    assert_same(infer(client, path, safetensors_body(sent)).output(), expected)
+    reply = client.put(path, document | {"steps": [*steps, second | {"precision": precision}]})
+    reply.error(400, "invalid_argument", "already quantized", "indices")
+
+
+def taking_steps(weight, take=None, **arguments_of_the_layer):
+    return [
+        {"op": "take_weight", "weight": weight, "indices": "i", "output": "rows"} | (take or {}),
+        {"op": "linear", "input": "x", "weight": "rows", **arguments_of_the_layer},
+    ]
+
+
+@pytest.mark.parametrize("named", [None, *PRECISIONS])
+@pytest.mark.parametrize("place", ["setting", "step"])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_take_weight_keeps_float32(client, path, rng, named, place, is_constant):
+    weight, x, i = floats(rng, 19, 20), floats(rng, 3, 20), np.int32([18, 0, 18])
+    chosen = {"precision": "float32"}
+    take, query = (None, chosen) if place == "setting" else (chosen, {})
+    steps = taking_steps("w", take, **({"precision": named} if named else {}))
+    held, sent = ({"i": i}, {"x": x}) if is_constant else ({}, {"x": x, "i": i})
+    document = {"tensors": held | {"w": weight}, "inputs": list(sent), "steps": steps}
+    client.put(path, document, **query).ok(201)
+    file = export(client, path)
+    expected = reference.linear(x, weight, indices=i, precision=named or "float32")
+    assert_same(infer(client, path, safetensors_body(sent)).output(), expected)
+    client.put(path, file).ok()
+    assert_same(infer(client, path, safetensors_body(sent)).output(), expected)
+    assert export(client, path) == file
+
+
+def test_take_weight_follows_a_stored_float32_weight(client, path, model_name, rng):
+    weight, x, i = floats(rng, 19, 20), floats(rng, 3, 20), np.int32([18, 0, 18])
+    client.put(path, weight, precision="float32").ok(201)
+    assert_same(client.op("take_weight", weight=f"{model_name}/weight", indices=i), weight[i])
+    output = client.run(taking_steps(f"{model_name}/weight"), {"x": x, "i": i})["output"]
+    assert_same(output, reference.linear(x, weight, indices=i, precision="float32"))
+
+
+def test_a_tied_float32_table_is_stored_once(client, path, rng):
+    weight, i = floats(rng, 19, 20), np.int32([18, 0])
+    steps = [{"op": "take_weight", "weight": "w", "indices": "i"}, {"op": "linear", "weight": "w"}]
+    document = {"tensors": {"w": weight}, "inputs": ["i"], "steps": steps}
+    client.put(path, document, precision="float32").ok(201)
+    assert precisions(client, path) == {"w": "float32"}
+    expected = reference.linear(weight[i], weight, precision="float32")
+    assert_same(infer(client, path, i).output(), expected)
+
+
+@other_precisions
+def test_an_integer_bias_is_real_beside_a_stored_weight(client, path, model_name, rng, precision):
+    weight = floats(rng, 5, 20)
+    arguments = {"input": codes(rng, "int8", 3, 20), "bias": np.int32([3, -2, 0, 7, 100])}
+    client.put(path, weight, precision=precision).ok(201)
+    expected = reference.linear(**arguments, weight=weight, precision=precision)
+    assert_same(client.op("linear", **arguments, weight=f"{model_name}/weight"), expected)
+
+
 def test_a_tensor_may_be_named_precision(client):
     document = {"precision": [[-1, 2]], "steps": [{"op": "relu", "input": "precision"}]}
     assert client.post("/v1/run", document).output().tolist() == [[0, 2]]
@@ -347,6 +432,23 @@ def test_a_weight_that_is_not_finite_is_refused(client, path, rng, precision, va
     weight = floats(rng, 20, 150)
     weight[-1, -1] = value
     client.put(path, weight, precision=precision).error(400, "invalid_argument", "weight")
+
+
+@every_precision
+def test_rows_without_values_count_against_the_limits(client, path, precision):
+    weight = {"dtype": "float32", "shape": [30_000_000_000, 0], "data": []}
+    for reply in (
+        client.put(path, {"weight": weight}, precision=precision),
+        client.try_op("linear", input=np.float32([[]]), weight=weight, precision=precision),
+    ):
+        reply.error(413, "too_large")
+
+
+def test_a_forgotten_layout_is_suggested(client, path, rng):
+    client.put(path, floats(rng, 13, 33)).ok(201)
+    infer(client, path, floats(rng, 1, 13)).error(400, "shape_mismatch", "weight_layout")
+    reply = infer(client, path, floats(rng, 1, 12))
+    assert reply.status == 400 and b"weight_layout" not in reply.body
 
 
 def test_rotated_codes_are_only_a_weight(client, path, model_name, rng):
