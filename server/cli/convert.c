@@ -15,6 +15,7 @@
 #include "server/convert/check.h"
 #include "server/disk/files.h"
 #include "server/disk/folder.h"
+#include "server/disk/source.h"
 
 /* The flags that stand for the query of a PUT. */
 enum { LAYERS, STEPS, INPUTS, OUTPUTS, LABELS, LAYOUT, SCALING, PRECISION, QUERY_TEXTS };
@@ -148,23 +149,24 @@ static q8_status convert_weights(q8_converter *converter, q8_error *err)
     return q8_progress_finish(&converter->passes, "Measuring", err);
 }
 
-/* A layer follows the setting if the document, read with another, gives it another precision. */
-static q8_status find_followers(q8_converter *converter, const q8_body *body, const q8_value *query,
-                                q8_arena *arena, q8_error *err)
+/* Reads the document again with this setting, to see what each layer would get. */
+static q8_status try_precision(q8_converter *converter, const q8_body *body, const q8_value *query,
+                               q8_precision precision, q8_arena *arena, q8_error *err)
 {
     q8_document document;
     q8_graph other;
     Q8_TRY(q8_document_read(arena, body, query, &document, err));
+    /* As a default, it may apply to nothing; but then int8 would yield to a file's floats. */
     document.states_precision = false;
-    document.precision =
-        document.precision == Q8_PRECISION_ROTATED ? Q8_PRECISION_FLOAT32 : Q8_PRECISION_ROTATED;
+    document.precision = precision;
+    document.keeps_floats &= precision != Q8_PRECISION_INT8;
     Q8_TRY(q8_document_graph(&(q8_passes){.arena = arena}, &document, NULL, NULL, &other, err));
-    bool *follows = converter->follows_setting = q8_alloc(&converter->arena, other.step_count, err);
-    Q8_TRY_ALLOC(follows, err);
+    int *next = converter->layer_precisions[precision] =
+        q8_alloc(&converter->arena, other.step_count * sizeof *next, err);
+    Q8_TRY_ALLOC(next, err);
     for (size_t i = 0; i < other.step_count; i++) {
         if (q8_step_operand(&other.steps[i], "precision"))
-            *follows++ = q8_step_word(&other.steps[i], "precision") !=
-                         q8_step_word(&converter->original.steps[i], "precision");
+            *next++ = q8_step_word(&other.steps[i], "precision");
     }
     return Q8_OK;
 }
@@ -179,10 +181,12 @@ static q8_status read_original(q8_converter *converter, const q8_body *body, con
     converter->scaling = document.scaling;
     Q8_TRY(q8_progress_finish(&converter->passes, "Measuring", err));
 
-    q8_arena arena = {0};
-    const q8_status status = find_followers(converter, body, query, &arena, err);
-    q8_arena_release(&arena);
-    Q8_TRY(status);
+    for (q8_precision precision = 0; precision < (int)Q8_PRECISIONS; precision++) {
+        q8_arena arena = {0};
+        const q8_status status = try_precision(converter, body, query, precision, &arena, err);
+        q8_arena_release(&arena);
+        Q8_TRY(status);
+    }
 
     const size_t slot_count = converter->original.slot_count;
     Q8_TRY(q8_classifier_widen(&converter->original, document.labels.count, err));
@@ -212,6 +216,21 @@ typedef struct {
     q8_bounds bounds;
 } check_inputs;
 
+/* What the readers advise for a foreign file is meant for a model or a request, not for samples. */
+static q8_status read_arrays(q8_converter *converter, const char *path, const char *output,
+                             q8_body *body, q8_error *err)
+{
+    static const char advice[] = "save the array with numpy.save, or several with numpy.savez";
+    if (q8_is_folder(path))
+        return q8_fail(err, Q8_EFORMAT, "'%s' is a folder; %s", path, advice);
+    const q8_status status = read_inputs(converter, (q8_strings){&path, 1}, output, body, err);
+    if ((status == Q8_EFORMAT || status == Q8_EMALFORMED) && !q8_has_model_extension(path))
+        return q8_fail(err, status,
+                       "'%s' is not .npy, .npz, safetensors or JSON; load it in Python, and %s",
+                       path, advice);
+    return status;
+}
+
 static q8_status read_check_inputs(q8_converter *converter, const convert_settings *settings,
                                    check_inputs *given, q8_error *err)
 {
@@ -225,13 +244,11 @@ static q8_status read_check_inputs(q8_converter *converter, const convert_settin
         return dependent ? q8_fail(err, Q8_EMISSING, "%s needs --check SAMPLES.npy", dependent)
                          : Q8_OK;
     Q8_TRY(q8_bounds_read(settings->max_error, settings->min_agreement, &given->bounds, err));
-    Q8_TRY_IN(
-        read_inputs(converter, (q8_strings){&samples, 1}, settings->output, &given->samples, err),
-        err, "--check");
+    Q8_TRY_IN(read_arrays(converter, samples, settings->output, &given->samples, err), err,
+              "--check");
     if (expected)
-        Q8_TRY_IN(read_inputs(converter, (q8_strings){&expected, 1}, settings->output,
-                              &given->expected, err),
-                  err, "--expect");
+        Q8_TRY_IN(read_arrays(converter, expected, settings->output, &given->expected, err), err,
+                  "--expect");
     return Q8_OK;
 }
 
@@ -304,11 +321,11 @@ static const q8_flag flags[] = {
     {"check", Q8_FLAG_TEXT, FIELD(samples), "SAMPLES.npy",
      .help = "Compare each precision with float32 on these inputs"},
     {"expect", Q8_FLAG_TEXT, FIELD(expected), "OUTPUTS.npy",
-     .help = "Compare with your framework's outputs for them instead"},
+     .help = "Compare with your framework's outputs for them instead", .is_single = true},
     {"max-error", Q8_FLAG_TEXT, FIELD(max_error), "PERCENT",
-     .help = "Fail and write nothing if the check's error is higher"},
+     .help = "Fail and write nothing if the check's error is higher", .is_single = true},
     {"min-agreement", Q8_FLAG_TEXT, FIELD(min_agreement), "PERCENT",
-     .help = "The same if its top-1 agreement is lower"},
+     .help = "The same if its top-1 agreement is lower", .is_single = true},
     {0},
 };
 

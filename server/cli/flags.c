@@ -225,8 +225,11 @@ q8_status q8_flags_parse(q8_arena *arena, const q8_command *command, char **args
                                                                : *++args;
             if (!value)
                 return q8_fail(err, Q8_EMISSING, "--%s needs a value", flag->name);
+            const uint64_t bit = UINT64_C(1) << (flag - command->flags);
+            if (flag->is_single && given & bit)
+                return q8_fail(err, Q8_EINVAL, "--%s is given more than once", flag->name);
             Q8_TRY_IN(set_flag(arena, flag, value, settings, err), err, "--%s", flag->name);
-            given |= UINT64_C(1) << (flag - command->flags);
+            given |= bit;
         }
     }
     for (const q8_flag *flag = command->flags; flag->name; flag++) {

@@ -23,7 +23,8 @@ typedef struct {
     const char *help;
     size_t min, max; /* a `max` of 0 is no limit */
     const q8_word *words;
-    char letter; /* a short form, or 0 */
+    char letter;    /* a short form, or 0 */
+    bool is_single; /* repeating it is an error; otherwise the last value counts */
 } q8_flag;
 
 typedef struct {

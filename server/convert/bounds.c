@@ -80,6 +80,11 @@ q8_status q8_bounds_judge(const q8_bounds *bounds, const q8_check *check, q8_err
     if (passing)
         return q8_fail(err, Q8_EINVAL, "%s%s%s; --precision %s would pass", error, joint, agreement,
                        passing);
+    if (check->has_codes)
+        return q8_fail(err, Q8_EINVAL,
+                       "%s%s%s; no --precision would pass, but weights came already quantized; "
+                       "convert again from the float weights",
+                       error, joint, agreement);
     return q8_fail(err, Q8_EINVAL, "%s%s%s; no --precision would pass%s", error, joint, agreement,
                    q8_check_is_far_off(check) ? ", and even float32 is far from --expect" : "");
 }

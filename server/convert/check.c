@@ -39,34 +39,57 @@ static const char *precision_name(int precision)
     return q8_word_name(q8_precision_words, precision);
 }
 
-/* Lists the layers, and names the outcomes that --precision can bring about. */
-static q8_status survey_layers(const checker *c, q8_error *err)
+/* Every step that has a precision offers these two. */
+static bool follows_setting(const q8_converter *converter, size_t layer)
+{
+    return converter->layer_precisions[Q8_PRECISION_INT8][layer] !=
+           converter->layer_precisions[Q8_PRECISION_FLOAT32][layer];
+}
+
+static q8_status list_layers(const checker *c, q8_error *err)
 {
     const q8_graph *graph = &c->converter->original;
     q8_check *check = c->check;
     check->layers =
         q8_alloc_zeroed(&c->converter->arena, graph->step_count, sizeof *check->layers, err);
     Q8_TRY_ALLOC(check->layers, err);
-    int chosen = Q8_PRECISION_FLOAT32;
-    bool is_mixed = false;
     for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         if (!q8_step_operand(step, "precision"))
             continue;
-        const int precision = q8_step_word(step, "precision");
         const q8_tensor *weight = q8_step_constant(graph, step, "weight");
-        const bool follows = c->converter->follows_setting[check->layer_count];
-        is_mixed |= check->layer_count && precision != chosen;
-        if (follows || check->fixed_count == check->layer_count)
-            chosen = precision;
         check->has_codes |= weight && weight->dtype != Q8_FLOAT32;
-        check->fixed_count += !follows;
+        check->fixed_count += !follows_setting(c->converter, check->layer_count);
         check->layers[check->layer_count++].step = step;
     }
-    check->written = &check->outcomes[chosen];
-    check->outcomes[chosen].name = is_mixed ? "mixed" : precision_name(chosen);
-    for (int i = 0; i < Q8_PRECISIONS && check->fixed_count < check->layer_count; i++)
-        check->outcomes[i].name = precision_name(i);
     return Q8_OK;
+}
+
+/* Names the outcomes that --precision can bring about, and finds the one that is being written. */
+static void name_outcomes(const q8_converter *converter, q8_check *check)
+{
+    int chosen = Q8_PRECISION_FLOAT32;
+    bool is_mixed = false;
+    for (size_t layer = 0; layer < check->layer_count; layer++) {
+        const int precision = q8_step_word(check->layers[layer].step, "precision");
+        is_mixed |= layer && precision != chosen;
+        chosen = precision;
+    }
+    for (int setting = 0; setting < Q8_PRECISIONS; setting++) {
+        bool is_used = false;
+        bool is_written = true;
+        for (size_t layer = 0; layer < check->layer_count; layer++) {
+            const int precision = converter->layer_precisions[setting][layer];
+            is_used |= precision == setting && follows_setting(converter, layer);
+            is_written &= precision == q8_step_word(check->layers[layer].step, "precision");
+        }
+        if (is_used)
+            check->outcomes[setting].name = precision_name(setting);
+        if (is_used && is_written)
+            chosen = setting;
+    }
+    check->written = &check->outcomes[chosen];
+    if (!check->written->name)
+        check->outcomes[chosen].name = is_mixed ? "mixed" : precision_name(chosen);
 }
 
 static q8_status run_reference(checker *c, const q8_body *expected, q8_error *err)
@@ -99,11 +122,11 @@ static q8_status run_reference(checker *c, const q8_body *expected, q8_error *er
 static q8_status make_variant(checker *c, int precision, q8_graph *graph, q8_error *err)
 {
     Q8_TRY(q8_scores_graph(&c->converter->original, &c->arena, graph, err));
-    const bool *follows = c->converter->follows_setting;
+    const int *next = c->converter->layer_precisions[precision];
     for (size_t i = 0; i < graph->step_count; i++) {
         q8_operand *named = q8_step_operand(&graph->steps[i], "precision");
-        if (named && *follows++)
-            *named = (q8_operand){.is_given = true, .word = precision};
+        if (named)
+            *named = (q8_operand){.is_given = true, .word = *next++};
     }
     return q8_convert_compile(c->converter, graph, err);
 }
@@ -125,7 +148,8 @@ static q8_status run_precision(checker *c, int precision, q8_error *err)
 
 static q8_status run_all(checker *c, const q8_body *expected, q8_error *err)
 {
-    Q8_TRY(survey_layers(c, err));
+    Q8_TRY(list_layers(c, err));
+    name_outcomes(c->converter, c->check);
     Q8_TRY(run_reference(c, expected, err));
     for (int i = 0; i < Q8_PRECISIONS; i++) {
         q8_outcome *outcome = &c->check->outcomes[i];
@@ -143,6 +167,11 @@ static q8_status run_all(checker *c, const q8_body *expected, q8_error *err)
 q8_status q8_check_run(q8_converter *converter, const q8_body *samples, const q8_body *expected,
                        q8_check *check, q8_error *err)
 {
+    if (converter->model->text)
+        return q8_fail(err, Q8_EINVAL,
+                       "this model takes texts, and cannot be checked on tensors; convert it again "
+                       "with --precision float32, serve both files, and compare their answers to "
+                       "your texts");
     if (converter->model->outputs.count == 0)
         return q8_fail(err, Q8_EINVAL, "a set of weights cannot be run; name its --layers");
     if (converter->model->inputs.count == 0)

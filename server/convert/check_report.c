@@ -82,14 +82,19 @@ static void write_table(const q8_check *check, q8_output *out)
 
 static void write_caveat(const q8_converter *converter, const q8_check *check, q8_output *out)
 {
-    if (q8_check_is_far_off(check))
+    if (q8_check_is_far_off(check) && check->has_codes)
+        q8_output_printf(out,
+                         "Weights came already quantized, and even in float32 they are %.3f%% from "
+                         "the\nexpected outputs. Convert again from the float weights: that shows "
+                         "whether their\nrounding is the cause, and lets --precision mend it.\n",
+                         q8_outcome_error(&check->unrounded));
+    else if (q8_check_is_far_off(check))
         q8_output_printf(
             out,
             "Even float32 is %.3f%% from the expected outputs, so no precision can mend "
             "this.\nLook for a missing layer, bias or activation, a wrong order or "
-            "weight layout,\nor outputs of other samples.%s\n",
-            q8_outcome_error(&check->unrounded),
-            check->has_codes ? " The weights that came quantized add their error too." : "");
+            "weight layout,\nor outputs of other samples.\n",
+            q8_outcome_error(&check->unrounded));
     if (check->unrounded.name)
         return;
     if (converter->model->warnings.count)

@@ -13,8 +13,9 @@ typedef struct {
     q8_graph original; /* the same steps, over the tensors as they were given */
     q8_notes notes;    /* for what was dropped; the model has all the warnings */
     q8_scaling scaling;
-    bool *follows_setting; /* for each layer in turn: --precision applies to it */
-    bool is_widened;       /* two labels made two classes of one output */
+    /* By the value of --precision: what each step that has a precision would get, in turn. */
+    int *layer_precisions[Q8_PRECISIONS];
+    bool is_widened; /* two labels made two classes of one output */
 } q8_converter;
 
 /** How far results are from their references. Zero it to begin. */

@@ -91,12 +91,18 @@ q8_status q8_read_expected(q8_converter *converter, const q8_body *body, const q
     Q8_TRY_ALLOC(floats, err);
     const size_t count = q8_tensor_count(given);
     const bool is_whole = count == q8_tensor_count(scores);
+    bool are_zeros = true;
     for (size_t i = 0; i < count; i++) {
         floats[i] = (float)q8_number_at(given, i);
+        are_zeros &= floats[i] == 0;
         if (!isfinite(floats[i]))
             return q8_fail(err, Q8_EINVAL, "row %zu holds NaN or infinity",
                            is_whole ? i / q8_scores_width(scores) : i);
     }
+    if (are_zeros)
+        return q8_fail(err, Q8_EINVAL,
+                       "holds only zeros, and an error relative to those means nothing; save the "
+                       "outputs of your framework for these samples");
     *values = floats;
     return is_whole ? Q8_OK : add_first_class(converter, scores, floats, err);
 }

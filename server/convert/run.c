@@ -3,7 +3,19 @@
 #include "proto/model/steps.h"
 #include "server/convert/check.h"
 
-/* The samples as tensors, by the slots of `graph`. A bare array is the first input. */
+static q8_status refuse_missing(const char *input, const q8_value *samples, q8_error *err)
+{
+    q8_name_list names = {0};
+    for (size_t i = 0; i < samples->count; i++)
+        q8_name_list_add(&names, samples->items[i].key);
+    return q8_fail(err, Q8_EMISSING, "there is no tensor for the input '%s'; the file holds %s",
+                   input, samples->count ? names.text : "nothing");
+}
+
+/*
+ * The samples as tensors, by the slots of `graph`. A bare array is the first input, and a lone one
+ * of any name is the only input.
+ */
 static q8_status bind_samples(const q8_converter *converter, q8_passes *passes,
                               const q8_graph *graph, const q8_body *samples,
                               const q8_tensor ***inputs, q8_error *err)
@@ -13,15 +25,16 @@ static q8_status bind_samples(const q8_converter *converter, q8_passes *passes,
     Q8_TRY(q8_fields_of_body(passes->arena, samples, converter->model->inputs.items[0].name,
                              &members, err));
     Q8_TRY(q8_fields_join(passes->arena, &members, &(q8_value){0}, &named, err));
+    const bool is_lone = named.count == 1 && converter->model->inputs.count == 1;
     *inputs = q8_alloc_zeroed(passes->arena, graph->slot_count, sizeof(void *), err);
     Q8_TRY_ALLOC(*inputs, err);
     for (size_t i = 0; i < graph->slot_count; i++) {
         const q8_slot *slot = &graph->slots[i];
         if (slot->kind != Q8_SLOT_INPUT)
             continue;
-        const q8_value *value = q8_value_member(&named, slot->name);
+        const q8_value *value = is_lone ? &named.items[0] : q8_value_member(&named, slot->name);
         if (!value)
-            return q8_fail(err, Q8_EMISSING, "there is no tensor for the input '%s'", slot->name);
+            return refuse_missing(slot->name, &named, err);
         Q8_TRY(q8_read_input(passes, slot, value, &(*inputs)[i], err));
     }
     return q8_passes_finish(passes, err);

@@ -27,6 +27,11 @@ static const char *known_extension(const char *file)
     return NULL;
 }
 
+bool q8_has_model_extension(const char *file)
+{
+    return known_extension(file);
+}
+
 /* ---- Fingerprints ---- */
 
 /* Down to the files of a sentence-transformers module. */

@@ -27,6 +27,9 @@ typedef struct {
     bool is_stored;
 } q8_location;
 
+/** True if the name ends as that of a file which q8d reads does. */
+bool q8_has_model_extension(const char *file);
+
 /** Reads PATH or NAME=PATH. An argument that exists is a path, whatever it holds. It blocks. */
 q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,
                             q8_error *err);

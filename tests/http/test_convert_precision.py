@@ -175,6 +175,37 @@ def test_steps_that_all_name_their_precisions(case):
     assert list(losses(report)) == ["fc2.weight"]
 
 
+def test_the_rounding_of_take_weight_shows(client, model_name, case):
+    weight, picked = case.tensors["fc1.weight"], [7, 0, 19]
+    steps = [
+        {"op": "take_weight", "weight": "w", "indices": picked, "output": "rows"},
+        {"op": "linear", "input": "input", "weight": "rows"},
+    ]
+    model = [write(case.source, {"w": weight}), "--steps", json.dumps(steps)]
+    exact = case.batch @ np.float64(weight[picked]).T
+    shown = table(case.report(model=model))
+    assert list(shown) == ["int8 (this model)", "float32"]
+    assert shown["int8 (this model)"] == figures(case.served(client, model_name), exact)
+    assert shown["float32"][0] == 0
+
+
+@pytest.mark.parametrize("op, ids", [("embedding", "input"), ("take_weight", "indices")])
+def test_a_table_before_a_layer(client, model_name, case, rng, op, ids):
+    rows, weight = floats(rng, 50, 200), case.tensors["fc1.weight"]
+    steps = [{"op": op, "weight": "rows", ids: "ids"}, {"op": "linear", "weight": "w"}]
+    source = write(case.source, {"rows": rows, "w": weight})
+    model = [source, "--steps", json.dumps(steps), "--inputs=ids"]
+    case.batch = np.arange(50, dtype=np.int32)
+    reports, expected = [], []
+    for precision in PRECISIONS:
+        reports.append(case.report("--precision", precision, model=model))
+        expected.append(figures(case.served(client, model_name), np.float64(rows) @ weight.T))
+    for chosen, report in zip(PRECISIONS, reports, strict=True):
+        assert list(table(report)) == [p + " (this model)" * (p == chosen) for p in PRECISIONS]
+        assert list(table(report).values()) == expected
+    assert losses(reports[0])["rows"] == pytest.approx(percent(rounded(rows), rows), abs=2e-3)
+
+
 def test_layers_that_lose_most(case):
     first = percent(case.layer("fc1", case.batch, rounded), case.layer("fc1", case.batch))
     second = percent(case.layer("fc2", case.hidden, rounded), case.exact)
@@ -200,6 +231,36 @@ def test_expect_shows_a_forgotten_activation(case):
     assert table(wrong)["float32"] == figures(linear, case.exact)
     assert "Even float32 is" in wrong
     assert "no --precision would" in case.refusal("--max-error=5", model=model, expect=case.exact)
+
+
+def test_expect_with_weights_that_came_quantized(case):
+    case.batch[:, 3] *= 100
+    exact = case.layer("fc2", np.maximum(case.layer("fc1", case.batch), 0))
+    case.report()
+    model = [write(case.folder / "int8.safetensors", case.out.read_bytes())]
+    result = case.run("--max-error=1", model=model, expect=exact)
+    assert "Convert again from the float weights" in result.stdout
+    assert "missing layer" not in result.stdout
+    assert "convert again from the float weights" in result.stderr
+
+
+def test_files_of_samples(case):
+    def check(samples, *flags):
+        model = [case.source, "--layers", LAYERS, "-o", case.out]
+        return run_q8d("convert", *model, "--check", samples, *flags)
+
+    archive = case.folder / "samples.npz"
+    np.savez(archive, case.batch)
+    assert table(check(archive).stdout) == table(case.report())
+    np.savez(archive, X=case.batch, y=case.exact)
+    assert "input 'input'; the file holds X, y" in check(archive).stderr
+    text = write(case.folder / "x.csv", b"1,2,3\n4,5,6\n")
+    pickle = write(case.folder / "x.pt", b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46 and so on")
+    for path in (text, pickle, case.folder):
+        for result in (check(path), check(archive, "--expect", path)):
+            assert result.returncode == 1 and "with numpy.save," in result.stderr
+    cut = write(case.folder / "cut.npy", npy_body(case.batch)[:-9])
+    assert "cut.npy" in (message := check(cut).stderr) and "is not .npy" not in message
 
 
 def test_expect_that_does_not_fit(case):
@@ -242,7 +303,7 @@ def test_bounds(case):
     assert "--precision float32 would" in case.refusal("--max-error=0")
     assert f"agreement {agreement:.2f}%" in case.refusal("--min-agreement=100")
     case.report("--precision=float32", "--max-error=0", "--min-agreement=100")
-    assert "error inf%" in case.refusal("--max-error=1000", expect=0 * case.exact)
+    assert "only zeros" in case.refusal("--max-error=1000", expect=0 * case.exact)
 
 
 def test_bad_bounds(case):
@@ -251,7 +312,10 @@ def test_bad_bounds(case):
         assert "not a percentage" in case.refusal(f"--min-agreement={text}")
     assert "write 99," in case.refusal("--min-agreement=0.99")
     assert "over 100" in case.refusal("--min-agreement=101")
-    case.report("--min-agreement=0.99%")
+    case.report("--min-agreement=0.99%", "--precision=int8", "--precision=rotated")
+    for flag in ("--expect", "--max-error", "--min-agreement"):
+        result = case.run(f"{flag}=50", f"{flag}=60")
+        assert result.returncode == 2 and f"{flag} is given more than once" in result.stderr
     for flag in ("--expect", "--max-error", "--min-agreement"):
         result = run_q8d("convert", case.source, "-o", case.out, flag, "50")
         assert result.returncode == 1 and f"{flag} needs --check" in result.stderr
