@@ -1,1 +1,20 @@
-proto_sources += files()
+proto_sources += files(
+  'added_tokens.c',
+  'bpe.c',
+  'byte_level.c',
+  'character_map.c',
+  'lists.c',
+  'load.c',
+  'normal_forms.c',
+  'normalizers.c',
+  'parts.c',
+  'pipeline.c',
+  'post_processors.c',
+  'pre_tokenizers.c',
+  'tokenize.c',
+  'unigram.c',
+  'units.c',
+  'vocab_txt.c',
+  'vocabulary.c',
+  'wordpiece.c',
+)
