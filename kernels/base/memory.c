@@ -408,8 +408,22 @@ void q8_arena_overdraw_budget(q8_arena *arena, q8_budget *budget)
     arena->budget = budget;
 }
 
+q8_arena *q8_arena_inner(q8_arena *arena, q8_error *err)
+{
+    if (!arena->inner && !(arena->inner = q8_alloc_zeroed(arena, 1, sizeof *arena, err)))
+        return NULL;
+    arena->inner->budget = arena->budget;
+    arena->inner->limit = arena->limit ? q8_max(arena->limit - q8_min(arena->used, arena->limit), 1) : 0;
+    arena->inner->limit_name = arena->limit_name;
+    return arena->inner;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): inner arenas are not nested deeply
 void q8_arena_release(q8_arena *arena)
 {
+    if (arena->inner)
+        q8_arena_release(arena->inner);
+    arena->inner = NULL;
     /* The arena may itself lie in one of its blocks. */
     q8_arena old = *arena;
     arena->used = 0;

@@ -31,7 +31,7 @@ void q8_budget_trim(q8_budget *budget);
  * Owns allocations until q8_arena_release(). One thread may use it at a time. A zeroed arena is
  * ready and unlimited; it may be moved by assignment.
  */
-typedef struct {
+typedef struct q8_arena {
     q8_budget *budget; /* or NULL */
     size_t limit;      /* or 0 for none; past it, allocations fail with Q8_ETOOLARGE */
     const char *limit_name;
@@ -39,6 +39,7 @@ typedef struct {
     size_t used;
     q8_block *blocks;
     char *next, *end;
+    struct q8_arena *inner;
 } q8_arena;
 
 /**
@@ -80,6 +81,12 @@ q8_status q8_arena_join_budget(q8_arena *arena, q8_budget *budget, q8_error *err
 
 /** The same, but it may take the budget past its limit, where all further allocations fail. */
 void q8_arena_overdraw_budget(q8_arena *arena, q8_budget *budget);
+
+/**
+ * The arena's one inner arena, for memory that is released before the rest, or NULL. It is limited
+ * to what `arena` has left at this call, and is released with it at the latest.
+ */
+q8_arena *q8_arena_inner(q8_arena *arena, q8_error *err);
 
 /** Frees everything. The arena can be used again. */
 void q8_arena_release(q8_arena *arena);

@@ -207,6 +207,8 @@ static q8_status copy_constants(q8_graph *graph, q8_error *err)
 {
     rewriter r = {.graph = graph};
     Q8_TRY(rewrite(&r, copy_step_constants, err));
+    q8_slot_list *retained = &graph->retained;
+    Q8_TRY(convert_list(&r, COPY, "tensors", retained->slots, retained->count, &retained->slots, err));
     q8_slot_list *outputs = &graph->outputs;
     return convert_list(&r, COPY, "outputs", outputs->slots, outputs->count, &outputs->slots, err);
 }

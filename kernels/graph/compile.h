@@ -37,7 +37,7 @@ typedef struct {
 /**
  * Runs the constant steps of `graph`, which it uses up, and packs its weights. `*compiled` is
  * what remains to be run, wholly in `arena`, with a distinct name for each constant that is not
- * written in its step. The constants of `graph` need be complete only when the passes get here.
+ * written in its step. Retained constants stay in it, though no longer retained. The constants of `graph` need be complete only when the passes get here.
  */
 q8_status q8_graph_compile(q8_passes *passes, const q8_engine *engine, q8_graph *graph,
                            q8_compile_options options, q8_arena *arena, q8_graph *compiled,

@@ -98,6 +98,8 @@ q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error 
 {
     const q8_model *model = call->model;
     infer_options options = {0};
+    if (model->text)
+        return q8_fail(err, Q8_ETYPE, "model '%s' takes texts, not tensors", model->name);
     call->inputs =
         q8_alloc_zeroed(call->passes->arena, model->graph.slot_count, sizeof(void *), err);
     Q8_TRY_ALLOC(call->inputs, err);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "proto/call/texts.h"
 #include "proto/formats/read.h"
 
 struct q8_held_model {
@@ -185,7 +186,9 @@ static q8_status run_stage(void *context, q8_error *err)
 {
     q8_call *call = context;
     q8_arena *arena = call->passes->arena;
-    if (call->was_merged)
+    if (call->text_count && !call->was_merged)
+        Q8_TRY(q8_run_text_model(call->passes, &call, 1, err));
+    if (call->was_merged && !call->text_count)
         return Q8_OK;
     return q8_plan_start(&call->plan, call->passes, (q8_output_arenas){arena, arena}, err);
 }

@@ -76,6 +76,7 @@ struct q8_call {
     q8_classifier classifier;
     q8_tokens tokens; /* of a call of a text model */
     size_t text_count, token_count;
+    size_t prompt_length; /* in tokens, if the model's pooling leaves it out */
     size_t reply_steps;   /* how many of the last steps the codec has added for its own use */
     bool asked_for_int32; /* by the option out_type */
 
@@ -118,7 +119,7 @@ q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape
 
 /* ---- Merging ---- */
 
-/** The rows of a call that has come to its `run_stage`; 0 if it cannot be merged. */
+/** The rows or the texts of a call that has come to its `run_stage`; 0 if it cannot be merged. */
 size_t q8_call_mergeable_rows(const q8_call *call);
 
 /** Whether two such calls differ only in their rows. */

@@ -1,7 +1,7 @@
 /* Runs several calls of one model as one, by stacking their rows. */
 #include <string.h>
 
-#include "proto/call/call.h"
+#include "proto/call/texts.h"
 
 enum { COPIED_BYTES_PER_NS = 10 };
 
@@ -17,6 +17,8 @@ typedef struct {
 size_t q8_call_mergeable_rows(const q8_call *call)
 {
     const q8_model *model = call->model;
+    if (call->text_count)
+        return call->text_count;
     if (!model || call->plan.stacking != Q8_STACK_ROWS || model->inputs.count == 0)
         return 0;
     const size_t rows = call->inputs[model->inputs.items[0].slot]->shape.dims[0];
@@ -80,6 +82,8 @@ static bool graphs_match(const q8_graph *a, const q8_graph *b, size_t first_own_
 
 bool q8_calls_match(const q8_call *a, const q8_call *b)
 {
+    if (a->model->text)
+        return a->model == b->model;
     if (a->model != b->model || !graphs_match(&a->graph, &b->graph, a->model->graph.slot_count))
         return false;
     for (size_t i = 0; i < a->model->inputs.count; i++) {
@@ -161,6 +165,15 @@ static q8_status stack_inputs(stack *s, size_t *bytes, q8_error *err)
     return Q8_OK;
 }
 
+static q8_status mark_merged(void *context, q8_error *err)
+{
+    (void)err;
+    const stack *s = context;
+    for (size_t i = 0; i < s->count; i++)
+        s->calls[i]->was_merged = true;
+    return Q8_OK;
+}
+
 q8_status q8_calls_merge(q8_passes *passes, q8_call *const *calls, size_t count, q8_error *err)
 {
     q8_arena *arena = passes->arena;
@@ -175,6 +188,10 @@ q8_status q8_calls_merge(q8_passes *passes, q8_call *const *calls, size_t count,
         .inputs = q8_alloc_zeroed(arena, leader->graph.slot_count, sizeof(void *), err),
     };
     Q8_TRY_ALLOC(s->first_rows && s->inputs, err);
+    if (leader->text_count) {
+        Q8_TRY(q8_run_text_model(passes, calls, count, err));
+        return q8_passes_then(passes, mark_merged, s, err);
+    }
     for (size_t i = 0; i < count; i++)
         s->first_rows[i + 1] = s->first_rows[i] + q8_call_mergeable_rows(calls[i]);
 

@@ -1,1 +1,1 @@
-proto_sources += files('bind.c', 'call.c', 'merge.c')
+proto_sources += files('bind.c', 'call.c', 'merge.c', 'pieces.c', 'texts.c')

@@ -5,6 +5,15 @@
 #include "proto/formats/read.h"
 #include "proto/import/checkpoint.h"
 #include "proto/import/modules.h"
+#include "proto/import/text_folder.h"
+
+const char *const q8_side_file_names[Q8_SIDE_FILES] = {
+    [Q8_TOKENIZER] = "tokenizer.json",
+    [Q8_TOKENIZER_CONFIG] = "tokenizer_config.json",
+    [Q8_VOCABULARY] = "vocab.txt",
+    [Q8_ADDED_TOKENS] = "added_tokens.json",
+    [Q8_MODULE_CONFIG] = "sentence_*_config.json",
+};
 
 typedef struct {
     q8_passes *passes;
@@ -100,7 +109,8 @@ static q8_status join(void *context, q8_error *err)
         *j->body = c->parts[0].body;
     else
         Q8_TRY(join_several(j, err));
-    return q8_modules_add_steps(j->passes->arena, c, j->body, err);
+    Q8_TRY(q8_modules_add_steps(j->passes->arena, c, j->body, err));
+    return q8_text_folder_describe(j->passes->arena, c, j->body, err);
 }
 
 q8_status q8_checkpoint_parse(q8_passes *passes, q8_checkpoint *checkpoint, q8_body *body,

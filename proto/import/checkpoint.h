@@ -11,14 +11,28 @@
 #define Q8_PICKLE_FILE "pytorch_model*.bin"
 #define Q8_CONFIG_FILE "config.json"
 #define Q8_MODULES_FILE "modules.json"
+#define Q8_LIBRARY_CONFIG_FILE "config_sentence_transformers.json"
+
+/** The files beside a config.json that a text model may need. */
+enum {
+    Q8_TOKENIZER,
+    Q8_TOKENIZER_CONFIG,
+    Q8_VOCABULARY,
+    Q8_ADDED_TOKENS,
+    Q8_MODULE_CONFIG,
+    Q8_SIDE_FILES,
+};
+
+extern const char *const q8_side_file_names[Q8_SIDE_FILES];
 
 /** A file of tensors, or a model document. */
 typedef struct {
     const char *path;
     const char *module;      /* or NULL: the subfolder that its tensors are named after */
     const q8_value *index;   /* or NULL: a weight_map that names this file */
-    const char *config_path; /* or NULL: the config.json beside it */
-    q8_bytes bytes, config;
+    q8_bytes bytes;
+    q8_bytes config; /* the config.json beside it */
+    q8_bytes side_files[Q8_SIDE_FILES]; /* `data` is NULL for those that are not there */
     q8_body body;
 } q8_part;
 
@@ -37,6 +51,7 @@ typedef struct {
     size_t part_count, part_capacity;
     q8_module *modules; /* in the order that they run */
     size_t module_count, module_capacity;
+    q8_bytes library_config; /* `data` is NULL if there is none */
     q8_strings paths_read; /* of the parts, and of the files that describe them */
     size_t path_capacity;
 } q8_checkpoint;

@@ -105,7 +105,7 @@ static q8_status sort_fields(q8_arena *arena, const q8_body *body, const q8_valu
     q8_value members;
     Q8_TRY(q8_fields_of_body(arena, body, "weight", &members, err));
     Q8_TRY(q8_fields_new(arena, Q8_LENGTH(setting_keys), &fields->settings, err));
-    Q8_TRY(q8_fields_new(arena, members.count + query->count, &fields->loose_tensors, err));
+    Q8_TRY(q8_fields_new(arena, members.count + query->count + 1, &fields->loose_tensors, err));
     for (size_t i = 0; i < members.count; i++)
         Q8_TRY(sort_member(&members.items[i], fields, err));
     for (size_t i = 0; i < query->count; i++)
@@ -155,7 +155,7 @@ static q8_status read_settings(q8_arena *arena, const q8_value *settings, q8_doc
     Q8_TRY(q8_fields_word(settings, "weight_layout", layout_words, &is_in_out, err));
     Q8_TRY(q8_fields_word(settings, "drop_unused", q8_flag_words, &drops_unused, err));
     Q8_TRY(q8_fields_word(settings, "weight_scaling", scaling_words, &scaling, err));
-    int precision = Q8_PRECISION_INT8;
+    int precision = document->tokenizer ? Q8_PRECISION_ROTATED : Q8_PRECISION_INT8;
     Q8_TRY(q8_fields_word(settings, "precision", q8_precision_words, &precision, err));
     document->precision = (q8_precision)precision;
     document->states_precision = q8_value_member(settings, "precision");
@@ -233,6 +233,8 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
     sorted_fields fields = {0};
     Q8_TRY(sort_fields(arena, body, query, &fields, err));
     Q8_TRY(q8_metadata_read(arena, body, &fields.settings, document, err));
+    if (document->tokenizer)
+        q8_fields_put(&fields.loose_tensors, Q8_TOKENIZER_TENSOR, document->tokenizer);
     Q8_TRY(q8_fields_join(arena, &fields.listed_tensors, &fields.loose_tensors, &document->tensors,
                           err));
     remove_nulls(&document->tensors);
@@ -335,6 +337,19 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
     return q8_review_weight_set(graph, document, err);
 }
 
+/* Its tokenizer is among them, and the rest stay for MODEL/TENSOR. */
+static q8_status retain_unused(q8_step_reader *reader, q8_error *err)
+{
+    for (size_t i = 0; i < reader->tensors.count; i++) {
+        size_t slot;
+        if (q8_steps_use_tensor(reader, i))
+            continue;
+        Q8_TRY(q8_steps_tensor_slot(reader, i, false, &slot, err));
+        Q8_TRY(q8_graph_list_slot(reader->graph, &reader->graph->retained, slot, err));
+    }
+    return Q8_OK;
+}
+
 q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_finder *find_stored,
                             void *finder_context, q8_graph *graph, q8_error *err)
 {
@@ -356,5 +371,8 @@ q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_
     Q8_TRY(
         check_precision(document, q8_graph_set_precision(graph, precision_setting(document)), err));
     Q8_TRY(settle_loose_labels(graph, document, err));
-    return q8_review_unused(&reader, document, err);
+    if (!document->text_settings)
+        return q8_review_unused(&reader, document, err);
+    Q8_TRY(q8_text_model_declare_inputs(graph, err));
+    return retain_unused(&reader, err);
 }

@@ -17,6 +17,8 @@ typedef struct {
     q8_strings inputs, outputs, labels;
     q8_loose_labels loose_labels;
     const q8_value *activations; /* or NULL: those that its folder records */
+    const char *text_settings;   /* or NULL: the JSON that makes it a text model */
+    const q8_value *tokenizer;   /* or NULL: its folder's, which joins the tensors */
     q8_scaling scaling;
     q8_precision precision; /* of the layers that name none, unless it is int8 and not stated */
     bool states_precision;
@@ -46,7 +48,8 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
 
 /**
  * Reads its tensors and steps into `graph`, adds to its notes, and removes loose labels that do not
- * fit. `find_stored` is NULL for a model to be stored.
+ * fit. `find_stored` is NULL for a model to be stored. A text model's graph retains the tensors that
+ * no step uses.
  */
 q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_finder *find_stored,
                             void *finder_context, q8_graph *graph, q8_error *err);

@@ -10,7 +10,7 @@ typedef struct {
     const q8_engine *engine;
     const q8_body *body;
     const q8_value *query;
-    q8_precision default_precision;
+    int default_precision;
     q8_document document;
     q8_graph graph;
     q8_model *model;
@@ -26,8 +26,9 @@ static q8_status read_document(void *context, q8_error *err)
 {
     loader *l = context;
     Q8_TRY(q8_document_read(l->passes->arena, l->body, l->query, &l->document, err));
-    if (!l->document.states_precision && !l->document.is_model_file)
-        l->document.precision = l->default_precision;
+    if (!l->document.states_precision && !l->document.is_model_file &&
+        l->default_precision != Q8_USUAL_PRECISION)
+        l->document.precision = (q8_precision)l->default_precision;
     return q8_document_graph(l->passes, &l->document, NULL, NULL, &l->graph, err);
 }
 
@@ -37,6 +38,18 @@ static bool is_unchanged(const loader *l)
     return l->document.is_model_file && l->query->count == 0;
 }
 
+/* They are packed as those of a set of weights are. */
+static q8_status pack_retained_matrices(q8_graph *graph, q8_scaling scaling, q8_error *err)
+{
+    for (size_t i = 0; i < graph->retained.count; i++) {
+        size_t *slot = &graph->retained.slots[i];
+        const q8_tensor *tensor = graph->slots[*slot].tensor;
+        if (tensor->shape.rank == 2 && tensor->dtype != Q8_INT32)
+            Q8_TRY(q8_graph_add_packing(graph, slot, scaling, tensor->precision, err));
+    }
+    return Q8_OK;
+}
+
 static q8_status compile_graph(void *context, q8_error *err)
 {
     loader *l = context;
@@ -44,6 +57,7 @@ static q8_status compile_graph(void *context, q8_error *err)
     if (!l->document.is_model_file)
         Q8_TRY(q8_doubt_given_scales(&l->graph, &l->document.notes, err));
     Q8_TRY(q8_classifier_widen(&l->graph, l->document.labels.count, err));
+    Q8_TRY(pack_retained_matrices(&l->graph, l->document.scaling, err));
     const q8_compile_options options = {l->document.scaling, is_unchanged(l)};
     return q8_graph_compile(l->passes, l->engine, &l->graph, options, &l->model->arena,
                             &l->model->graph, err);
@@ -58,12 +72,12 @@ static q8_status finish_model(void *context, q8_error *err)
     q8_notes doubts = {0};
     Q8_TRY(q8_doubt_model(l->passes->arena, &l->model->graph, &doubts, err));
     const q8_model_parts parts = {document->labels, &document->notes, &doubts,
-                                  document->drops_unused, is_unchanged(l)};
+                                  document->drops_unused, is_unchanged(l), document->text_settings};
     return q8_model_finish(l->passes, l->model, l->engine->isa, &parts, err);
 }
 
 q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,
-                        const q8_body *body, const q8_value *query, q8_precision default_precision,
+                        const q8_body *body, const q8_value *query, int default_precision,
                         q8_model **model, q8_error *err)
 {
     *model = q8_model_new(budget, err);

@@ -1,12 +1,15 @@
 proto_sources += files(
   'auxiliary.c',
   'checkpoint.c',
+  'config.c',
   'degenerate.c',
   'document.c',
   'doubts.c',
+  'encoder.c',
   'load.c',
   'metadata.c',
   'modules.c',
   'short_forms.c',
+  'text_folder.c',
   'unused.c',
 )

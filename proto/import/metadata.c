@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "proto/classifier/labels.h"
+#include "proto/import/text_folder.h"
+#include "proto/model/text_model.h"
 
 static const char *text_of(const q8_value *metadata, const char *key)
 {
@@ -19,6 +21,17 @@ static bool begins_with(const char *text, const char *marks)
             return false;
     }
     return true;
+}
+
+q8_status q8_metadata_put_first(q8_arena *arena, q8_value *metadata, const char *key,
+                                const q8_value *value, q8_error *err)
+{
+    const q8_value others = *metadata;
+    Q8_TRY(q8_fields_new(arena, 1 + others.count, metadata, err));
+    q8_fields_put(metadata, key, value);
+    for (size_t i = 0; i < others.count; i++)
+        q8_fields_put(metadata, others.items[i].key, &others.items[i]);
+    return Q8_OK;
 }
 
 bool q8_metadata_has_steps(const q8_value *metadata)
@@ -106,6 +119,28 @@ static q8_status read_free_form(q8_arena *arena, const q8_body *body, bool repla
     return add_loose_outputs(arena, body, settings, err);
 }
 
+/* These settings say that the client has its own use for the tensors. */
+static bool takes_tensors_apart(const q8_value *settings)
+{
+    static const char *const keys[] = {"steps", "layers", "inputs", "outputs", "weight_layout"};
+    bool is_given = false;
+    for (size_t i = 0; i < Q8_LENGTH(keys); i++)
+        is_given |= q8_value_member(settings, keys[i]) != NULL;
+    return is_given;
+}
+
+static void read_text_folder(const q8_value *folder, q8_value *settings, q8_document *document)
+{
+    static const char *const keys[] = {"steps", "labels"};
+    for (size_t i = 0; i < Q8_LENGTH(keys); i++) {
+        const q8_value *value = q8_value_member(folder, keys[i]);
+        if (value && !q8_value_member(settings, keys[i]))
+            q8_fields_put(settings, keys[i], value);
+    }
+    document->text_settings = text_of(folder, Q8_TEXT_SETTINGS_KEY);
+    document->tokenizer = q8_value_member(folder, Q8_TOKENIZER_TENSOR);
+}
+
 q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
                            q8_document *document, q8_error *err)
 {
@@ -115,11 +150,21 @@ q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *setti
         return Q8_OK;
     const bool replaces_steps =
         q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
+    const q8_value *folder =
+        takes_tensors_apart(settings) ? NULL : q8_value_member(metadata, Q8_TEXT_FOLDER_KEY);
+    if (folder && folder->kind == Q8_VALUE_OBJECT)
+        Q8_TRY(q8_notes_read(arena, folder, &document->notes, err));
+    if (q8_value_member(folder, "steps")) {
+        read_text_folder(folder, settings, document);
+        return Q8_OK;
+    }
     Q8_TRY(q8_notes_read(arena, metadata, &document->notes, err));
     document->activations = q8_value_member(metadata, Q8_ACTIVATIONS_KEY);
 
     if (!document->is_model_file && !q8_metadata_has_steps(metadata))
         return read_free_form(arena, body, replaces_steps, settings, document, err);
+    if (!replaces_steps && q8_value_member(metadata, Q8_TEXT_SETTINGS_KEY))
+        document->text_settings = text_of(metadata, Q8_TEXT_SETTINGS_KEY);
     for (size_t i = 0; !replaces_steps && i < Q8_LENGTH(step_keys); i++)
         Q8_TRY(add_setting(arena, q8_value_member(metadata, step_keys[i]), step_keys[i], settings,
                            err));

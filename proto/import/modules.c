@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "proto/import/config.h"
 #include "proto/import/metadata.h"
 
 /* The steps written so far. */
@@ -128,13 +129,14 @@ typedef struct {
     const char *layer; /* or NULL: what its weight and bias are named after */
     /* NULL for one that does nothing once it is trained */
     q8_status (*write)(translation *, const q8_module *, const q8_value *config, q8_error *);
-    bool is_encoder; /* it makes the embedding that the others work on, and q8d does not run it */
+    bool is_encoder; /* it makes the embedding that the others work on; see text_folder.h */
 } module_kind;
 
 static const module_kind kinds[] = {
     {"Dense", "linear", write_dense, false},     {"LayerNorm", "norm", write_layer_norm, false},
     {"Normalize", NULL, write_normalize, false}, {"Dropout", NULL, NULL, false},
     {"Transformer", NULL, NULL, true},           {"Pooling", NULL, NULL, true},
+    {"StaticEmbedding", NULL, NULL, true},
 };
 
 static const module_kind *kind_of(const q8_module *module)
@@ -148,22 +150,6 @@ static const module_kind *kind_of(const q8_module *module)
 
 /* ---- The chain of them ---- */
 
-static q8_status read_config(q8_arena *arena, q8_bytes text, q8_value *config, q8_error *err)
-{
-    *config = (q8_value){0};
-    q8_passes passes = {.arena = arena};
-    if (text.data && (q8_read_json(&passes, text.data, text.size, config, err) != Q8_OK ||
-                      q8_passes_finish(&passes, err) != Q8_OK))
-        return q8_fail_in(err, "%s", Q8_CONFIG_FILE);
-    return Q8_OK;
-}
-
-static const char *text_setting(const q8_value *config, const char *key, const char *otherwise)
-{
-    const q8_value *value = q8_value_member(config, key);
-    return value && value->kind == Q8_VALUE_STRING ? value->string : otherwise;
-}
-
 static q8_status write_module(translation *t, const q8_module *module, q8_error *err)
 {
     const module_kind *kind = kind_of(module);
@@ -172,12 +158,12 @@ static q8_status write_module(translation *t, const q8_module *module, q8_error 
     if (!kind->write)
         return Q8_OK;
     q8_value config;
-    Q8_TRY(read_config(t->arena, module->config, &config, err));
-    const char *input = text_setting(&config, "module_input_name", "sentence_embedding");
+    Q8_TRY(q8_config_read(t->arena, module->config, Q8_CONFIG_FILE, &config, err));
+    const char *input = q8_config_text(&config, "module_input_name", "sentence_embedding");
     if (t->feature && strcmp(input, t->feature) != 0)
         return q8_fail(err, Q8_EFORMAT, "it takes '%.60s', but the module before it gives '%.60s'",
                        input, t->feature);
-    t->feature = text_setting(&config, "module_output_name", input);
+    t->feature = q8_config_text(&config, "module_output_name", input);
     return kind->write(t, module, &config, err);
 }
 
@@ -215,7 +201,7 @@ static q8_status record_activation(translation *t, const q8_module *module, q8_e
 {
     q8_value config;
     const char *op = NULL;
-    if (read_config(t->arena, module->config, &config, err) != Q8_OK ||
+    if (q8_config_read(t->arena, module->config, Q8_CONFIG_FILE, &config, err) != Q8_OK ||
         find_activation(&config, &op, err) != Q8_OK)
         return q8_status_is_shortage(err->status) ? q8_failure(err) : Q8_OK;
     if (!op)
@@ -241,7 +227,7 @@ static q8_status write_lone_dense(translation *t, q8_error *err)
     if (!module.config.data || !q8_value_member(t->tensors, "linear.weight"))
         return Q8_OK;
     q8_value config;
-    Q8_TRY(read_config(t->arena, module.config, &config, err));
+    Q8_TRY(q8_config_read(t->arena, module.config, Q8_CONFIG_FILE, &config, err));
     if (!q8_value_member(&config, "activation_function")) {
         const size_t own_tensors = q8_value_member(t->tensors, "linear.bias") ? 2 : 1;
         if (!q8_value_member(&config, "in_features") || !q8_value_member(&config, "out_features") ||
@@ -314,22 +300,14 @@ static q8_status write_chain(translation *t, q8_error *err)
     return warning ? q8_notes_warn(t->arena, &t->notes, warning, err) : q8_failure(err);
 }
 
-/* These entries come first, and so hide any of the same names in the file. */
-static q8_status put_in_metadata(translation *t, q8_value *metadata, q8_error *err)
+static q8_status put_in_metadata(const translation *t, q8_value *metadata, q8_error *err)
 {
     q8_value warnings;
-    Q8_TRY(q8_value_container(t->arena, Q8_VALUE_LIST, t->notes.warning_count, &warnings, err));
-    for (size_t i = 0; i < warnings.count; i++)
-        warnings.items[i] = q8_string_value(t->notes.warnings[i]);
-    const q8_value own = *metadata;
-    Q8_TRY(q8_fields_new(t->arena, 3 + own.count, metadata, err));
+    Q8_TRY(q8_notes_list_warnings(t->arena, &t->notes, &warnings, err));
     if (t->steps.count || t->is_set)
-        q8_fields_put(metadata, Q8_FOLDER_STEPS_KEY, &t->steps);
-    q8_fields_put(metadata, Q8_ACTIVATIONS_KEY, &t->activations);
-    q8_fields_put(metadata, Q8_WARNINGS_KEY, &warnings);
-    for (size_t i = 0; i < own.count; i++)
-        q8_fields_put(metadata, own.items[i].key, &own.items[i]);
-    return Q8_OK;
+        Q8_TRY(q8_metadata_put_first(t->arena, metadata, Q8_FOLDER_STEPS_KEY, &t->steps, err));
+    Q8_TRY(q8_metadata_put_first(t->arena, metadata, Q8_ACTIVATIONS_KEY, &t->activations, err));
+    return q8_metadata_put_first(t->arena, metadata, Q8_WARNINGS_KEY, &warnings, err);
 }
 
 q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
@@ -346,4 +324,32 @@ q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint,
     if (!t.steps.count && !t.is_set && !t.notes.warning_count)
         return Q8_OK;
     return put_in_metadata(&t, &body->metadata, err);
+}
+
+q8_status q8_modules_continue(const q8_checkpoint *checkpoint, size_t first, q8_encoder *encoder,
+                              q8_notes *notes, q8_error *err)
+{
+    translation t = {encoder->arena,       checkpoint,     encoder->tensors, encoder->steps,
+                     "sentence_embedding", .notes = *notes};
+    for (size_t i = first; i < checkpoint->module_count; i++) {
+        const q8_module *module = &checkpoint->modules[i];
+        const module_kind *kind = kind_of(module);
+        q8_value *step = &t.steps.items[t.steps.count];
+        if (!kind)
+            return q8_fail(err, Q8_EFORMAT, "q8d cannot run its module %.60s", module->type);
+        if (t.steps.count + 2 > Q8_MAX_STEPS)
+            return q8_fail(err, Q8_EFORMAT, "it has too many modules for a model of %d steps",
+                           Q8_MAX_STEPS);
+        Q8_TRY_IN(write_module(&t, module, err), err, "%s", kind->type);
+        if (kind->write == write_dense)
+            q8_fields_put_string(step, "precision", "float32");
+        if (kind->write)
+            encoder->model->is_normalized = kind->write == write_normalize;
+    }
+    if (strcmp(t.feature, "sentence_embedding") != 0)
+        return q8_fail(err, Q8_EFORMAT, "its last module gives '%.60s', not the embedding",
+                       t.feature);
+    encoder->steps = t.steps;
+    *notes = t.notes;
+    return Q8_OK;
 }

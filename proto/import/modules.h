@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/import/checkpoint.h"
+#include "proto/import/encoder.h"
 
 /**
  * Writes into the metadata of a checkpoint's body the steps of its modules, or of the Dense layer
@@ -10,3 +11,7 @@
  */
 q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
                                q8_error *err);
+
+/** Adds to an encoder's steps those of the modules from `first` on, and any warnings to `notes`. */
+q8_status q8_modules_continue(const q8_checkpoint *checkpoint, size_t first, q8_encoder *encoder,
+                              q8_notes *notes, q8_error *err);

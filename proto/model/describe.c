@@ -64,12 +64,12 @@ static void write_port_names(q8_json *json, q8_ports ports)
     q8_json_close(json);
 }
 
-static void write_spec(q8_json *json, const char *name, q8_dtype dtype, const q8_shape *shape,
+static void write_spec(q8_json *json, const char *name, const char *dtype, const q8_shape *shape,
                        const char *precision)
 {
     q8_json_object(json, NULL);
     q8_json_string(json, "name", name);
-    q8_json_string(json, "dtype", q8_dtype_name(dtype));
+    q8_json_string(json, "dtype", dtype);
     q8_json_shape(json, "shape", shape, 0);
     if (precision)
         q8_json_string(json, "precision", precision);
@@ -80,7 +80,7 @@ static void write_ports(q8_json *json, const char *key, q8_ports ports)
 {
     q8_json_array(json, key);
     for (const q8_port *port = ports.items; port < ports.items + ports.count; port++)
-        write_spec(json, port->name, port->spec.dtype, &port->spec.shape, NULL);
+        write_spec(json, port->name, q8_dtype_name(port->spec.dtype), &port->spec.shape, NULL);
     q8_json_close(json);
 }
 
@@ -92,14 +92,27 @@ static void write_dropped(q8_json *json, const char *key, const q8_notes *notes)
     q8_json_close(json);
 }
 
+/* Clients give texts, and never the inputs of its steps. */
+static void write_text_model(q8_json *json, const q8_text_model *text)
+{
+    q8_json_string(json, "task", q8_word_name(q8_task_words, (int)text->task));
+    q8_json_integer(json, "max_tokens", (int64_t)text->max_tokens);
+    q8_json_array(json, "inputs");
+    write_spec(json, "input", "string", &(q8_shape){1, {Q8_ANY_LENGTH}}, NULL);
+    q8_json_close(json);
+}
+
 static void write_summary(q8_json *json, const q8_model *model, const q8_model_parts *parts)
 {
-    write_ports(json, "inputs", model->inputs);
+    if (model->text)
+        write_text_model(json, model->text);
+    else
+        write_ports(json, "inputs", model->inputs);
     write_ports(json, "outputs", model->outputs);
     q8_json_array(json, "tensors");
     for (size_t i = 0; i < model->tensors.count; i++) {
         const q8_named_tensor *item = &model->tensors.items[i];
-        write_spec(json, item->name, item->tensor->dtype, &item->tensor->shape,
+        write_spec(json, item->name, q8_dtype_name(item->tensor->dtype), &item->tensor->shape,
                    item->tensor->packed
                        ? q8_word_name(q8_precision_words, (int)item->tensor->precision)
                        : NULL);
@@ -126,6 +139,8 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
     write_port_names(&json[Q8_TEXT_INPUTS], model->inputs);
     write_port_names(&json[Q8_TEXT_OUTPUTS], model->outputs);
     q8_json_strings(&json[Q8_TEXT_LABELS], NULL, model->labels.items, model->labels.count);
+    if (model->text)
+        q8_json_borrow(&json[Q8_TEXT_TASK], NULL, parts->text_settings);
     const q8_notes *notes = parts->notes;
     if (notes->warning_count)
         q8_json_strings(&json[Q8_TEXT_WARNINGS], NULL, notes->warnings, notes->warning_count);

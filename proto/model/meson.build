@@ -1,1 +1,1 @@
-proto_sources += files('describe.c', 'model.c', 'model_file.c', 'notes.c', 'steps.c')
+proto_sources += files('describe.c', 'model.c', 'model_file.c', 'notes.c', 'steps.c', 'text_model.c')

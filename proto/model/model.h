@@ -14,8 +14,9 @@ enum {
     Q8_TEXT_INPUTS,
     Q8_TEXT_OUTPUTS,
     Q8_TEXT_LABELS,
-    Q8_HASHED_TEXTS,                    /* those above are in its checksum, in this order */
-    Q8_TEXT_WARNINGS = Q8_HASHED_TEXTS, /* these two are in its file too, unless they are empty */
+    Q8_TEXT_TASK, /* a text model's settings; from here on, a file leaves out what is empty */
+    Q8_HASHED_TEXTS,  /* those above are in its checksum, in this order */
+    Q8_TEXT_WARNINGS = Q8_HASHED_TEXTS,
     Q8_TEXT_DROPPED,
     Q8_TEXT_SUMMARY, /* the members of its description, but for the steps and labels */
     Q8_MODEL_TEXTS,
@@ -62,6 +63,7 @@ typedef struct {
     const q8_notes *doubts; /* warnings that every load finds anew */
     bool shows_dropped;     /* the description has "dropped" even if nothing was */
     bool was_stored;        /* so no check may refuse it now */
+    const char *text_settings; /* or NULL */
 } q8_model_parts;
 
 /** Checks a model whose `graph` is compiled, and adds the passes that fill in the rest. */

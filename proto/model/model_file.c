@@ -13,7 +13,7 @@
 static const char format_key[] = "q8d_format";
 static const char checksum_key[] = "q8d_checksum";
 static const char *const text_keys[] = {"steps",  "inputs",        "outputs",
-                                        "labels", Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
+                                        "labels", Q8_TEXT_SETTINGS_KEY, Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
 
 enum { TILE_BYTES = 128 << 10, HASHED_BYTES_PER_NS = 4 };
 
@@ -114,8 +114,10 @@ static q8_status add_checksum(q8_passes *passes, const char *const *texts, q8_te
     Q8_TRY_ALLOC(sum, err);
     *sum = (checksum){.digits = digits, .expected = expected};
     XXH3_128bits_reset(&sum->state);
-    for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
-        hash_text(sum, texts[i]);
+    for (size_t i = 0; i < Q8_HASHED_TEXTS; i++) {
+        if (i < Q8_TEXT_TASK || *texts[i])
+            hash_text(sum, texts[i]);
+    }
     q8_tensor_list in_file;
     Q8_TRY(q8_detach_qparams(passes->arena, tensors, &in_file, err));
     for (size_t i = 0; i < in_file.count; i++)
@@ -128,15 +130,28 @@ q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *er
     return add_checksum(passes, model->texts, model->tensors, model->checksum, NULL, err);
 }
 
+/* What the first format, and so the first release, knows. */
+static const char *const first_ops[] = {"fully_connected", "linear", "conv", "maxabsolute", "prepare_data", "prepare_weight", "take_weight", "sum", "quantized_elemwise_add", "quantize", "dequantize", "choose_qparams", "simulated_quantize", "simulated_dequantize", "nchw_to_nhwc", "nhwc_to_nchw", "relu", "gelu", "tanh", "sigmoid", "softmax", "l2_normalize", "layer_norm", "standardize", "top_k"};
+
+static bool is_in_first_format(const q8_step *step)
+{
+    bool is_known = false;
+    for (size_t i = 0; i < Q8_LENGTH(first_ops); i++)
+        is_known |= strcmp(step->op->name, first_ops[i]) == 0;
+    const char *activation = q8_word_name(q8_activation_words, q8_step_word(step, "activation"));
+    return is_known && !q8_step_gives(step, "precision") && !q8_step_gives(step, "residual") &&
+           strcmp(activation, "gelu_tanh") != 0;
+}
+
 /* The oldest format that can hold the model, so that older replicas read whatever they can run. */
 static const char *format_of(const q8_model *model)
 {
-    bool has_precision = false;
+    bool is_first = !model->text;
     for (size_t i = 0; i < model->tensors.count; i++)
-        has_precision |= model->tensors.items[i].tensor->precision != Q8_PRECISION_INT8;
+        is_first &= model->tensors.items[i].tensor->precision == Q8_PRECISION_INT8;
     for (size_t i = 0; i < model->graph.step_count; i++)
-        has_precision |= q8_step_gives(&model->graph.steps[i], "precision");
-    return has_precision ? "2" : "1";
+        is_first &= is_in_first_format(&model->graph.steps[i]);
+    return is_first ? "1" : "2";
 }
 
 q8_status q8_model_file_write(q8_passes *passes, const q8_model *model, q8_output *out,
@@ -188,8 +203,11 @@ q8_status q8_model_file_verify(q8_passes *passes, const q8_body *body, q8_error 
             format_key, version);
 
     const char *texts[Q8_HASHED_TEXTS];
-    for (size_t i = 0; i < Q8_HASHED_TEXTS; i++)
-        Q8_TRY(read_metadata(body, text_keys[i], &texts[i], err));
+    for (size_t i = 0; i < Q8_HASHED_TEXTS; i++) {
+        texts[i] = "";
+        if (i < Q8_TEXT_TASK || q8_value_member(&body->metadata, text_keys[i]))
+            Q8_TRY(read_metadata(body, text_keys[i], &texts[i], err));
+    }
     char *digits = q8_alloc(passes->arena, Q8_CHECKSUM_DIGITS + 1, err);
     q8_tensor_list tensors = {
         q8_alloc(passes->arena, body->root.count * sizeof(q8_named_tensor), err), body->root.count};

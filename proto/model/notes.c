@@ -81,3 +81,12 @@ q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *not
         notes->dropped_count = q8_max(notes->dropped_count, (size_t)total);
     return Q8_OK;
 }
+
+q8_status q8_notes_list_warnings(q8_arena *arena, const q8_notes *notes, q8_value *list,
+                                 q8_error *err)
+{
+    Q8_TRY(q8_value_container(arena, Q8_VALUE_LIST, notes->warning_count, list, err));
+    for (size_t i = 0; i < list->count; i++)
+        list->items[i] = q8_string_value(notes->warnings[i]);
+    return Q8_OK;
+}

@@ -25,3 +25,7 @@ q8_status q8_notes_drop(q8_arena *arena, q8_notes *notes, const char *name, q8_e
 
 /** Adds the notes in a file's metadata. They are advice, so unreadable ones are passed over. */
 q8_status q8_notes_read(q8_arena *arena, const q8_value *metadata, q8_notes *notes, q8_error *err);
+
+/** Its warnings as a LIST, which q8_notes_read() takes in place of their JSON. */
+q8_status q8_notes_list_warnings(q8_arena *arena, const q8_notes *notes, q8_value *list,
+                                 q8_error *err);

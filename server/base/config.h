@@ -10,7 +10,7 @@ typedef struct {
     const char *host;
     size_t port;
     q8_strings models;
-    int precision;
+    int precision; /* or Q8_USUAL_PRECISION */
     const char *state_dir;
     size_t threads;
     const char *isa;

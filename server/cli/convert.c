@@ -202,7 +202,7 @@ static q8_status load_model(q8_converter *converter, const convert_settings *set
     Q8_TRY(make_query(&converter->arena, settings, &query, err));
     Q8_TRY(read_inputs(converter, inputs, settings->output, &body, err));
     Q8_TRY(q8_model_load(&converter->passes, &converter->engine, NULL, &body, &query,
-                         Q8_PRECISION_INT8, &converter->model, err));
+                         Q8_USUAL_PRECISION, &converter->model, err));
     Q8_TRY(q8_progress_finish(&converter->passes, "Quantizing", err));
     Q8_TRY(read_original(converter, &body, &query, err));
     return convert_weights(converter, err);

@@ -53,10 +53,15 @@ static const q8_word switch_words[] = {{"true", true}, {"false", false}, {"1", t
                                        {"0", false},   {"yes", true},    {"no", false},
                                        {"on", true},   {"off", false},   {0}};
 
+static bool is_auto(const q8_flag *flag, const char *text)
+{
+    return flag->default_text && strcmp(flag->default_text, "auto") == 0 &&
+           strcmp(text, "auto") == 0;
+}
+
 static q8_status parse_number(const q8_flag *flag, const char *text, size_t *value, q8_error *err)
 {
-    if (flag->default_text && strcmp(flag->default_text, "auto") == 0 &&
-        strcmp(text, "auto") == 0) {
+    if (is_auto(flag, text)) {
         *value = Q8_AUTO;
         return Q8_OK;
     }
@@ -107,7 +112,8 @@ static q8_status set_flag(q8_arena *arena, const q8_flag *flag, const char *text
     case Q8_FLAG_PATHS:
         return append(arena, field, text, err);
     case Q8_FLAG_WORD:
-        return q8_word_parse(flag->words, text, field, err);
+        *(int *)field = -1;
+        return is_auto(flag, text) ? Q8_OK : q8_word_parse(flag->words, text, field, err);
     default:
         return parse_number(flag, text, field, err);
     }

@@ -22,7 +22,7 @@ static const q8_flag flags[] = {
     {"port", Q8_FLAG_COUNT, FIELD(port), "N", "8000", "The port; 0 picks a free one", .max = 65535},
     {"models", Q8_FLAG_PATHS, FIELD(models), "[NAME=]PATH", NULL,
      .help = "A model file or a directory of them, never written; may be repeated"},
-    {"precision", Q8_FLAG_WORD, FIELD(precision), "WORD", "int8",
+    {"precision", Q8_FLAG_WORD, FIELD(precision), "WORD", "auto",
      "int8, rotated or float32, for the float weights under --models", .words = q8_precision_words},
     {"state-dir", Q8_FLAG_TEXT, FIELD(state_dir), "DIR", NULL,
      .help = "Keep uploads here; without it they live in memory only"},

@@ -138,6 +138,13 @@ static q8_status check_sole(const q8_folder *folder, const char *pattern, q8_err
     return Q8_OK;
 }
 
+static q8_status read_if_there(q8_checkpoint *c, const q8_folder *folder, const char *pattern,
+                               q8_bytes *bytes, q8_error *err)
+{
+    const char *name = q8_folder_find(folder, pattern);
+    return name ? read_file(c, q8_folder_path(c->arena, folder, name, err), bytes, err) : Q8_OK;
+}
+
 /* Reads the weights that lie in the folder itself, if there are any. */
 static q8_status read_weights(q8_checkpoint *c, const q8_folder *folder, const char *module,
                               q8_error *err)
@@ -148,10 +155,9 @@ static q8_status read_weights(q8_checkpoint *c, const q8_folder *folder, const c
     if (found->is_sole)
         Q8_TRY(check_sole(folder, found->pattern, err));
     q8_part like = {.module = module};
-    if (q8_folder_find(folder, Q8_CONFIG_FILE)) {
-        like.config_path = q8_folder_path(c->arena, folder, Q8_CONFIG_FILE, err);
-        Q8_TRY(read_file(c, like.config_path, &like.config, err));
-    }
+    Q8_TRY(read_if_there(c, folder, Q8_CONFIG_FILE, &like.config, err));
+    for (size_t i = 0; i < Q8_SIDE_FILES; i++)
+        Q8_TRY(read_if_there(c, folder, q8_side_file_names[i], &like.side_files[i], err));
     const char *path =
         q8_folder_path(c->arena, folder, q8_folder_find(folder, found->pattern), err);
     return path ? found->read(c, path, like, err) : q8_failure(err);
@@ -184,10 +190,7 @@ static q8_status read_subfolder(q8_checkpoint *c, const q8_folder *parent, const
     if (strcmp(module->type, "Dense") == 0)
         return q8_fail(err, Q8_EMISSING, "%s names the layer %s, but it has no %s", Q8_MODULES_FILE,
                        name->string, Q8_WEIGHTS_FILE);
-    if (!q8_folder_find(&folder, Q8_CONFIG_FILE))
-        return Q8_OK;
-    return read_file(c, q8_folder_path(c->arena, &folder, Q8_CONFIG_FILE, err), &module->config,
-                     err);
+    return read_if_there(c, &folder, Q8_CONFIG_FILE, &module->config, err);
 }
 
 /* `own_part` holds the weights of the folder itself, or is Q8_NONE. */
@@ -242,6 +245,7 @@ static q8_status read_folder(q8_checkpoint *c, const char *path, q8_error *err)
     q8_folder folder;
     Q8_TRY(q8_folder_list(c->arena, path, &folder, err));
     Q8_TRY(read_weights(c, &folder, NULL, err));
+    Q8_TRY(read_if_there(c, &folder, Q8_LIBRARY_CONFIG_FILE, &c->library_config, err));
     if (q8_folder_find(&folder, Q8_MODULES_FILE))
         Q8_TRY(read_modules(c, &folder, layout_of(&folder) ? parts_before : Q8_NONE, err));
     return c->part_count == parts_before ? no_checkpoint(c, path, err) : Q8_OK;

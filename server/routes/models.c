@@ -178,7 +178,7 @@ static q8_status load_upload(void *context, q8_error *err)
     Q8_TRY(q8_read_query(passes->arena, request->query, &u->query, err));
     Q8_TRY(q8_read_body(passes, u->bytes.data, u->bytes.size, &u->body, err));
     Q8_TRY(q8_model_load(passes, &request->http->runtime->engine, request->http->model_budget,
-                         &u->body, &u->query, Q8_PRECISION_INT8, &request->model, err));
+                         &u->body, &u->query, Q8_USUAL_PRECISION, &request->model, err));
     return q8_passes_then(passes, write_file, u, err);
 }
 

@@ -2,6 +2,8 @@
 
 #include <uv.h>
 
+#include "proto/call/texts.h"
+
 enum {
     /* A lone call with less work than this is over within its batch's first slice. */
     BRIEF_WORK = 4 << 20,
@@ -79,6 +81,11 @@ static size_t mergeable_rows(const q8_job *member)
     return is_planned ? q8_call_mergeable_rows(member->call) : 0;
 }
 
+static bool has_room_for(const q8_batch *batch, const q8_call *call)
+{
+    return call->plan.work <= batch->work_left && call->token_count <= batch->tokens_left;
+}
+
 /* Merges `first` with the later members that match it and fit, and zeroes their `rows`. */
 static q8_status merge_group(q8_batch *batch, size_t first, size_t *rows, q8_call **group,
                              size_t *count, q8_error *err)
@@ -87,16 +94,17 @@ static q8_status merge_group(q8_batch *batch, size_t first, size_t *rows, q8_cal
     size_t total = 0;
     for (size_t i = first; i < batch->count; i++) {
         q8_call *call = batch->members[i]->call;
-        if (rows[i] && rows[i] <= batch->max_rows - total && call->plan.work <= batch->work_left &&
+        if (rows[i] && rows[i] <= batch->max_rows - total && has_room_for(batch, call) &&
             (i == first || q8_calls_match(leader->call, call))) {
             group[(*count)++] = call;
             total += rows[i];
             batch->work_left -= call->plan.work;
+            batch->tokens_left -= call->token_count;
             rows[i] = 0;
         }
     }
     /* A long lone call stays in the batch too, so that the next ones gather behind it. */
-    if (*count == 1 && leader->call->plan.work < BRIEF_WORK)
+    if (*count == 1 && leader->call->plan.work < BRIEF_WORK && !leader->call->token_count)
         return Q8_OK;
     leader->merged_rows = total;
     return q8_calls_merge(&batch->job.passes, group, *count, err);
@@ -114,7 +122,7 @@ static q8_status merge_members(void *context, q8_error *err)
     for (size_t first = 0; first < batch->count; first++) {
         size_t count = 0;
         if (rows[first] && rows[first] <= batch->max_rows &&
-            batch->members[first]->call->plan.work <= batch->work_left)
+            has_room_for(batch, batch->members[first]->call))
             Q8_TRY(merge_group(batch, first, rows, groups, &count, err));
         groups += count;
     }
@@ -130,6 +138,7 @@ q8_status q8_batch_begin(q8_batch *batch, q8_error *err)
         pass.cost_ns += MEMBER_NS + batch->members[i]->call->message.body.size / BODY_BYTES_PER_NS;
     const q8_isa *isa = batch->members[0]->call->runtime->engine.isa;
     batch->work_left = q8_gemm_tuning_of(isa)->multiply_adds_per_ns * LONGEST_BATCH_NS;
+    batch->tokens_left = Q8_PIECE_TOKENS;
     batch->job.merged_model = batch->members[0]->call->model;
     Q8_TRY(q8_passes_add(passes, &pass, err));
     Q8_TRY(q8_passes_then(passes, merge_members, batch, err));

@@ -11,7 +11,7 @@ typedef struct {
     q8_arena arena;     /* holds the batch, outside the budget */
     q8_arena run_arena; /* of the shared runs; freed before the members write their replies */
     size_t max_rows;    /* of each run */
-    size_t work_left;   /* that its runs may still take on */
+    size_t work_left, tokens_left; /* that its runs may still take on */
     size_t count, finished_count;
     q8_job *members[];
 } q8_batch;

@@ -182,7 +182,7 @@ static q8_status load_model(void *context, q8_error *err)
     scan *s = context;
     Q8_TRY(q8_source_parse(&s->job.passes, &s->content, err));
     return q8_model_load(&s->job.passes, s->store->engine, s->store->budget, &s->content.body,
-                         &no_query, (q8_precision)s->store->config->precision, &s->model, err);
+                         &no_query, s->store->config->precision, &s->model, err);
 }
 
 static void read_source(q8_disk_task *task)

@@ -174,12 +174,15 @@ def write_sentence_transformer(folder, rng):
 
 
 @pytest.mark.parametrize("path", [".", "encoder"])
-def test_whole_sentence_transformer_is_a_set_of_weights(start_server, tmp_path, rng, path):
+def test_a_sentence_transformer_that_cannot_run_is_a_set_of_weights(
+    start_server, tmp_path, rng, path
+):
     tensors = write_sentence_transformer(tmp_path / "encoder", rng)
     server = start_server("--models", tmp_path / path)
     assert names(server) == ["encoder"]
-    clean = exported(server.client, "clean", safetensors_body(tensors))
-    assert exported(server.client, "encoder") == clean
+    clean = server.client.put("/v1/models/clean", safetensors_body(tensors)).json()
+    model = server.client.get("/v1/models/encoder").json()
+    assert model["checksum"] == clean["checksum"] and "num_hidden_layers" in model["warnings"][0]
 
 
 def test_sentence_transformer_without_its_dense_weights(tmp_path, rng):

@@ -59,12 +59,14 @@ def test_a_chain_of_modules(start_server, tmp_path, rng):
 
 
 @pytest.mark.parametrize("path", ["", ".", "0_StaticEmbedding"])
-def test_a_static_embedding_is_no_linear_layer(start_server, tmp_path, rng, path):
+def test_a_static_embedding_without_a_tokenizer_is_no_linear_layer(
+    start_server, tmp_path, rng, path
+):
     folder, table, x = tmp_path / "m", floats(rng, 30, 8), floats(rng, 2, 8)
     write(folder / "modules.json", [{"path": path, "type": "a.b.StaticEmbedding"}])
     write(folder / path / "model.safetensors", {"embedding.weight": table})
     client, model = serve(start_server, folder)
-    assert model["steps"] == [] and "StaticEmbedding" in model["warnings"][0]
+    assert model["steps"] == [] and "no tokenizer.json" in model["warnings"][0]
     client.post("/v1/models/m/infer", x).error(400, "invalid_argument", "set of weights")
     expected = client.op("linear", input=x, weight=table)
     for name in ("m/embedding.weight", "m/weight"):
@@ -72,10 +74,8 @@ def test_a_static_embedding_is_no_linear_layer(start_server, tmp_path, rng, path
     assert client.put("/v1/models/n", exported(client, "m")).json()["warnings"] == model["warnings"]
 
     out = tmp_path / "out.safetensors"
-    assert "StaticEmbedding" in run_q8d("convert", folder, "-o", out).stdout
-    assert (
-        "StaticEmbedding" in run_q8d("convert", folder, "-o", out, "--layers", "embedding").stdout
-    )
+    assert "no tokenizer.json" in run_q8d("convert", folder, "-o", out).stdout
+    assert run_q8d("convert", folder, "-o", out, "--layers", "embedding").returncode == 0
     client.put("/v1/models/n", out.read_bytes()).ok()
     assert_same(client.post("/v1/models/n/infer", x).output(), expected)
 

@@ -1,0 +1,17 @@
+/* A Hugging Face or sentence-transformers folder as a text model. */
+#pragma once
+
+#include "proto/import/checkpoint.h"
+
+/*
+ * What such a folder adds to the metadata of its weights: an OBJECT of "warnings", and, if it can
+ * be run, of "steps", "labels", Q8_TEXT_SETTINGS_KEY and Q8_TOKENIZER_TENSOR.
+ */
+#define Q8_TEXT_FOLDER_KEY "q8d_folder_text"
+
+/**
+ * Writes that entry, unless the checkpoint is no whole model. What q8d cannot run is no failure:
+ * the entry then has only a warning that names the cause.
+ */
+q8_status q8_text_folder_describe(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
+                                  q8_error *err);
