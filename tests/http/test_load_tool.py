@@ -3,9 +3,12 @@
 import os
 import subprocess
 
+import pytest
+
 from daemon import PATIENCE, ROOT
 from metrics import scrape
 from samples import floats
+from text_folders import TextFolder
 
 
 def run_load(server, model, *options, key=None):
@@ -37,6 +40,14 @@ def test_it_loads_any_model_in_both_formats_with_a_key(start_server, tmp_path, r
     assert [row[:2] for row in table(result)] == [["json", "2"], ["binary", "2"]]
     for _, _, rate, p50, p99, errors in table(result):
         assert int(rate) > 0 and 0 < float(p50) <= float(p99) and errors == "0"
+
+
+@pytest.mark.parametrize("labels", [(), ("score",)], ids=["embed", "rerank"])
+def test_it_loads_a_text_model(start_server, tmp_path, labels):
+    server = start_server("--models", TextFolder(tmp_path / "m", labels=labels).path)
+    result = run_load(server, "m", "-c2", "--rows=3", "--words=2")
+    assert result.returncode == 0, result.stderr
+    assert [(row[0], row[-1]) for row in table(result)] == [("json", "0"), ("binary", "0")]
 
 
 def test_refusals_are_not_counted_as_throughput(start_server, rng):

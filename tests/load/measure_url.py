@@ -65,15 +65,36 @@ def raw_request(url: str, inputs: list[Tensor]) -> Request:
     return Request(f"{url}/tensor?dtype={dtype}&shape={shape}&", tensor.to_bytes(), wrk.BINARY)
 
 
+def text_request(url: str, task: str, options: argparse.Namespace) -> Request:
+    """Each of these words is one token in an English vocabulary."""
+    words = ["the", "old", "train", "left", "our", "town", "before", "rain", "and", "came", "back"]
+    texts = [
+        " ".join(random.Random(i).choices(words, k=options.words)) for i in range(options.rows)
+    ]
+    body = {"input": ["when did it leave"], "pair": texts} if task == "rerank" else {"input": texts}
+    return Request(f"{url}/infer?", json.dumps(body).encode(), wrk.JSON)
+
+
+def plain_requests(
+    url: str, model: Mapping[str, Any], options: argparse.Namespace
+) -> dict[str, Request]:
+    """Texts are always sent as JSON, so there it is the reply that has the format."""
+    if "task" in model:
+        as_json = text_request(url, model["task"], options)
+        as_binary = Request(f"{as_json.url}format=safetensors&", as_json.body, as_json.headers)
+        return {name: {"json": as_json, "binary": as_binary}[name] for name in options.format}
+    inputs = [sample_input(port, options.rows, options.row_shape) for port in model["inputs"]]
+    is_one_tensor = len(inputs) == len(model["outputs"]) == 1 and "top_k" not in options.query
+    makers = {"json": json_request, "binary": raw_request if is_one_tensor else safetensors_request}
+    return {name: makers[name](url, inputs) for name in options.format}
+
+
 def requests_by_format(options: argparse.Namespace) -> dict[str, Request]:
     key = options.api_key_file.read_text().strip() if options.api_key_file else options.api_key
     access = {"Authorization": f"Bearer {key}"} if key else {}
     url = f"{options.url.rstrip('/')}/v1/models/{options.model}"
     model = json.loads(Request(url, headers=access).send())
-    inputs = [sample_input(port, options.rows, options.row_shape) for port in model["inputs"]]
-    is_one_tensor = len(inputs) == len(model["outputs"]) == 1 and "top_k" not in options.query
-    makers = {"json": json_request, "binary": raw_request if is_one_tensor else safetensors_request}
-    plain = {name: makers[name](url, inputs) for name in options.format or makers}
+    plain = plain_requests(url, model, options)
     return {
         name: Request((r.url + options.query).rstrip("?&"), r.body, {**r.headers, **access})
         for name, r in plain.items()
@@ -103,12 +124,15 @@ def parse_options() -> argparse.Namespace:
     add("-d", "--seconds", type=count, default=5, help="of each run [5]")
     add("-t", "--threads", type=count, default=1, help="of wrk [1]")
     add("--format", action="append", choices=["json", "binary"], help="[both]")
-    add("--rows", type=count, default=1, help="in each request [1]")
+    add("--rows", type=count, default=1, help="or texts, in each request [1]")
+    add("--words", type=count, default=14, help="in each text, for a text model [14]")
     add("--row-shape", type=counts, metavar="N,...", help="where the model leaves it open")
     add("--query", default="", help="options of each request, such as top_k=5")
     add("--api-key-file", type=Path, metavar="FILE", help="holds one key; or set Q8D_API_KEY")
     parser.set_defaults(api_key=os.environ.get("Q8D_API_KEY"))
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.format = options.format or ["json", "binary"]
+    return options
 
 
 def main() -> None:
