@@ -395,11 +395,23 @@ static q8_status use_prefix(q8_arena *arena, q8_document *document, const q8_op_
                    op->name, wanted.length ? wanted.text : "none");
 }
 
+static bool names_layer(const q8_value *tensors, const char *word)
+{
+    bool is_found = q8_value_member(tensors, word);
+    for (size_t i = 0; i < Q8_LENGTH(weight_endings); i++) {
+        char name[64];
+        snprintf(name, sizeof name, "%s%s", word, weight_endings[i]);
+        is_found |= q8_value_member(tensors, name) != NULL;
+    }
+    return is_found;
+}
+
 static q8_status expand_layer(q8_arena *arena, q8_document *document, const char *word,
                               q8_value *step, q8_error *err)
 {
+    /* A new operator must not take its name from a layer, such as "embedding", that had it. */
     const q8_op_def *op = q8_op_find(word);
-    if (op) {
+    if (op && (q8_op_is_in_first_release(op) || !names_layer(&document->tensors, word))) {
         Q8_TRY(q8_start_step(arena, op->name, step, err));
         if (q8_op_arg_index(op, "std") >= 0)
             return q8_notes_warn(arena, &document->notes,

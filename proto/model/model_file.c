@@ -12,8 +12,8 @@
 
 static const char format_key[] = "q8d_format";
 static const char checksum_key[] = "q8d_checksum";
-static const char *const text_keys[] = {"steps",  "inputs",        "outputs",
-                                        "labels", Q8_TEXT_SETTINGS_KEY, Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
+static const char *const text_keys[] = {
+    "steps", "inputs", "outputs", "labels", Q8_TEXT_SETTINGS_KEY, Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
 
 enum { TILE_BYTES = 128 << 10, HASHED_BYTES_PER_NS = 4 };
 
@@ -130,17 +130,11 @@ q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *er
     return add_checksum(passes, model->texts, model->tensors, model->checksum, NULL, err);
 }
 
-/* What the first format, and so the first release, knows. */
-static const char *const first_ops[] = {"fully_connected", "linear", "conv", "maxabsolute", "prepare_data", "prepare_weight", "take_weight", "sum", "quantized_elemwise_add", "quantize", "dequantize", "choose_qparams", "simulated_quantize", "simulated_dequantize", "nchw_to_nhwc", "nhwc_to_nchw", "relu", "gelu", "tanh", "sigmoid", "softmax", "l2_normalize", "layer_norm", "standardize", "top_k"};
-
 static bool is_in_first_format(const q8_step *step)
 {
-    bool is_known = false;
-    for (size_t i = 0; i < Q8_LENGTH(first_ops); i++)
-        is_known |= strcmp(step->op->name, first_ops[i]) == 0;
     const char *activation = q8_word_name(q8_activation_words, q8_step_word(step, "activation"));
-    return is_known && !q8_step_gives(step, "precision") && !q8_step_gives(step, "residual") &&
-           strcmp(activation, "gelu_tanh") != 0;
+    return q8_op_is_in_first_release(step->op) && !q8_step_gives(step, "precision") &&
+           !q8_step_gives(step, "residual") && strcmp(activation, "gelu_tanh") != 0;
 }
 
 /* The oldest format that can hold the model, so that older replicas read whatever they can run. */

@@ -2,6 +2,40 @@
 
 #include <string.h>
 
+bool q8_op_is_in_first_release(const q8_op_def *op)
+{
+    static const char *const names[] = {"fully_connected",
+                                        "linear",
+                                        "conv",
+                                        "maxabsolute",
+                                        "prepare_data",
+                                        "prepare_weight",
+                                        "take_weight",
+                                        "sum",
+                                        "quantized_elemwise_add",
+                                        "quantize",
+                                        "dequantize",
+                                        "choose_qparams",
+                                        "simulated_quantize",
+                                        "simulated_dequantize",
+                                        "nchw_to_nhwc",
+                                        "nhwc_to_nchw",
+                                        "relu",
+                                        "gelu",
+                                        "tanh",
+                                        "sigmoid",
+                                        "softmax",
+                                        "l2_normalize",
+                                        "layer_norm",
+                                        "standardize",
+                                        "top_k"};
+    for (size_t i = 0; i < Q8_LENGTH(names); i++) {
+        if (strcmp(op->name, names[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op, q8_error *err)
 {
     *op = q8_op_find(name);

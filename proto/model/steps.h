@@ -49,6 +49,9 @@ bool q8_steps_use_tensor(const q8_step_reader *reader, size_t index);
 /** True if the step makes real values of an integer weight that nothing scales. */
 bool q8_step_takes_codes_as_values(const q8_step *step, const q8_tensor *weight);
 
+/** True for the operators of q8d 0.1.0, and so of the first format of model files. */
+bool q8_op_is_in_first_release(const q8_op_def *op);
+
 /** Finds an operator, or fails with the status `failure`. */
 q8_status q8_op_lookup(const char *name, q8_status failure, const q8_op_def **op, q8_error *err);
 

@@ -315,7 +315,7 @@ static const q8_flag flags[] = {
     {"weight-scaling", Q8_FLAG_TEXT, FIELD(query[SCALING]), "WORD",
      .help = "What gets a scale: output (the default), or tensor"},
     {"precision", Q8_FLAG_TEXT, FIELD(query[PRECISION]), "WORD",
-     .help = "For float weights: int8 (the default), rotated or float32"},
+     .help = "int8 (the default), rotated (that of text models) or float32"},
     {"drop-unused", Q8_FLAG_SWITCH, FIELD(drops_unused),
      .help = "Leave out the tensors that no step uses"},
     {"check", Q8_FLAG_TEXT, FIELD(samples), "SAMPLES.npy",

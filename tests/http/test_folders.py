@@ -182,7 +182,7 @@ def test_a_sentence_transformer_that_cannot_run_is_a_set_of_weights(
     assert names(server) == ["encoder"]
     clean = server.client.put("/v1/models/clean", safetensors_body(tensors)).json()
     model = server.client.get("/v1/models/encoder").json()
-    assert model["checksum"] == clean["checksum"] and "num_hidden_layers" in model["warnings"][0]
+    assert model["checksum"] == clean["checksum"] and "is missing" in model["warnings"][0]
 
 
 def test_sentence_transformer_without_its_dense_weights(tmp_path, rng):
