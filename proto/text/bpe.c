@@ -5,7 +5,8 @@
 
 enum {
     BYTE_LEVEL_CODES = 0x144,
-    MERGES_AT_ONCE = 512,
+    JOINT_BITS = 1 << 17,
+    STEPS_AT_ONCE = 512,
 };
 
 typedef struct {
@@ -19,7 +20,13 @@ typedef struct {
     size_t slot_count;
     bool fuses_unknown;
     int32_t character_ids[BYTE_LEVEL_CODES];
+    uint8_t joints[JOINT_BITS / 8]; /* set for two characters if a merge may join them */
 } bpe;
+
+static size_t joint_of(uint32_t left, uint32_t right)
+{
+    return ((size_t)left * BYTE_LEVEL_CODES + right) % JOINT_BITS;
+}
 
 /* The slot that has the pair, or else the empty one that it would take, or else NULL. */
 static merge_rule *find_slot(const bpe *model, int32_t left, int32_t right)
@@ -53,6 +60,7 @@ typedef struct {
 
 typedef struct {
     size_t heap_count;
+    size_t written; /* the first symbol that is not a token yet */
     bool ends_unknown;
 } word_state;
 
@@ -104,12 +112,10 @@ static void consider(q8_filter_run *run, uint32_t position)
 }
 
 /* A character without a piece is the unknown token, or is left out if there is none. */
-static void add_character(q8_filter_run *run, q8_unit unit)
+static void add_character(q8_filter_run *run, q8_unit unit, int32_t id)
 {
     const bpe *model = run->settings;
     word_state *state = run->state;
-    int32_t id = unit.code < BYTE_LEVEL_CODES ? model->character_ids[unit.code]
-                                              : look_up_character(model, unit.code);
     const uint32_t position = (uint32_t)run->held.count;
     if (id == Q8_NO_ID && state->ends_unknown && model->fuses_unknown) {
         run->held.items[position - 1].stop = unit.stop;
@@ -150,37 +156,55 @@ static void merge_best(q8_filter_run *run)
         consider(run, left->previous);
 }
 
-static void push_symbols(q8_filter_run *run)
-{
-    const symbol *symbols = run->arrays[0].items;
-    for (size_t at = 0; at < run->held.count; at = symbols[at].next)
-        q8_units_push(&run->out,
-                      q8_token_of(symbols[at].id, run->held.items + at, symbols[at].next - at));
-    q8_units_clear(&run->held);
-}
-
-/* It pauses before the boundary of a word that has many merges to go. */
-static size_t split_words(q8_filter_run *run, const q8_unit *in, size_t count)
+/* Turns the held characters into tokens. False if that takes more than the steps that are left. */
+static bool finish_symbols(q8_filter_run *run, size_t *steps)
 {
     word_state *state = run->state;
-    size_t merges = 0;
+    const symbol *symbols = run->arrays[0].items;
+    for (; state->heap_count && *steps; --*steps)
+        merge_best(run);
+    for (; state->written < run->held.count && *steps; --*steps) {
+        const size_t first = state->written;
+        state->written = symbols[first].next;
+        q8_units_push(&run->out, q8_token_of(symbols[first].id, run->held.items + first,
+                                             state->written - first));
+    }
+    if (state->written < run->held.count)
+        return false;
+    q8_units_clear(&run->held);
+    *state = (word_state){0};
+    return true;
+}
+
+/* True if no merge can join a known character to those held, which are then as good as a word. */
+static bool starts_afresh(const q8_filter_run *run, uint32_t code)
+{
+    const bpe *model = run->settings;
+    const word_state *state = run->state;
+    if (run->held.count == 0 || state->ends_unknown)
+        return false;
+    const size_t joint = joint_of(run->held.items[run->held.count - 1].code, code);
+    return !(model->joints[joint / 8] >> joint % 8 & 1);
+}
+
+static size_t split_words(q8_filter_run *run, const q8_unit *in, size_t count)
+{
+    const bpe *model = run->settings;
+    size_t steps = STEPS_AT_ONCE;
     for (size_t i = 0; i < count; i++) {
-        if (!q8_is_boundary(in[i].code)) {
-            if (run->held.count == INT32_MAX)
-                q8_error_set(&run->out.workspace->error, Q8_ETOOLARGE, "a word is too long");
-            else
-                add_character(run, in[i]);
+        const uint32_t code = in[i].code;
+        if (q8_is_boundary(code)) {
+            if (!finish_symbols(run, &steps))
+                return i;
+            if (code != Q8_BREAK)
+                q8_units_push(&run->out, in[i]);
             continue;
         }
-        for (; state->heap_count; merges++) {
-            if (merges == MERGES_AT_ONCE)
-                return i;
-            merge_best(run);
-        }
-        push_symbols(run);
-        state->ends_unknown = false;
-        if (in[i].code != Q8_BREAK)
-            q8_units_push(&run->out, in[i]);
+        const int32_t id =
+            code < BYTE_LEVEL_CODES ? model->character_ids[code] : look_up_character(model, code);
+        if (id != Q8_NO_ID && starts_afresh(run, code) && !finish_symbols(run, &steps))
+            return i;
+        add_character(run, in[i], id);
     }
     return count;
 }
@@ -228,6 +252,13 @@ static q8_status take_merge(void *context, const q8_list_item *item, q8_error *e
     if (!slot)
         return q8_fail(err, Q8_EFORMAT, "too many of the tokenizer's merges share a hash");
     *slot = rule;
+    ucs4_t last = 0;
+    ucs4_t first = 0;
+    u8_prev(&last, (const uint8_t *)left.data + left.size, left.data);
+    if (right.size)
+        u8_mbtouc(&first, right.data, right.size);
+    const size_t joint = joint_of(last, first);
+    model->joints[joint / 8] |= (uint8_t)(1 << joint % 8);
     return Q8_OK;
 }
 

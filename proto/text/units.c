@@ -12,7 +12,12 @@ bool q8_workspace_reserve(q8_workspace *workspace, void **items, size_t *capacit
         return true;
     if (workspace->error.status != Q8_OK)
         return false;
-    const size_t larger = q8_max(q8_max(count, FIRST_CAPACITY), *capacity + *capacity / 2);
+    if (count > INT32_MAX) {
+        q8_error_set(&workspace->error, Q8_ETOOLARGE, "a word of the text is too long");
+        return false;
+    }
+    const size_t larger =
+        q8_min(q8_max(q8_max(count, FIRST_CAPACITY), *capacity + *capacity / 2), INT32_MAX);
     void *resized = q8_resize(workspace->arena, *items, *capacity * size, q8_size_mul(larger, size),
                               &workspace->error);
     if (!resized)

@@ -27,7 +27,7 @@ typedef struct {
     q8_error error;
 } q8_workspace;
 
-/** Makes room for `count` items in all, keeping those there. False after a failure. */
+/** Makes room for `count` items in all, at most INT32_MAX. False after a failure. */
 bool q8_workspace_reserve(q8_workspace *workspace, void **items, size_t *capacity, size_t count,
                           size_t size);
 
