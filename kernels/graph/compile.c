@@ -30,24 +30,34 @@ q8_weight_origin q8_step_weight_origin(const q8_graph *graph, const q8_step *ste
     return (q8_weight_origin){is_codes, Q8_PRECISION_INT8, maker};
 }
 
-bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
+static q8_setting_reach set_step_precision(const q8_graph *graph, q8_step *step,
+                                           const q8_precision *precision)
 {
-    bool has_layers = false;
-    bool is_used = false;
+    q8_operand *named = q8_step_operand(step, "precision");
+    const q8_weight_origin weight = q8_step_weight_origin(graph, step);
+    const q8_word *words = step->op->args[named - step->operands].words;
+    const bool applies = precision && q8_word_name(words, (int)*precision) && !weight.is_codes;
+    if (!named->is_given)
+        *named =
+            (q8_operand){.is_given = true, .word = (int)(applies ? *precision : weight.precision)};
+    if (!precision || named->word == (int)*precision)
+        return Q8_MET_USE;
+    if (weight.is_codes)
+        return Q8_MET_CODES;
+    return applies ? Q8_MET_NAMED : Q8_MET_TABLE;
+}
+
+q8_setting_reach q8_graph_set_precision(q8_graph *graph, const q8_precision *precision)
+{
+    q8_setting_reach nearest = Q8_MET_NO_LAYER;
     for (q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
-        q8_operand *named = q8_step_operand(step, "precision");
-        if (!named)
+        if (!q8_step_operand(step, "precision"))
             continue;
-        const q8_weight_origin weight = q8_step_weight_origin(graph, step);
-        const q8_word *words = step->op->args[named - step->operands].words;
-        const bool applies = precision && q8_word_name(words, (int)*precision) && !weight.is_codes;
-        if (!named->is_given)
-            *named = (q8_operand){.is_given = true,
-                                  .word = (int)(applies ? *precision : weight.precision)};
-        has_layers = true;
-        is_used |= !precision || named->word == (int)*precision;
+        const q8_setting_reach reach = set_step_precision(graph, step, precision);
+        nearest = reach > nearest ? reach : nearest;
     }
-    return has_layers ? is_used : !precision || *precision == Q8_PRECISION_INT8;
+    const bool is_int8 = !precision || *precision == Q8_PRECISION_INT8;
+    return nearest == Q8_MET_NO_LAYER && is_int8 ? Q8_MET_USE : nearest;
 }
 
 /* Packing checks a constant. A computed weight would otherwise fail only when the model runs. */
@@ -208,7 +218,8 @@ static q8_status copy_constants(q8_graph *graph, q8_error *err)
     rewriter r = {.graph = graph};
     Q8_TRY(rewrite(&r, copy_step_constants, err));
     q8_slot_list *retained = &graph->retained;
-    Q8_TRY(convert_list(&r, COPY, "tensors", retained->slots, retained->count, &retained->slots, err));
+    Q8_TRY(
+        convert_list(&r, COPY, "tensors", retained->slots, retained->count, &retained->slots, err));
     q8_slot_list *outputs = &graph->outputs;
     return convert_list(&r, COPY, "outputs", outputs->slots, outputs->count, &outputs->slots, err);
 }

@@ -12,11 +12,20 @@ typedef struct {
 
 q8_weight_origin q8_step_weight_origin(const q8_graph *graph, const q8_step *step);
 
+/** How near a setting came to being used. */
+typedef enum {
+    Q8_MET_NO_LAYER,
+    Q8_MET_CODES,
+    Q8_MET_TABLE, /* of floats, whose operator does not offer the precision */
+    Q8_MET_NAMED, /* a float weight, but in a step that names another precision */
+    Q8_MET_USE,   /* something has the precision; conv has int8 */
+} q8_setting_reach;
+
 /**
  * Gives `precision` to the layers that name none and whose weights are not quantized yet; if it is
- * NULL, each keeps its weight's own. Returns false if nothing has it afterwards; conv has int8.
+ * NULL, each keeps its weight's own.
  */
-bool q8_graph_set_precision(q8_graph *graph, const q8_precision *precision);
+q8_setting_reach q8_graph_set_precision(q8_graph *graph, const q8_precision *precision);
 
 /**
  * Inserts steps that pack the constant weights, and that make the biases beside them float32
@@ -37,7 +46,8 @@ typedef struct {
 /**
  * Runs the constant steps of `graph`, which it uses up, and packs its weights. `*compiled` is
  * what remains to be run, wholly in `arena`, with a distinct name for each constant that is not
- * written in its step. Retained constants stay in it, though no longer retained. The constants of `graph` need be complete only when the passes get here.
+ * written in its step. Retained constants stay in it, though no longer retained. The constants of
+ * `graph` need be complete only when the passes get here.
  */
 q8_status q8_graph_compile(q8_passes *passes, const q8_engine *engine, q8_graph *graph,
                            q8_compile_options options, q8_arena *arena, q8_graph *compiled,

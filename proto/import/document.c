@@ -295,15 +295,35 @@ static const q8_precision *precision_setting(const q8_document *document)
     return is_set ? &document->precision : NULL;
 }
 
-static q8_status check_precision(const q8_document *document, bool is_used, q8_error *err)
+static const char *why_unused(const q8_document *document, q8_setting_reach reach)
 {
-    if (is_used || !document->states_precision)
+    switch (reach) {
+    case Q8_MET_CODES:
+        return "the weights are already quantized; start again from the float weights";
+    case Q8_MET_TABLE:
+        return "the only float weights are those of embedding or take_weight, which cannot have "
+               "it; to multiply by some rows, give linear the whole weight and indices";
+    case Q8_MET_NAMED:
+        return document->is_model_file
+                   ? "a model file names the precisions of its steps; give its steps again, as "
+                     "with layers= or --layers, or start again from the checkpoint"
+                   : "each step with a float weight names another precision; remove that from the "
+                     "steps";
+    default:
+        return q8_document_is_weight_set(document)
+                   ? "no tensor is a float matrix; leave the setting out"
+                   : "no step is a linear or fully_connected, and conv is always int8; leave the "
+                     "setting out";
+    }
+}
+
+static q8_status check_precision(const q8_document *document, q8_setting_reach reach, q8_error *err)
+{
+    if (reach == Q8_MET_USE || !document->states_precision)
         return Q8_OK;
-    return q8_fail(err, Q8_EINVAL,
-                   "precision: %s would apply to nothing: it is for the float weights of linear "
-                   "and fully_connected steps that name none, and those here are absent, already "
-                   "quantized or named",
-                   q8_word_name(q8_precision_words, (int)document->precision));
+    return q8_fail(err, Q8_EINVAL, "precision: %s would apply to nothing: %s",
+                   q8_word_name(q8_precision_words, (int)document->precision),
+                   why_unused(document, reach));
 }
 
 /* The graph of a set of weights has every tensor as an output, and its matrices packed. */
@@ -320,7 +340,8 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
                        "labels and inputs need steps; name them with layers=, or --layers");
     graph->outputs = (q8_slot_list){q8_alloc(graph->arena, count * sizeof(size_t), err), count, 0};
     Q8_TRY_ALLOC(graph->outputs.slots, err);
-    bool is_used = document->precision == Q8_PRECISION_INT8;
+    q8_setting_reach reach =
+        document->precision == Q8_PRECISION_INT8 ? Q8_MET_USE : Q8_MET_NO_LAYER;
     for (size_t i = 0; i < count; i++) {
         size_t *slot = &graph->outputs.slots[i];
         const bool is_matrix = q8_value_is_matrix(&document->tensors.items[i]);
@@ -330,10 +351,11 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
             continue;
         const bool is_set = precision_setting(document) && tensor->dtype == Q8_FLOAT32;
         const q8_precision precision = is_set ? document->precision : tensor->precision;
-        is_used |= precision == document->precision;
+        if (reach != Q8_MET_USE)
+            reach = precision == document->precision ? Q8_MET_USE : Q8_MET_CODES;
         Q8_TRY(q8_graph_add_packing(graph, slot, document->scaling, precision, err));
     }
-    Q8_TRY(check_precision(document, is_used, err));
+    Q8_TRY(check_precision(document, reach, err));
     return q8_review_weight_set(graph, document, err);
 }
 

@@ -16,6 +16,12 @@ typedef struct {
     q8_model *model;
 } loader;
 
+/* True for a model file that is loaded just as it was written. */
+static bool is_unchanged(const loader *l)
+{
+    return l->document.is_model_file && l->query->count == 0;
+}
+
 static q8_status verify_file(void *context, q8_error *err)
 {
     const loader *l = context;
@@ -29,13 +35,9 @@ static q8_status read_document(void *context, q8_error *err)
     if (!l->document.states_precision && !l->document.is_model_file &&
         l->default_precision != Q8_USUAL_PRECISION)
         l->document.precision = (q8_precision)l->default_precision;
+    /* No set of weights in format 1 has a float matrix, so keeping one shows a false format. */
+    l->document.keeps_floats |= is_unchanged(l) && q8_document_is_weight_set(&l->document);
     return q8_document_graph(l->passes, &l->document, NULL, NULL, &l->graph, err);
-}
-
-/* True for a model file that is loaded just as it was written. */
-static bool is_unchanged(const loader *l)
-{
-    return l->document.is_model_file && l->query->count == 0;
 }
 
 /* They are packed as those of a set of weights are. */
@@ -71,9 +73,11 @@ static q8_status finish_model(void *context, q8_error *err)
         l->model->graph.outputs.count = 0;
     q8_notes doubts = {0};
     Q8_TRY(q8_doubt_model(l->passes->arena, &l->model->graph, &doubts, err));
-    const q8_model_parts parts = {document->labels, &document->notes, &doubts,
-                                  document->drops_unused, is_unchanged(l), document->text_settings};
-    return q8_model_finish(l->passes, l->model, l->engine->isa, &parts, err);
+    const q8_model_parts parts = {document->labels, &document->notes,
+                                  &doubts,          document->drops_unused,
+                                  is_unchanged(l),  document->text_settings};
+    Q8_TRY(q8_model_finish(l->passes, l->model, l->engine->isa, &parts, err));
+    return is_unchanged(l) ? q8_model_file_check_format(l->body, l->model, err) : Q8_OK;
 }
 
 q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,

@@ -173,6 +173,16 @@ bool q8_model_file_keeps_floats(const q8_body *body)
     return format && strcmp(format->string, "1") != 0;
 }
 
+q8_status q8_model_file_check_format(const q8_body *body, const q8_model *model, q8_error *err)
+{
+    if (q8_model_file_keeps_floats(body) || strcmp(format_of(model), "1") == 0)
+        return Q8_OK;
+    return q8_fail(err, Q8_ECORRUPT,
+                   "the model file is damaged or was edited: it says %s 1, but what it holds needs "
+                   "%s; for a file in format 1, convert the model again in int8",
+                   format_key, format_of(model));
+}
+
 static q8_status read_metadata(const q8_body *body, const char *key, const char **text,
                                q8_error *err)
 {

@@ -18,3 +18,6 @@ q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *er
 
 /** True for a model file in which a float weight has the precision float32. */
 bool q8_model_file_keeps_floats(const q8_body *body);
+
+/** Fails if the file says format 1, which its checksum does not cover, and its model needs more. */
+q8_status q8_model_file_check_format(const q8_body *body, const q8_model *model, q8_error *err);

@@ -231,19 +231,29 @@ static q8_status read_arrays(q8_converter *converter, const char *path, const ch
     return status;
 }
 
+static q8_status read_bounds(const convert_settings *settings, q8_bounds *bounds, q8_error *err)
+{
+    const char *dependent = settings->expected        ? "--expect"
+                            : settings->max_error     ? "--max-error"
+                            : settings->min_agreement ? "--min-agreement"
+                                                      : NULL;
+    if (!settings->samples)
+        return dependent ? q8_fail(err, Q8_EMISSING, "%s needs --check SAMPLES.npy", dependent)
+                         : Q8_OK;
+    return q8_bounds_read(settings->max_error, settings->min_agreement, bounds, err);
+}
+
+/* The model comes first, since no file of samples would suit one that takes texts. */
 static q8_status read_check_inputs(q8_converter *converter, const convert_settings *settings,
                                    check_inputs *given, q8_error *err)
 {
     const char *samples = settings->samples;
     const char *expected = settings->expected;
-    const char *dependent = expected                  ? "--expect"
-                            : settings->max_error     ? "--max-error"
-                            : settings->min_agreement ? "--min-agreement"
-                                                      : NULL;
-    if (!samples)
-        return dependent ? q8_fail(err, Q8_EMISSING, "%s needs --check SAMPLES.npy", dependent)
-                         : Q8_OK;
-    Q8_TRY(q8_bounds_read(settings->max_error, settings->min_agreement, &given->bounds, err));
+    if (converter->model->text)
+        return q8_fail(
+            err, Q8_EINVAL,
+            "--check: is not for a model that takes texts; convert it again with --precision "
+            "float32, serve both files, and compare their answers to your texts");
     Q8_TRY_IN(read_arrays(converter, samples, settings->output, &given->samples, err), err,
               "--check");
     if (expected)
@@ -261,8 +271,10 @@ static q8_status convert(q8_converter *converter, const convert_settings *settin
     q8_check check;
     Q8_TRY(q8_isa_choose(NULL, &converter->engine.isa, &faulty, err));
     Q8_TRY(check_output(&converter->arena, settings->output, err));
-    Q8_TRY(read_check_inputs(converter, settings, &given, err));
+    Q8_TRY(read_bounds(settings, &given.bounds, err));
     Q8_TRY(load_model(converter, settings, inputs, err));
+    if (settings->samples)
+        Q8_TRY(read_check_inputs(converter, settings, &given, err));
     Q8_TRY(q8_convert_report(converter, report, err));
     note_missing_shards(inputs, report);
     if (settings->samples) {

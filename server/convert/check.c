@@ -167,11 +167,6 @@ static q8_status run_all(checker *c, const q8_body *expected, q8_error *err)
 q8_status q8_check_run(q8_converter *converter, const q8_body *samples, const q8_body *expected,
                        q8_check *check, q8_error *err)
 {
-    if (converter->model->text)
-        return q8_fail(err, Q8_EINVAL,
-                       "this model takes texts, and cannot be checked on tensors; convert it again "
-                       "with --precision float32, serve both files, and compare their answers to "
-                       "your texts");
     if (converter->model->outputs.count == 0)
         return q8_fail(err, Q8_EINVAL, "a set of weights cannot be run; name its --layers");
     if (converter->model->inputs.count == 0)

@@ -382,20 +382,37 @@ def test_only_layers_take_a_precision(client, path, rng):
 def test_a_setting_that_applies_to_nothing_is_refused(client, path, rng, precision):
     weight, x = codes(rng, "int8", 4, 9), floats(rng, 3, 9)
     named = [{"op": "linear", "weight": "w", "precision": "int8"}]
-    for reply in (
-        client.put(path, weight, precision=precision),
-        client.put(path, {"a": weight, "b": weight}, precision=precision),
-        client.put(path, {"tensors": {"w": x}, "steps": named}, precision=precision),
-        client.post("/v1/run", {"w": x, "input": x, "steps": named}, precision=precision),
+    for reply, cause in (
+        (client.put(path, weight, precision=precision), "already quantized"),
+        (client.put(path, {"a": weight, "b": weight}, precision=precision), "already quantized"),
+        (client.put(path, {"a": x[0], "c": x[1]}, precision=precision), "no tensor is a float"),
+        (client.put(path, {"w": x, "steps": named}, precision=precision), "names another"),
+        (
+            client.post("/v1/run", {"w": x, "input": x, "steps": named}, precision=precision),
+            "names another",
+        ),
     ):
-        reply.error(400, "invalid_argument", "precision", "apply to nothing")
+        reply.error(400, "invalid_argument", "precision", "apply to nothing", cause)
     client.put(path, weight, precision="int8").ok(201)
 
 
 @other_precisions
 def test_a_setting_for_a_model_without_layers_is_refused(client, path, rng, precision):
     document = {"tensors": {"w": floats(rng, 3, 2, 3)}, "steps": [{"op": "conv", "weight": "w"}]}
-    client.put(path, document, precision=precision).error(400, "invalid_argument", "precision")
+    client.put(path, document, precision=precision).error(400, "invalid_argument", "no step is")
+
+
+def test_take_weight_cannot_be_rotated(client, path, rng):
+    document = {"w": floats(rng, 4, 9), "inputs": ["x", "i"], "steps": taking_steps("w")}
+    reply = client.put(path, document, precision="rotated")
+    reply.error(400, "invalid_argument", "apply to nothing", "take_weight", "indices")
+
+
+@pytest.mark.parametrize("precision", ["int8", "rotated"])
+def test_a_file_names_its_precisions(client, path, rng, precision):
+    client.put(path, mlp(rng), layers=LAYERS, precision="float32").ok(201)
+    reply = client.put(path, export(client, path), precision=precision)
+    reply.error(400, "invalid_argument", "a model file names", "layers=")
 
 
 @pytest.mark.parametrize("stored", ["int8", "rotated"])
@@ -600,6 +617,24 @@ def test_what_a_file_holds(client, path, rng, precision, query):
     assert stored.keys() == expected.keys()
     for name, tensor in expected.items():
         assert_same(stored[name], tensor)
+    client.put(path, file).ok()
+    assert export(client, path) == file
+
+
+@other_precisions
+@pytest.mark.parametrize("query", [{"layers": LAYERS}, {}], ids=["model", "set of weights"])
+def test_a_file_that_claims_format_1_is_refused(client, path, rng, precision, query):
+    client.put(path, mlp(rng), precision=precision, **query).ok(201)
+    edited = export(client, path).replace(b'"q8d_format":"2"', b'"q8d_format":"1"')
+    assert metadata_of(edited)["q8d_format"] == "1"
+    client.put(path, edited).error(400, "corrupt_model", "q8d_format 1", "needs 2")
+
+
+def test_a_set_in_format_1_may_hold_other_floats(client, path, rng):
+    shapes = {"w": (4, 9), "w_scale": (4, 1), "bias": (1, 4), "filter": (2, 3, 4), "none": (0, 3)}
+    client.put(path, {name: floats(rng, *shape) for name, shape in shapes.items()}).ok(201)
+    file = export(client, path)
+    assert metadata_of(file)["q8d_format"] == "1"
     client.put(path, file).ok()
     assert export(client, path) == file
 

@@ -300,6 +300,15 @@ def test_a_text_gives_the_same_bytes(start_server, tmp_path, rng, options):
     assert describe(server)["checksum"] == checksum
 
 
+def test_convert_does_not_check_a_text_model(tmp_path):
+    folder, file = TextFolder(tmp_path / "m"), tmp_path / "m.safetensors"
+    np.save(tmp_path / "ids.npy", np.int32([2, 5, 3]))
+    for samples in (tmp_path / "ids.npy", write(tmp_path / "texts.txt", b"a text\n")):
+        result = run_q8d("convert", folder.path, "-o", file, "--check", samples)
+        assert result.returncode == 1 and not file.exists()
+        assert "takes texts" in result.stderr and "--precision float32" in result.stderr
+
+
 def test_edited_model_files(client, model_name, tmp_path):
     file = tmp_path / "m.safetensors"
     assert run_q8d("convert", TextFolder(tmp_path / "m").path, "-o", file).returncode == 0
