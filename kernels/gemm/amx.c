@@ -177,7 +177,10 @@ static void multiply(const q8_tile *tile)
         multiply_tall(tile, panel, 1, own_sums(tile), NULL);
 }
 
-/** The copies let the compiler keep the scales and biases in registers for all the rows. */
+/**
+ * The copies let the compiler keep the scales and biases in registers for all the rows. A short
+ * tile asks meanwhile for the first lines of the next strip's two panels on this side.
+ */
 static void rescale_half(const q8_tile *tile, size_t column, const q8_tile_output *output)
 {
     enum { HALF = Q8_STRIP / 2 };
@@ -185,7 +188,10 @@ static void rescale_half(const q8_tile *tile, size_t column, const q8_tile_outpu
     float bias[HALF];
     memcpy(scales, output->weight_scales + column, sizeof scales);
     memcpy(bias, output->bias + column, sizeof bias);
+    const uint8_t *ahead = tile->next.from + column / Q8_PANEL * tile->panel_bytes;
     for (size_t r = 0; r < tile->rows.count; r++) {
+        if (tile->rows.count <= REGISTER_ROWS)
+            prefetch_lines(ahead + r % 2 * tile->panel_bytes + r / 2 * Q8_ALIGNMENT, 1);
         const int32_t *restrict sums = tile->sums[r] + column;
         float *restrict out = (float *)(output->out + r * output->pitch) + column;
         const float row_scale = output->row_scales[r];

@@ -19,6 +19,7 @@ static const struct {
 static const int input_divisors[] = {1, 4, 32};
 
 enum { FLOAT_ROWS = 11, FLOAT_DEPTH = 9 };
+enum { QUERIES = 19, KEYS = 11, HEAD_WIDTH = 37 };
 
 typedef struct {
     int8_t weights[COLUMNS * DEPTH], inputs[Q8_LENGTH(input_divisors)][ROWS * DEPTH];
@@ -31,8 +32,9 @@ typedef struct {
     float products[Q8_LENGTH(input_divisors)][ROWS * COLUMNS];
     double totals[2][Q8_ROW_GROUP], squares[2][Q8_ROW_GROUP];
     float max_abs, lo, hi, normalized[2][LENGTH], standardized[LENGTH];
-    float dequantized[2][LENGTH], added[LENGTH], activated[Q8_SIGMOID + 1][LENGTH], softmax[LENGTH];
+    float dequantized[2][LENGTH], added[LENGTH], activated[Q8_ACTIVATIONS][LENGTH], softmax[LENGTH];
     float rotated[DEPTH], rotated_peak, float_products[FLOAT_ROWS * COLUMNS];
+    float pooled[2][LENGTH], normalized_sum[DEPTH], attended[QUERIES * HEAD_WIDTH];
     int8_t prepared[LENGTH], quantized[2][LENGTH], summed[LENGTH];
 } results;
 
@@ -77,7 +79,7 @@ static void run_vector(const q8_vector_kernels *vector, const samples *in, resul
                             out->dequantized[1]);
     vector->add(in->values, in->scales, LENGTH, out->added);
     vector->sum_quantized(terms, Q8_LENGTH(terms), 0, LENGTH, -7, Q8_INT8, out->summed);
-    for (q8_activation kind = Q8_NO_ACTIVATION; kind <= Q8_SIGMOID; kind++)
+    for (q8_activation kind = Q8_NO_ACTIVATION; (int)kind < Q8_ACTIVATIONS; kind++)
         vector->activate(kind, in->values, LENGTH, out->activated[kind]);
     vector->softmax(in->values, LENGTH, out->softmax);
     const q8_row_scaling scaling = {{0.3, -1.1, 0}, {0.7, 1.3, 0.1}, in->scales, in->values};
@@ -94,6 +96,23 @@ static void run_vector(const q8_vector_kernels *vector, const samples *in, resul
     vector->multiply_floats(&(q8_float_product){in->floats, FLOAT_ROWS, FLOAT_DEPTH, in->floats,
                                                 COLUMNS, 0.3F, in->floats, out->float_products,
                                                 COLUMNS});
+}
+
+static q8_status run_encoder(const q8_vector_kernels *vector, const samples *in, results *out,
+                             q8_arena *arena, q8_error *err)
+{
+    const float *x = in->floats;
+    vector->add_scaled(x, LENGTH, 0.3F, out->pooled[0]);
+    vector->keep_larger(x, LENGTH, 0.3F, out->pooled[1]);
+    vector->normalize_sum(
+        &(q8_residual_norm){x, x + 1, 2, DEPTH / 2, in->scales, x, 0.1F, out->normalized_sum});
+    float *scratch =
+        q8_alloc(arena, q8_attention_scratch_floats(KEYS, HEAD_WIDTH) * sizeof *scratch, err);
+    Q8_TRY_ALLOC(scratch, err);
+    vector->attend(&(q8_attention){x, x + 1, x + 2, out->attended, QUERIES, KEYS, HEAD_WIDTH,
+                                   HEAD_WIDTH, 0.02F, in->values},
+                   scratch);
+    return Q8_OK;
 }
 
 static q8_status run_gemm(const q8_isa *isa, const samples *in, results *out, q8_arena *arena,
@@ -141,6 +160,7 @@ static q8_status compare(const q8_isa *const isas[2], bool *agrees, q8_arena *ar
     make_samples(in);
     for (size_t i = 0; i < 2; i++) {
         run_vector(isas[i]->vector, in, &out[i]);
+        Q8_TRY(run_encoder(isas[i]->vector, in, &out[i], arena, err));
         Q8_TRY(run_gemm(isas[i], in, &out[i], arena, err));
     }
     *agrees = memcmp((const char *)&out[0], (const char *)&out[1], sizeof *out) == 0;

@@ -89,6 +89,8 @@ q8_status q8_plan_operands(q8_node *node, q8_product *product, int row_axes, q8_
                        product->scale ? "scale" : "activation");
     product->weight = node->args[Q8_PRODUCT_WEIGHT].tensor;
     product->format = q8_weight_formats[product->weight->precision];
+    if (product->result.activation == Q8_GELU && product->format->rotates)
+        product->result.activation = Q8_FUSED_GELU;
     product->tuning = product->format->tuning(node->isa);
     if (product->result.dtype == Q8_INT32 && !product->format->quantizes)
         return q8_fail(err, Q8_EINVAL,

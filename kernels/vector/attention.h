@@ -60,8 +60,8 @@ INLINE void turn_part(size_t k, size_t count, const q8_attention *group, size_t 
 INLINE void score_tile(const q8_attention *group, const float *columns, size_t first, size_t rows,
                        size_t vectors, float *scores, floats maxima[2])
 {
-    const float *keys[PAIR_ROWS];
-    floats sums[PAIR_ROWS][2];
+    const float *keys[PAIR_ROWS] = {0};
+    floats sums[PAIR_ROWS][2] = {0};
     EACH (row, rows) {
         const size_t key = q8_min(first + row, group->keys - 1);
         keys[row] = group->key + key * group->stride;
@@ -118,9 +118,7 @@ INLINE void weigh(const q8_attention *group, const float *columns, size_t vector
 INLINE void blend_tile(size_t column, size_t count, const q8_attention *group, size_t first,
                        size_t rows, const float *weights, const float *reciprocals)
 {
-    floats sums[PAIR_ROWS][2];
-    EACH (row, rows)
-        sums[row][0] = sums[row][1] = splat(0);
+    floats sums[PAIR_ROWS][2] = {0};
     const size_t counts[2] = {count, count > LANES ? count - LANES : 0};
     const size_t starts[2] = {column, count > LANES ? column + LANES : column};
 #pragma GCC unroll 2

@@ -129,55 +129,57 @@ typedef struct {
     floats a, log_tail; /* |x| and log2 Φ(-|x|), which is above -31 */
 } gelu_parts;
 
-INLINE gelu_parts start_gelu(floats x)
+INLINE gelu_parts start_gelu(floats x, bool is_fused)
 {
-    const float limit = 6.0F; /* beyond it, |x| * Φ(-|x|) is under 6e-9 and counts as 0 */
-    const floats a = zero_where(magnitude(x) > limit, magnitude(x));
-
-    /* A minimax fit of (log2 Φ(-a) + 1) / a, weighted by its effect on the result. */
-    floats p = a * 2.7751496e-05F - 0.00071541005F;
-    p = p * a + 0.007885385F;
-    p = p * a - 0.053090625F;
-    p = p * a - 0.45901543F;
-    p = p * a - 1.1511251F;
-    return (gelu_parts){a, p * a - 1.0F};
+    /* A minimax fit of (log2 Φ(-a) + 1) / a, weighted by its effect on the result, and then -1. */
+    static const float fit[] = {2.7751496e-05F, -0.00071541005F, 0.007885385F, -0.053090625F,
+                                -0.45901543F,   -1.1511251F,     -1.0F};
+    const float limit = 6.0F; /* beyond it, |x| * Φ(-|x|) is under 6e-9 */
+    const floats a = is_fused ? at_most(magnitude(x), splat(limit))
+                              : zero_where(magnitude(x) > limit, magnitude(x));
+    floats p = splat(fit[0]);
+    EACH (i, Q8_LENGTH(fit) - 1)
+        p = is_fused ? fused(p, a, splat(fit[i + 1])) : p * a + fit[i + 1];
+    return (gelu_parts){a, p};
 }
 
-INLINE floats finish_gelu(floats x, gelu_parts parts)
+INLINE floats finish_gelu(floats x, gelu_parts parts, bool is_fused)
 {
+    /* This loses a negative NaN, which `a` still carries. */
+    const floats relu = (floats)larger_ints((ints)x, (ints){0});
+    if (is_fused)
+        return canonical(fused(-parts.a, fused_power_of_two(parts.log_tail), relu));
     /* `whole` is a normal power of two, so this has the bits of power_of_two(). */
     const power_parts power = split_bounded_power(parts.log_tail);
     const floats tail = multiply_add(power.whole, power.excess, power.whole);
-    /* This loses a negative NaN, which `a` still carries. */
-    const floats relu = (floats)larger_ints((ints)x, (ints){0});
     return canonical(relu - parts.a * tail);
 }
 
-INLINE void gelu_batch(const float *in, size_t blocks, float *out)
+INLINE void gelu_batch(const float *in, size_t blocks, bool is_fused, float *out)
 {
     gelu_parts parts[GELU_BLOCKS][VECTORS];
 #pragma GCC unroll 1
     for (size_t b = 0; b < blocks; b++)
         EACH_VECTOR (v)
-            parts[b][v] = start_gelu(load(in + b * BLOCK + v * LANES));
+            parts[b][v] = start_gelu(load(in + b * BLOCK + v * LANES), is_fused);
 #pragma GCC unroll 1
     for (size_t b = 0; b < blocks; b++) {
         floats y[VECTORS];
         EACH_VECTOR (v)
-            y[v] = finish_gelu(load(in + b * BLOCK + v * LANES), parts[b][v]);
+            y[v] = finish_gelu(load(in + b * BLOCK + v * LANES), parts[b][v], is_fused);
         EACH_VECTOR (v)
             store(out + b * BLOCK + v * LANES, y[v]);
     }
 }
 
-static void gelu(const float *in, size_t n, float *out)
+INLINE void gelu(const float *in, size_t n, bool is_fused, float *out)
 {
     const size_t blocks = n / BLOCK;
     for (size_t b = 0; b < blocks; b += GELU_BLOCKS)
-        gelu_batch(in + b * BLOCK, q8_min(GELU_BLOCKS, blocks - b), out + b * BLOCK);
+        gelu_batch(in + b * BLOCK, q8_min(GELU_BLOCKS, blocks - b), is_fused, out + b * BLOCK);
     for (size_t i = blocks * BLOCK; i < n; i += LANES) {
         const floats x = load_some(in + i, n - i, 0.0F);
-        store_some(out + i, n - i, finish_gelu(x, start_gelu(x)));
+        store_some(out + i, n - i, finish_gelu(x, start_gelu(x, is_fused), is_fused));
     }
 }
 
@@ -186,7 +188,9 @@ static void activate(q8_activation activation, const float *in, size_t n, float 
     if (activation == Q8_RELU)
         SWEEP(n, BLOCK, activate_part, Q8_RELU, in, out);
     else if (activation == Q8_GELU)
-        gelu(in, n, out);
+        gelu(in, n, false, out);
+    else if (activation == Q8_FUSED_GELU)
+        gelu(in, n, true, out);
     else if (activation == Q8_GELU_TANH)
         SWEEP(n, BLOCK, activate_part, Q8_GELU_TANH, in, out);
     else if (activation == Q8_TANH)

@@ -51,6 +51,7 @@ enum { VECTORS = 4, BLOCK = VECTORS * LANES };
 
 /** A NaN `x` gives NaN; of two zeros, either may come out. */
 INLINE floats at_least(floats x, floats limit);
+INLINE floats at_most(floats x, floats limit);
 
 INLINE ints larger_ints(ints a, ints b);
 

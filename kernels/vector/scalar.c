@@ -7,6 +7,11 @@ INLINE floats at_least(floats x, floats limit)
     return choose(x < limit, limit, x);
 }
 
+INLINE floats at_most(floats x, floats limit)
+{
+    return choose(x > limit, limit, x);
+}
+
 INLINE ints larger_ints(ints a, ints b)
 {
     return (ints)choose(a > b, (floats)a, (floats)b);

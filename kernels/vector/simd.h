@@ -16,8 +16,6 @@
 
 /* ---- Primitives ---- */
 
-/** The counterpart of at_least(). */
-INLINE floats at_most(floats x, floats limit);
 /** rne(x), for magnitudes under 2^31. */
 INLINE ints round_to_ints(floats x);
 /** Widens LANES int8 or uint8 values. */

@@ -19,7 +19,10 @@ typedef enum {
     Q8_GELU_TANH,
     Q8_TANH,
     Q8_SIGMOID,
+    Q8_FUSED_GELU, /* what a rotated layer makes of gelu; it has no word of its own */
 } q8_activation;
+
+enum { Q8_ACTIVATIONS = Q8_FUSED_GELU + 1 };
 
 /** One 8-bit input of a quantized sum. */
 typedef struct {

@@ -408,6 +408,15 @@ def _fused_power_of_two(y):
     return np.ldexp(p, np.nan_to_num(whole).astype(np.int32))
 
 
+@_ieee
+def fused_gelu(x):
+    """What the activation gelu is in a rotated layer."""
+    a, p = np.minimum(np.abs(x), F32(6)), F32(2.7751496e-05)
+    for c in F32([-0.00071541005, 0.007885385, -0.053090625, -0.45901543, -1.1511251, -1]):
+        p = fma32(p, a, c)
+    return _computed(fma32(-a, _fused_power_of_two(p), activate(x, "relu")))
+
+
 def _attend(query, key, value, bias):
     """One sequence, as [tokens, heads, head width]. Scores are [query, key, head]."""
     length, heads, width = query.shape

@@ -143,6 +143,17 @@ def test_pool_names_what_does_not_fit(client, rng):
     client.try_op("pool", **given, weights=[1, 2]).error(400, "shape_mismatch", "weights", "[4]")
 
 
+@pytest.mark.parametrize("precision", ["int8", "rotated", "float32"])
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh"])
+def test_gelu_after_a_layer(client, rng, precision, activation):
+    given = {"input": floats(rng, 40, 9), "weight": floats(rng, 150, 9), "precision": precision}
+    given["input"][7, 0] = np.nan
+    product = reference.linear(**given)
+    is_fused = (precision, activation) == ("rotated", "gelu")
+    expected = reference.fused_gelu(product) if is_fused else client.op(activation, input=product)
+    assert_same(client.op("linear", **given, activation=activation), expected)
+
+
 def test_no_tokens(client, rng):
     assert client.op("attention", **operands(rng, 0, 4), offsets=[0]).shape == (0, 4)
     assert client.op("pool", input=floats(rng, 0, 4), offsets=[0]).shape == (0, 4)

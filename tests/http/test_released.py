@@ -25,8 +25,10 @@ def release():
 
 @pytest.fixture(scope="module")
 def scenarios():
-    """Without those of two classes and a sigmoid, which the release stored wrongly."""
+    """Without encoders, which the release lacks, and two classes with a sigmoid, which it stored
+    wrongly."""
     every = Generator(seed=2, precisions=["int8"]).sweep(4096, every_measure=False)
+    every = (scenario for scenario in every if not scenario.model.vocabulary)
     return [s for s in every if not (s.model.widened and s.model.steps[-1]["op"] == "sigmoid")]
 
 
@@ -105,6 +107,26 @@ def test_the_release_refuses_format_2_clearly(release, servers, tmp_path, precis
         result = subprocess.run(command, capture_output=True, text=True, timeout=30)
         assert result.returncode == 1
         assert "precise.safetensors" in result.stderr and "newer q8d" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"op": "embedding", "weight": [[1.5]]},
+        {"op": "attention", "query": "input", "key": "input", "value": "input"},
+        {"op": "pool"},
+        {"op": "gelu_tanh"},
+        {"op": "linear", "weight": [[1.5]], "activation": "gelu_tanh"},
+        {"op": "layer_norm", "residual": "input"},
+    ],
+    ids=lambda step: step["op"],
+)
+def test_steps_that_the_release_lacks_make_format_2(servers, step):
+    old, new = (server.client for server in servers)
+    new.put("/v1/models/newer", {"steps": [step]}).ok(201)
+    file = new.get("/v1/models/newer", format="safetensors").ok().body
+    new.delete("/v1/models/newer").ok(204)
+    old.put("/v1/models/newer", file).error(400, "unsupported_format", "'2'", "newer q8d")
 
 
 def assert_includes(new, old, place):

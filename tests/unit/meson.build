@@ -51,6 +51,7 @@ kernel_suites = [
   'ops_ranking',
   'passes',
   'vector',
+  'vector_encoder',
   'vector_products',
   'vector_reference',
 ]

@@ -112,7 +112,8 @@ static product random_product(size_t m, size_t k, size_t n)
     epilogue->dtype = (q8_dtype)rig_between(Q8_FLOAT32, Q8_INT32);
     epilogue->scale = *rig_floats(1, -2, 2);
     epilogue->bias = rig_between(0, 1) ? rig_floats(n, -1, 1) : NULL;
-    epilogue->activation = rig_between(0, 1) ? rig_between(Q8_RELU, Q8_SIGMOID) : Q8_NO_ACTIVATION;
+    epilogue->activation =
+        rig_between(0, 1) ? rig_between(Q8_RELU, Q8_ACTIVATIONS - 1) : Q8_NO_ACTIVATION;
     epilogue->out_scale = *rig_floats(1, 0.01F, 1);
     epilogue->out_zero_point = rig_between(0, 100);
     return test;

@@ -112,9 +112,10 @@ static q8_shape shape_at(int index)
 
 START_TEST(operators_of_one_tensor)
 {
-    const char *const names[] = {"maxabsolute",  "nchw_to_nhwc", "nhwc_to_nchw", "relu",
-                                 "gelu",         "tanh",         "sigmoid",      "softmax",
-                                 "l2_normalize", "layer_norm",   "standardize",  "copy"};
+    const char *const names[] = {"maxabsolute", "nchw_to_nhwc", "nhwc_to_nchw", "relu",
+                                 "gelu",        "gelu_tanh",    "tanh",         "sigmoid",
+                                 "softmax",     "l2_normalize", "layer_norm",   "standardize",
+                                 "copy"};
     const q8_tensor *inputs[] = {noise(Q8_FLOAT32, shape_at(_i)),
                                  spiked(noise(Q8_FLOAT32, shape_at(_i))),
                                  packed(quantized(noise(Q8_UINT8, shape_at(_i)), 0))};
@@ -125,8 +126,38 @@ START_TEST(operators_of_one_tensor)
     const size_t width = shapes[_i][2];
     const named_arg input = ARG("input", inputs[0]);
     CHECK("layer_norm", input, ARG("weight", FLOATS(width)), ARG("bias", INT8S(width)));
+    CHECK("layer_norm", input, ARG("residual", inputs[1]), ARG("weight", FLOATS(width)));
     CHECK("standardize", input, ARG("mean", FLOATS(width)), ARG("std", positive(width)));
     CHECK("top_k", ARG("input", inputs[1]), ARG("k", number(3)));
+}
+END_TEST
+
+START_TEST(sequences)
+{
+    static const int32_t ends[] = {0, 0, 31, 32, 32, 97, 98, 130, 150, 150};
+    q8_tensor *cuts = INT32S(Q8_LENGTH(ends));
+    memcpy(cuts->data, ends, sizeof ends);
+    const named_arg offsets = ARG("offsets", cuts);
+    const named_arg query = ARG("query", FLOATS(150, 57));
+    const named_arg key = ARG("key", INT8S(150, 57));
+    const named_arg value = ARG("value", spiked(FLOATS(150, 57)));
+    CHECK("attention", query, key, value);
+    CHECK("attention", query, key, value, offsets, ARG("heads", number(3)),
+          ARG("max_length", number(65)), ARG("bias", FLOATS(41, 3)));
+    const named_arg input = ARG("input", spiked(FLOATS(150, 700)));
+    CHECK("pool", input, offsets, WORD("mode", "max"));
+    CHECK("pool", input, offsets, WORD("mode", "weightedmean"), ARG("weights", FLOATS(150)),
+          ARG("skip", indices_below(Q8_LENGTH(ends) - 1, 3)));
+}
+END_TEST
+
+START_TEST(embeddings)
+{
+    const named_arg ids = ARG("input", indices_below(300, 37));
+    CHECK("embedding", ids, ARG("weight", packed(FLOATS(37, 70))));
+    CHECK("embedding", ids, ARG("weight", quantized(UINT8S(37, 1), 0)));
+    CHECK("embedding", ids, ARG("weight", FLOATS(37, 19)), WORD("precision", "float32"));
+    CHECK("embedding", ids, ARG("weight", FLOATS(37, 0)));
 }
 END_TEST
 
@@ -279,6 +310,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, layers_with_folded_axes_and_shortlists);
     tcase_add_test(tests, rows_that_are_not_finite_are_counted_once);
     tcase_add_test(tests, convolutions);
+    tcase_add_test(tests, sequences);
+    tcase_add_test(tests, embeddings);
     tcase_add_loop_test(tests, operators_of_one_tensor, 0, Q8_LENGTH(shapes));
     tcase_add_loop_test(tests, quantizing, 0, Q8_LENGTH(shapes));
     tcase_add_loop_test(tests, weights, 0, Q8_LENGTH(shapes));

@@ -30,6 +30,7 @@ static request least_request(const q8_op_def *op, q8_shape data)
     request what = {.op = op};
     named_arg *next = what.args;
     const bool is_conv = strcmp(op->name, "conv") == 0;
+    const q8_shape matrix = SHAPE(data.dims[0], data.dims[2]);
     for (const q8_arg_def *def = op->args; def->name; def++) {
         const bool is_needed = def->flags & Q8_ARG_REQUIRED || strcmp(def->name, "maxabs") == 0 ||
                                strcmp(def->name, "scale") == 0;
@@ -37,7 +38,7 @@ static request least_request(const q8_op_def *op, q8_shape data)
             continue;
         *next = (named_arg){def->name, number(1), "int8"};
         if (def->flags & Q8_ARG_DATA)
-            next->tensor = spec(Q8_INT8, data);
+            next->tensor = spec(Q8_INT8, q8_op_arg_index(op, "offsets") < 0 ? data : matrix);
         else if (strcmp(def->name, "weight") == 0)
             next->tensor = is_conv ? FLOATS(2, 1, 1) : FLOATS(2, data.dims[2]);
         next++;
@@ -162,6 +163,25 @@ START_TEST(rows_are_independent_only_if_nothing_ties_them)
 }
 END_TEST
 
+START_TEST(sequences_stack_whole_and_max_length_bounds_their_cost)
+{
+    const q8_tensor *rows = FLOATS(100000, 64);
+    const named_arg query = ARG("query", rows);
+    const named_arg key = ARG("key", rows);
+    const named_arg value = ARG("value", rows);
+    const named_arg offsets = ARG("offsets", spec(Q8_INT32, SHAPE(1001)));
+    const q8_node *unbounded = PLAN("attention", query, key, value, offsets);
+    const q8_node *bounded =
+        PLAN("attention", query, key, value, offsets, ARG("max_length", number(500)));
+    ck_assert_uint_lt(bounded->work, unbounded->work / 100);
+    ck_assert_uint_lt(q8_op_scratch_bytes(bounded), q8_op_scratch_bytes(unbounded) / 100);
+    ck_assert_int_eq(bounded->stacking, Q8_STACK_SEQUENCES);
+    ck_assert_int_eq(PLAN("pool", ARG("input", rows), offsets)->stacking, Q8_STACK_SEQUENCES);
+    ck_assert_int_eq(PLAN("attention", query, key, value)->stacking, Q8_STACK_NEVER);
+    ck_assert_int_eq(PLAN("pool", ARG("input", rows))->stacking, Q8_STACK_NEVER);
+}
+END_TEST
+
 START_TEST(every_failed_allocation_fails_the_plan)
 {
     for (const q8_op_def *const *op = q8_ops; *op; op++) {
@@ -191,6 +211,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_small_layer_is_one_pass_and_one_buffer);
     tcase_add_test(tests, searches_and_shortlists_need_little_memory);
     tcase_add_test(tests, rows_are_independent_only_if_nothing_ties_them);
+    tcase_add_test(tests, sequences_stack_whole_and_max_length_bounds_their_cost);
     tcase_add_test(tests, every_failed_allocation_fails_the_plan);
     return suite;
 }

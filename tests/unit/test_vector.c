@@ -151,7 +151,7 @@ static trial random_trial(size_t n)
     t.zero_point = any_zero_point(below(3) == 0);
     t.dtype = dtypes[below(3)];
     t.byte_dtype = dtypes[below(2)];
-    t.activation = (q8_activation)below(Q8_SIGMOID + 1);
+    t.activation = (q8_activation)below(Q8_ACTIVATIONS);
     t.scales = guarded(0, n * sizeof(float));
     t.zero_points = guarded(1, n * sizeof(int32_t));
     for (size_t i = 0; i < n; i++) {

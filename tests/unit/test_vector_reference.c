@@ -98,6 +98,7 @@ START_TEST(activations_reach_their_limits)
         [Q8_NO_ACTIVATION] = {-INFINITY, -FLT_MAX, -0.0F, 0, FLT_MAX, INFINITY, NAN},
         [Q8_RELU] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
         [Q8_GELU] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
+        [Q8_GELU_TANH] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
         [Q8_TANH] = {-1, -1, -0.0F, 0, 1, 1, NAN},
         [Q8_SIGMOID] = {0, 0, 0.5F, 0.5F, 1, 1, NAN},
     };
@@ -162,6 +163,11 @@ static double exact_gelu(double x)
     return x * erfc(-x * M_SQRT1_2) / 2;
 }
 
+static double exact_gelu_tanh(double x)
+{
+    return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
+}
+
 static double exact_sigmoid(double x)
 {
     return 1 / (1 + exp(-x));
@@ -172,7 +178,9 @@ static const struct {
     double (*exact)(double x);
     double floor; /* the error is relative to the result, or to this if that is larger */
 } functions[] = {
-    {Q8_GELU, exact_gelu, 1}, {Q8_TANH, tanh, FLT_MIN}, {Q8_SIGMOID, exact_sigmoid, 1e-3}};
+    {Q8_GELU, exact_gelu, 1}, {Q8_FUSED_GELU, exact_gelu, 1},    {Q8_GELU_TANH, exact_gelu_tanh, 1},
+    {Q8_TANH, tanh, FLT_MIN}, {Q8_SIGMOID, exact_sigmoid, 1e-3},
+};
 
 /** Walks the floats of both signs up to `end`, by their bits. */
 static void check_function(int index, uint32_t begin, uint32_t end, uint32_t stride)

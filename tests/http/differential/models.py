@@ -22,6 +22,7 @@ class Model:
     settings: dict = field(default_factory=dict)  # the document's other members
     element_types: tuple = ()  # if it does not take them all
     index_limit: int = 0  # if its input `indices` picks rows: how many there are
+    vocabulary: int = 0  # if it takes `ids` and `offsets` beside its rows: how many ids there are
     takes_nan: bool = False
     widened: dict = field(default_factory=dict)  # tensors that the server makes of others
 
@@ -141,6 +142,24 @@ def branches(rng, n, k):
     return Model(tensors, steps, {"input": (k,)}, (*RANKING, "int8"), settings, takes_nan=True)
 
 
+def encoder(rng, n, k):
+    """Rows and ids are packed sequences, each of which gives one row of the output."""
+    mode = rng.choice(["mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"])
+    steps = [
+        _linear("first.", input="input", output="projected"),
+        {"op": "embedding", "input": "ids", "weight": "table"},
+        {"op": "layer_norm", "residual": "projected", "output": "x"},
+        _linear("query.", output="q"),
+        {"op": "attention", "query": "q", "key": "x", "value": "projected"}
+        | {"offsets": "offsets", "heads": 2, "bias": "distances"},
+        {"op": "pool", "offsets": "offsets", "mode": str(mode)},
+        _linear(),
+    ]
+    tensors = _weights(rng, 6, k, "first.") | _weights(rng, 6, 6, "query.") | _weights(rng, n, 6)
+    tensors |= {"table": floats(rng, 21, 6), "distances": floats(rng, 9, 2)}
+    return Model(tensors, steps, {"input": (k,)}, RANKING, vocabulary=21)
+
+
 def adder(rng, n, k):
     steps = [{"op": "sum", "inputs": ["input", "other"]}]
     return Model({}, steps, {"input": (k,), "other": (k,)}, ("top_k", "uint8"))
@@ -170,6 +189,7 @@ KINDS = (
     own_shortlist,
     residual,
     branches,
+    encoder,
     adder,
     quantizer,
     convolution,
@@ -197,6 +217,9 @@ OPERATORS = {
     "linear": _product(reference.linear),
     "fully_connected": _product(reference.fully_connected),
     "conv": _product(reference.conv),
+    "embedding": reference.embedding,
+    "attention": reference.attention,
+    "pool": reference.pool,
     "sum": reference.sum,
     "relu": lambda input: reference.activate(reference.real(input), "relu"),
     "standardize": reference.standardize,
@@ -233,7 +256,7 @@ def expected(model, inputs, options) -> Expected:
                 step[key] = [values[item] for item in argument]
             elif isinstance(argument, str):
                 step[key] = values.get(argument, argument)
-        if "inputs" not in step:
+        if not step.keys() & {"inputs", "query"}:
             step.setdefault("input", result)
         result = values[name] = OPERATORS[op](**step)
 

@@ -24,6 +24,7 @@ from samples import OUTPUTS, codes, floats, quantized
 ELEMENT_TYPES = (*FLOAT_TYPES, *INTEGER_TYPES, "int8/tensor", "uint8/tensor", "int8/row")
 GROUP = 6  # requests in a scenario
 MOST_TEXT_VALUES = 70_000
+MOST_TOKENS = 130  # of one request to an encoder, which NumPy is slow to attend to
 MOST_FLOAT32_WORK = 4_000_000  # multiply-adds of one request, which NumPy is slow to fuse
 
 # Where rotated and float32 change their path. Not all of these have a name in the C source.
@@ -141,6 +142,11 @@ def _request(rng, scenario, rows, element_type, options):
     model = scenario.model
     has_nan = model.takes_nan and "out_type" not in options and rng.random() < 0.1
     sent, seen = {}, {}
+    if model.vocabulary:
+        rows = min(rows, MOST_TOKENS)
+        cuts = np.sort(rng.integers(0, rows + 1, rng.integers(0, 4)))
+        sent["offsets"] = seen["offsets"] = np.int32([0, *cuts, rows])
+        sent["ids"] = seen["ids"] = rng.integers(0, model.vocabulary, rows)
     for name, shape in model.row_shapes.items():
         sent[name], seen[name] = _tensor(rng, element_type, (rows, *shape), has_nan)
     if model.index_limit:
