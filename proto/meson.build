@@ -17,6 +17,7 @@ proto_deps = [
   kernels_dep,
   dependency('jansson'),
   dependency('libxxhash'),
+  dependency('nettle'),
   dependency('zlib'),
   cc.find_library('unistring', has_headers: 'unistr.h'),
 ]

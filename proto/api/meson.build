@@ -1,9 +1,18 @@
 proto_sources += files(
+  'cohere.c',
+  'members.c',
   'native.c',
   'native_run.c',
   'op_list.c',
+  'openai.c',
+  'tei.c',
+  'tei_info.c',
+  'tei_tokenize.c',
+  'text_request.c',
+  'text_results.c',
   'v2_classes.c',
   'v2_describe.c',
   'v2_reply.c',
   'v2_request.c',
+  'v2_texts.c',
 )

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/api/native.h"
+#include "proto/api/text_request.h"
 #include "proto/formats/read.h"
 
 static const q8_word format_words[] = {
@@ -205,6 +206,27 @@ static q8_status decode_infer(q8_call *call, q8_error *err)
 }
 
 const q8_codec q8_codec_infer = {q8_v1_read, decode_infer, q8_v1_plan_reply, q8_v1_encode, true};
+
+static q8_status read_texts(q8_call *call, q8_error *err)
+{
+    if (call->message.body.size == 0 && *call->message.query)
+        return q8_v1_read(call, err);
+    Q8_TRY(q8_read_text_body(call, call->message.body, err));
+    return read_query(call, err);
+}
+
+static q8_status decode_texts(q8_call *call, q8_error *err)
+{
+    q8_arena *arena = call->passes->arena;
+    q8_value members;
+    q8_value arguments;
+    Q8_TRY(q8_fields_of_body(arena, &call->body, "input", &members, err));
+    Q8_TRY(q8_fields_join(arena, &members, &call->query, &arguments, err));
+    return q8_bind_text_arguments(call, &arguments, err);
+}
+
+const q8_codec q8_codec_infer_texts = {read_texts, decode_texts, q8_v1_plan_reply, q8_v1_encode,
+                                       false};
 
 static q8_status read_raw(q8_call *call, q8_error *err)
 {

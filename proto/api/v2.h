@@ -19,13 +19,22 @@ void q8_v2_write_version(q8_json *json, const char *key, size_t version);
 /** The `parameters` of a request or a tensor: an OBJECT, perhaps an empty one. */
 q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q8_error *err);
 
-/** Leaves `*flag` alone if the member is absent or null. */
-q8_status q8_v2_read_flag(const q8_value *object, const char *key, bool *flag, q8_error *err);
-
 /* ---- Parts of the codec ---- */
 
 /** The protocol's name of a type, such as "FP32". */
 const char *q8_v2_datatype(q8_dtype dtype);
+
+/** An item of a request's `inputs`. */
+typedef struct {
+    const char *name, *datatype;
+    const q8_value *shape;
+    const q8_value *data; /* or NULL, and then it has `binary` */
+    q8_bytes binary;
+} q8_v2_input;
+
+/** Makes a LIST of the strings of a BYTES input. Passes may fill in its items. */
+q8_status q8_v2_read_texts(q8_passes *passes, const q8_v2_input *input, q8_value *texts,
+                           q8_error *err);
 
 /** An item of a request's `outputs`. */
 typedef struct {
@@ -35,10 +44,11 @@ typedef struct {
     size_t ranking; /* the step that finds them, or Q8_NONE if the name is no output of the graph */
 } q8_v2_requested;
 
-/** What a request says about its reply. It is the call's `codec_state`. */
+/** What a request says. It is the call's `codec_state`. */
 typedef struct {
-    const char *id; /* or NULL */
-    bool is_binary; /* the default for outputs */
+    q8_value arguments; /* of the model, as /v1 would have read them */
+    const char *id;     /* or NULL */
+    bool is_binary;     /* the default for outputs */
     q8_v2_requested *requested;
     size_t requested_count; /* 0 asks for every output */
 

@@ -6,8 +6,9 @@ enum { ADVERTISED_BATCH_SIZE = 65536 };
 
 /* How a list of ports is spelled. */
 typedef struct {
-    const char *type_key, *type_prefix, *shape_key;
+    const char *type_key, *type_prefix, *text_type, *shape_key;
     int first_axis;
+    bool marks_optional;
 } dialect;
 
 static void write_ports(q8_json *json, const char *key, q8_ports ports, const dialect *words)
@@ -24,6 +25,32 @@ static void write_ports(q8_json *json, const char *key, q8_ports ports, const di
     q8_json_close(json);
 }
 
+static void write_text_input(q8_json *json, const char *name, bool is_optional,
+                             const dialect *words)
+{
+    q8_json_object(json, NULL);
+    q8_json_string(json, "name", name);
+    q8_json_string(json, words->type_key, words->text_type);
+    q8_json_shape(json, words->shape_key, &(q8_shape){1, {Q8_ANY_LENGTH}}, 0);
+    if (is_optional && words->marks_optional)
+        q8_json_bool(json, "optional", true);
+    q8_json_close(json);
+}
+
+static void write_inputs(q8_json *json, const char *key, const q8_model *model,
+                         const dialect *words)
+{
+    if (!model->text) {
+        write_ports(json, key, model->inputs, words);
+        return;
+    }
+    q8_json_array(json, key);
+    write_text_input(json, "input", false, words);
+    if (model->text->task != Q8_TASK_EMBED)
+        write_text_input(json, "pair", true, words);
+    q8_json_close(json);
+}
+
 void q8_v2_write_version(q8_json *json, const char *key, size_t version)
 {
     char text[Q8_LONGEST_SIZE + Q8_PRINT_SLACK];
@@ -33,13 +60,13 @@ void q8_v2_write_version(q8_json *json, const char *key, size_t version)
 
 void q8_v2_write_metadata(const q8_model *model, q8_json *json)
 {
-    static const dialect words = {"datatype", "", "shape", 0};
+    static const dialect words = {"datatype", "", "BYTES", "shape", 0, false};
     q8_json_string(json, "name", model->name);
     q8_json_array(json, "versions");
     q8_v2_write_version(json, NULL, model->version);
     q8_json_close(json);
     q8_json_string(json, "platform", "q8d");
-    write_ports(json, "inputs", model->inputs, &words);
+    write_inputs(json, "inputs", model, &words);
     write_ports(json, "outputs", model->outputs, &words);
 }
 
@@ -55,12 +82,13 @@ static bool have_batch_axis(q8_ports ports)
 
 void q8_v2_write_config(const q8_model *model, q8_json *json)
 {
-    const bool is_batched = have_batch_axis(model->inputs) && have_batch_axis(model->outputs);
-    const dialect words = {"data_type", "TYPE_", "dims", is_batched};
+    const bool is_batched =
+        !model->text && have_batch_axis(model->inputs) && have_batch_axis(model->outputs);
+    const dialect words = {"data_type", "TYPE_", "TYPE_STRING", "dims", is_batched, true};
     q8_json_string(json, "name", model->name);
     q8_json_string(json, "platform", "q8d");
     q8_json_string(json, "backend", "q8d");
     q8_json_integer(json, "max_batch_size", is_batched ? ADVERTISED_BATCH_SIZE : 0);
-    write_ports(json, "input", model->inputs, &words);
+    write_inputs(json, "input", model, &words);
     write_ports(json, "output", model->outputs, &words);
 }

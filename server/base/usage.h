@@ -42,7 +42,7 @@ typedef struct {
 
     /* Of the calls that succeeded. */
     q8_histogram duration_ns, queue_ns, compute_ns;
-    uint64_t rows;
+    uint64_t rows, tokens, truncated_texts;
     uint64_t last_call_ns; /* by uv_hrtime(), or 0 */
 
     q8_tally failures_ns;

@@ -264,6 +264,7 @@ static void connect_parts(server *s)
                         .model_budget = &s->model_budget,
                         .keys = &s->keys,
                         .find_route = q8_routes_match,
+                        .find_error_writer = q8_routes_error_writer,
                         .socket = -1};
 }
 

@@ -9,6 +9,7 @@
     X(Q8_EMETHOD, "method_not_allowed")        \
     X(Q8_EPRECONDITION, "precondition_failed") \
     X(Q8_EENCODING, "unsupported_encoding")    \
+    X(Q8_ETASK, "wrong_task")                  \
     X(Q8_ENOTREADY, "not_ready")
 
 enum { Q8_BEFORE_HTTP_STATUSES = Q8_FIRST_FREE_STATUS - 1, Q8_HTTP_STATUSES(Q8_STATUS_CONSTANT) };

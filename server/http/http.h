@@ -3,6 +3,7 @@
 
 #include <microhttpd.h>
 
+#include "proto/api/dialects.h"
 #include "server/http/errors.h"
 #include "server/http/keys.h"
 #include "server/store/store.h"
@@ -20,6 +21,8 @@ typedef struct {
     const q8_keys *keys;
     /** Sets `route` and `parameters`. It checks access first, so that strangers learn nothing. */
     q8_status (*find_route)(q8_request *request, q8_error *err);
+    /** For any request, even one without a route. NULL stands for q8d's own form of errors. */
+    q8_error_writer *(*find_error_writer)(const q8_request *request);
     bool is_draining; /* readiness fails, and each reply closes its connection */
 
     int socket; /* the listening one; -1 once it is closed */

@@ -36,18 +36,20 @@ void q8_record_begin(q8_request *request)
     request->started_ns = uv_hrtime();
 }
 
-/* The model that the request's path names, if it exists now. */
+/* The model that the request's path names or its route chose, if it exists now. */
 static q8_entry *entry_of(const q8_request *request)
 {
     const char *name = request->parameters[0];
-    if (!name || !strstr(request->route->pattern, "{name}"))
+    if (!name || strstr(request->route->pattern, "{op}"))
         return NULL;
     return q8_catalog_find(&request->http->store->catalog, name);
 }
 
-/* The first axis of the first input; a vector is one row. */
+/* Texts, or the first axis of the first input; a vector is one row. */
 static size_t rows_of(const q8_call *call)
 {
+    if (call->model->text)
+        return call->text_count;
     const q8_ports *inputs = &call->model->inputs;
     const q8_shape *shape = inputs->count ? &call->inputs[inputs->items[0].slot]->shape : NULL;
     return shape && shape->rank > 1 ? shape->dims[0] : 1;
@@ -65,12 +67,14 @@ static void count_call(q8_usage *usage, const q8_request *request, unsigned stat
         return;
     }
     q8_histogram_add(&usage->duration_ns, q8_time_bounds, now - request->started_ns);
-    q8_histogram_add(&usage->queue_ns, q8_time_bounds, job->started_ns - job->submitted_ns);
-    q8_histogram_add(&usage->compute_ns, q8_time_bounds, job->finished_ns - job->started_ns);
+    q8_histogram_add(&usage->queue_ns, q8_time_bounds, request->queue_ns);
+    q8_histogram_add(&usage->compute_ns, q8_time_bounds, request->compute_ns);
     usage->last_call_ns = now;
     if (!call->model)
         return;
     usage->rows += rows_of(call);
+    usage->tokens += call->token_count;
+    usage->truncated_texts += call->tokens.cut_count;
     if (!call->was_merged)
         q8_histogram_add(&usage->batch_rows, q8_row_bounds, rows_of(call));
 }
@@ -107,7 +111,6 @@ static void log_request(const q8_request *request, const q8_entry *entry, unsign
         address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
     char client[NI_MAXHOST] = "";
     getnameinfo(address, length, client, sizeof client, NULL, 0, NI_NUMERICHOST);
-    const q8_job *job = &request->job;
     const bool has_failed = request->error.status != Q8_OK;
     const bool has_body = request->state == Q8_SENDING && !has_failed;
     const size_t reply_size =
@@ -123,10 +126,8 @@ static void log_request(const q8_request *request, const q8_entry *entry, unsign
                         true),
         q8_number_field("reply_bytes", (double)reply_size, has_body),
         q8_number_field("duration_ms", milliseconds(now - request->started_ns), true),
-        q8_number_field("queue_ms", milliseconds(job->started_ns - job->submitted_ns),
-                        job->started_ns),
-        q8_number_field("compute_ms", milliseconds(job->finished_ns - job->started_ns),
-                        job->started_ns),
+        q8_number_field("queue_ms", milliseconds(request->queue_ns), request->has_computed),
+        q8_number_field("compute_ms", milliseconds(request->compute_ns), request->has_computed),
         q8_text_field("request_id", request->id),
     };
     q8_log_fields(Q8_INFO, "request", fields, Q8_LENGTH(fields));

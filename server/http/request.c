@@ -31,6 +31,10 @@ static void after_job(q8_job *job)
     q8_request *request = Q8_OWNER(job, q8_request, job);
     if (job->error.status != Q8_OK)
         request->error = job->error;
+    request->has_computed = true;
+    request->queue_ns += job->started_ns - job->submitted_ns;
+    request->compute_ns += job->finished_ns - job->started_ns;
+    job->started_ns = 0; /* so that any further passes are a new job to the scheduler */
     q8_request_handle(request, request->next);
 }
 

@@ -43,7 +43,8 @@ typedef struct {
     q8_access access;
     q8_handler *handle; /* called when the body has arrived */
     q8_body_kind body;
-    q8_handler *precheck; /* optional: refuses a request before its body is sent */
+    q8_handler *precheck;         /* optional: refuses a request before its body is sent */
+    q8_error_writer *write_error; /* or NULL for q8d's own form */
 } q8_route;
 
 struct q8_request {
@@ -57,8 +58,8 @@ struct q8_request {
 
     const char *method, *path, *query; /* the last two still percent-encoded */
     const q8_route *route;
-    const char *parameters[Q8_MAX_PATH_PARAMETERS];
-    char allowed_methods[40]; /* for a 405 */
+    const char *parameters[Q8_MAX_PATH_PARAMETERS]; /* a route that chooses a model adds its name */
+    char allowed_methods[40];                       /* for a 405 */
 
     uint64_t started_ns;            /* when its headers had arrived, or 0 */
     const char *id, *logged_method; /* copies, or NULL */
@@ -71,6 +72,8 @@ struct q8_request {
 
     q8_handler *next; /* what follows the job or the change */
     q8_job job;       /* its passes' arena is the one that holds the body */
+    bool has_computed;
+    uint64_t queue_ns, compute_ns; /* of its jobs together */
     q8_call call;
     q8_change change;
     q8_model *model;        /* a reference, or NULL */
@@ -88,7 +91,7 @@ struct q8_request {
 /** A request header's value, or NULL. */
 const char *q8_request_header(const q8_request *request, const char *name);
 
-/** Has the pool run the job's passes, then calls `next` unless that is NULL. */
+/** Has the pool run the job's passes, then calls `next` unless that is NULL. It may do so again. */
 q8_status q8_request_compute(q8_request *request, q8_handler *next, q8_error *err);
 
 /** Calls the handler, unless it is NULL or the request has failed, and resumes it once answered. */

@@ -18,12 +18,14 @@ enum { MAX_PIECES = 4 };
 /* A body of more pieces is copied out this much at a time. */
 enum { COPIED_BYTES = 64 << 10 };
 
-/* Every status that is not listed is the client's mistake, a 400. */
-static const struct {
+typedef struct {
     q8_status status;
     unsigned http_status;
     const char *header, *value;
-} error_table[] = {
+} error_kind;
+
+/* Every status that is not listed is the client's mistake, a 400. */
+static const error_kind error_table[] = {
     {Q8_EUNAUTHORIZED, 401, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer"},
     {Q8_EFORBIDDEN, 403, NULL, NULL},
     {Q8_ENOTFOUND, 404, NULL, NULL},
@@ -91,11 +93,11 @@ static char *print_milliseconds(char *out, uint64_t ns)
     return end;
 }
 
-static void add_timing(struct MHD_Response *response, const q8_job *job)
+static void add_timing(struct MHD_Response *response, const q8_request *request)
 {
     char value[96];
-    char *at = print_milliseconds(stpcpy(value, "queue;dur="), job->started_ns - job->submitted_ns);
-    *print_milliseconds(stpcpy(at, ", compute;dur="), job->finished_ns - job->started_ns) = '\0';
+    char *at = print_milliseconds(stpcpy(value, "queue;dur="), request->queue_ns);
+    *print_milliseconds(stpcpy(at, ", compute;dur="), request->compute_ns) = '\0';
     MHD_add_response_header(response, "Server-Timing", value);
 }
 
@@ -150,25 +152,46 @@ static struct MHD_Response *success_response(q8_request *request, q8_error *err)
                request->reply_tag == Q8_TAG_OF_FILE ? Q8_FILE_TAG_SUFFIX "\"" : "\"");
         MHD_add_response_header(response, MHD_HTTP_HEADER_ETAG, tag);
     }
-    if (request->job.started_ns)
-        add_timing(response, &request->job);
+    if (request->has_computed)
+        add_timing(response, request);
     return response;
 }
 
-/* The text is made outside the budget, which may be what has run out. */
-static struct MHD_Response *error_body(q8_error *error)
+static unsigned write_own_error(q8_json *json, q8_refusal refusal)
+{
+    q8_json_string(json, "error", refusal.message);
+    q8_json_string(json, "code", refusal.code);
+    return refusal.http_status;
+}
+
+static error_kind kind_of(q8_status status)
+{
+    for (size_t i = 0; i < Q8_LENGTH(error_table); i++) {
+        if (error_table[i].status == status)
+            return error_table[i];
+    }
+    return (error_kind){status, MHD_HTTP_BAD_REQUEST, NULL, NULL};
+}
+
+/* Sets the request's status too. The text is made outside the budget, which may have run out. */
+static struct MHD_Response *error_body(q8_request *request)
 {
     static const char no_memory[] = "{\"error\": \"out of memory\", \"code\": \"out_of_memory\"}\n";
+    q8_error *error = &request->error;
+    q8_error_writer *write_error = request->http->find_error_writer(request);
+    const q8_refusal refusal = {error->message, q8_error_code(error->status),
+                                kind_of(error->status).http_status};
     q8_arena arena = {0};
     q8_output out = {.arena = &arena};
     q8_json json = {.out = &out};
     q8_json_object(&json, NULL);
-    q8_json_string(&json, "error", error->message);
-    q8_json_string(&json, "code", q8_error_code(error->status));
+    request->status = (write_error ? write_error : write_own_error)(&json, refusal);
     q8_json_finish(&json, &(q8_error){0});
     const char *text = q8_output_join(&out, &(q8_error){0});
-    if (!text)
+    if (!text) {
         error->status = Q8_ENOMEM;
+        request->status = kind_of(Q8_ENOMEM).http_status;
+    }
     struct MHD_Response *response =
         MHD_create_response_from_buffer(text ? q8_output_size(&out) : sizeof no_memory - 1,
                                         (void *)(text ? text : no_memory), MHD_RESPMEM_MUST_COPY);
@@ -178,20 +201,15 @@ static struct MHD_Response *error_body(q8_error *error)
 
 static struct MHD_Response *error_response(q8_request *request)
 {
-    struct MHD_Response *response = error_body(&request->error);
+    struct MHD_Response *response = error_body(request);
     if (!response)
         return NULL;
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
     if (request->allowed_methods[0])
         MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, request->allowed_methods);
-    request->status = MHD_HTTP_BAD_REQUEST;
-    for (size_t i = 0; i < Q8_LENGTH(error_table); i++) {
-        if (error_table[i].status != request->error.status)
-            continue;
-        request->status = error_table[i].http_status;
-        if (error_table[i].header)
-            MHD_add_response_header(response, error_table[i].header, error_table[i].value);
-    }
+    const error_kind kind = kind_of(request->error.status);
+    if (kind.header)
+        MHD_add_response_header(response, kind.header, kind.value);
     return response;
 }
 

@@ -26,24 +26,36 @@ static bool may_inflate(const q8_request *request)
     return request->is_compressed || (size && q8_sniff(request->body, size, size) == Q8_FORMAT_NPZ);
 }
 
-q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err)
+q8_status q8_receive_call(q8_request *request, q8_error *err)
 {
     q8_call *call = &request->call;
     call->runtime = request->http->runtime;
-    call->codec = codec;
     call->passes = &request->job.passes;
     call->reply = &request->reply;
-    call->model = request->model;
     call->message.query = request->query;
     call->message.accepts_json = q8_prefers_json(request);
     limit_decoding(request);
     Q8_TRY(q8_body_decode(request, &call->message.body, err));
-    if (request->route->body == Q8_BODY_RAW)
-        Q8_TRY(q8_refuse_text_body(request, err));
+    return request->route->body == Q8_BODY_RAW ? q8_refuse_text_body(request, err) : Q8_OK;
+}
+
+q8_status q8_submit_call(q8_request *request, const q8_codec *codec, q8_handler *next,
+                         q8_error *err)
+{
+    q8_call *call = &request->call;
+    call->model = request->model;
+    call->codec = codec;
     Q8_TRY(q8_call_begin(call, err));
     if (call->model && !may_inflate(request))
         request->job.call = call;
     return q8_request_compute(request, next, err);
+}
+
+q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next, q8_error *err)
+{
+    request->call.codec = codec; /* so that it counts as a call even if it fails now */
+    Q8_TRY(q8_receive_call(request, err));
+    return q8_submit_call(request, codec, next, err);
 }
 
 q8_status q8_find_runnable_model(q8_request *request, q8_error *err)
@@ -72,12 +84,18 @@ q8_status q8_precheck_infer(q8_request *request, q8_error *err)
 q8_status q8_post_infer(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_find_runnable_model(request, err));
-    return q8_start_call(request, &q8_codec_infer, NULL, err);
+    return q8_start_call(request, request->model->text ? &q8_codec_infer_texts : &q8_codec_infer,
+                         NULL, err);
 }
 
 q8_status q8_post_tensor(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_find_runnable_model(request, err));
+    if (request->model->text)
+        return q8_fail(err, Q8_EFORMAT,
+                       "/tensor takes raw numbers, but model '%s' takes texts; send {\"input\": "
+                       "[\"a text\"]} to /v1/models/%s/infer",
+                       request->model->name, request->model->name);
     return q8_start_call(request, &q8_codec_tensor, NULL, err);
 }
 

@@ -3,11 +3,12 @@
 
 #include "server/http/request.h"
 
-/* routes.c: the `find_route` of the service */
+/* routes.c: the `find_route` and `find_error_writer` of the service */
 q8_handler q8_routes_match;
+q8_error_writer *q8_routes_error_writer(const q8_request *request);
 
 /* status.c */
-q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_ops, q8_get_openapi;
+q8_handler q8_get_root, q8_get_live, q8_get_ready, q8_get_health, q8_get_ops, q8_get_openapi;
 
 /** Makes the reply JSON, and returns its body. */
 q8_output *q8_json_reply(q8_request *request);
@@ -46,6 +47,28 @@ q8_status q8_find_runnable_model(q8_request *request, q8_error *err);
 /** Sends the request down the one path of calls, with `request->model` if it is set. */
 q8_status q8_start_call(q8_request *request, const q8_codec *codec, q8_handler *next,
                         q8_error *err);
+
+/** Its two halves. The first adds the passes after which the call's message is complete. */
+q8_status q8_receive_call(q8_request *request, q8_error *err);
+q8_status q8_submit_call(q8_request *request, const q8_codec *codec, q8_handler *next,
+                         q8_error *err);
+
+/* texts.c */
+q8_handler q8_post_embeddings, q8_post_cohere_rerank;
+q8_handler q8_post_embed, q8_post_rerank, q8_post_predict, q8_post_root, q8_post_tokenize,
+    q8_get_info;
+
+/* model_choice.c. A set of tasks has the bit 1 << task for each. */
+
+/** Sets `request->model` to the text model that ?model= names, or to the only one that will do. */
+q8_status q8_choose_model(q8_request *request, unsigned tasks, q8_error *err);
+
+/**
+ * The same for a request whose JSON body may name the model. It receives the call and has its body
+ * read. If that must come first, it leaves the model NULL; the route's handler then returns Q8_OK,
+ * and is called again.
+ */
+q8_status q8_choose_model_with_body(q8_request *request, unsigned tasks, q8_error *err);
 
 /* mistakes.c */
 

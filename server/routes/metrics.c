@@ -26,8 +26,9 @@ struct usage_family {
     void (*write)(q8_output *out, const usage_family *family, const char *model,
                   const q8_usage *usage);
 
+    size_t offset; /* of its value in a q8_usage */
+
     /* Of a histogram. */
-    size_t offset; /* in a q8_usage */
     const uint64_t *bounds;
     double per_unit;
 };
@@ -75,6 +76,17 @@ static void write_histogram(q8_output *out, const usage_family *family, const ch
     q8_output_printf(out, "} %" PRIu64 "\n", histogram->total.count);
 }
 
+/* Only a model that has run on tokens has these counters. */
+static void write_text_counter(q8_output *out, const usage_family *family, const char *model,
+                               const q8_usage *usage)
+{
+    const uint64_t *count = (const void *)((const char *)usage + family->offset);
+    if (!usage->tokens)
+        return;
+    begin_sample(out, family->name, "", model);
+    q8_output_printf(out, "} %" PRIu64 "\n", *count);
+}
+
 // clang-format off
 static const usage_family requests = {
     "q8d_requests_total", "counter", "Requests that have ended.", .write = write_requests};
@@ -92,6 +104,12 @@ static const usage_family compute_times = {
 static const usage_family batch_rows = {
     "q8d_batch_rows", "histogram", "Rows in each run of a model, after merging.",
     write_histogram, offsetof(q8_usage, batch_rows), q8_row_bounds, 1};
+static const usage_family tokens = {
+    "q8d_tokens_total", "counter", "Tokens that successful calls of a text model ran on.",
+    write_text_counter, .offset = offsetof(q8_usage, tokens)};
+static const usage_family truncations = {
+    "q8d_truncated_inputs_total", "counter", "Texts of successful calls that were cut to max_tokens.",
+    write_text_counter, .offset = offsetof(q8_usage, truncated_texts)};
 // clang-format on
 
 /* What belongs to no model comes first, with an empty name. */
@@ -219,6 +237,8 @@ q8_status q8_get_metrics(q8_request *request, q8_error *err)
         {.begin = begin_usage, list_usage, &queue_times},
         {.begin = begin_usage, list_usage, &compute_times},
         {.begin = begin_usage, list_usage, &batch_rows},
+        {.begin = begin_usage, list_usage, &tokens},
+        {.begin = begin_usage, list_usage, &truncations},
         {.begin = begin_memory, list_memory},
         {.begin = write_totals},
     };

@@ -41,12 +41,31 @@ static q8_status advise(const q8_request *request, size_t route, const char *nam
         return q8_fail(err, Q8_ENOTFOUND, "this is a route of %s; use GET /v1/models/%s", origin,
                        name);
     const q8_entry *entry = q8_catalog_find(&request->http->store->catalog, name);
+    if (entry && entry->model && entry->model->text)
+        return q8_fail(err, Q8_ENOTFOUND,
+                       "this is a route of %s; use POST /v1/models/%s/infer with the body "
+                       "{\"input\": [\"a text\", ...]}",
+                       origin, name);
     return q8_fail(err, Q8_ENOTFOUND,
                    "this is a route of %s; use POST /v1/models/%s/infer with the body "
                    "{\"%.60s\": [[1, 2, ...], ...]}, which has the rows that \"instances\" would, "
                    "or set a KServe client to protocol v2",
                    origin, name, first_input(entry ? entry->model : NULL));
 }
+
+#define USE_EMBEDDINGS "use POST /v1/embeddings, which takes OpenAI's requests"
+
+static const struct {
+    const char *pattern, *advice;
+} foreign_text_routes[] = {
+    {"/embeddings", USE_EMBEDDINGS "; an OpenAI client's base URL ends in /v1"},
+    {"/v1/v[12]/*", "the path has a version twice; take /v1 off the end of the client's base URL"},
+    {"/api/embed*", "this is a route of Ollama; " USE_EMBEDDINGS},
+    {"/v[12]/embed", "of Cohere's routes, only rerank is served; " USE_EMBEDDINGS},
+    {"/embed_*", "q8d gives one dense embedding for each text; use POST /embed"},
+    {"/similarity", "use POST /embed, and multiply the embeddings"},
+    {"/v1/chat/completions", "q8d does not generate text; " USE_EMBEDDINGS},
+};
 
 q8_status q8_refuse_foreign_route(const q8_request *request, q8_error *err)
 {
@@ -62,6 +81,11 @@ q8_status q8_refuse_foreign_route(const q8_request *request, q8_error *err)
         if (before)
             snprintf(name, sizeof name, "%.*s", (int)strcspn(rest, ":/"), rest);
         return advise(request, i, name, err);
+    }
+    for (size_t i = 0; i < Q8_LENGTH(foreign_text_routes); i++) {
+        if (fnmatch(foreign_text_routes[i].pattern, request->path, FNM_PATHNAME) == 0)
+            return q8_fail(err, Q8_ENOTFOUND, "there is no route %.200s: %s", request->path,
+                           foreign_text_routes[i].advice);
     }
     return Q8_OK;
 }

@@ -11,35 +11,45 @@
 /* The first route that matches is taken. */
 // clang-format off
 static const q8_route routes[] = {
-    {"POST", "/v1/models/{name}/infer", Q8_ACCESS_USE, q8_post_infer, Q8_BODY_DATA, q8_precheck_infer},
-    {"POST", "/v1/models/{name}/tensor", Q8_ACCESS_USE, q8_post_tensor, Q8_BODY_RAW, q8_precheck_infer},
-    {"POST", "/v1/ops/{op}", Q8_ACCESS_USE, q8_post_op, Q8_BODY_DATA, q8_precheck_op},
-    {"POST", "/v1/run", Q8_ACCESS_USE, q8_post_run, Q8_BODY_DATA, NULL},
-    {"GET", "/v1/ops", Q8_ACCESS_USE, q8_get_ops, Q8_BODY_NONE, NULL},
-    {"GET", "/v1/models", Q8_ACCESS_USE, q8_list_models, Q8_BODY_NONE, NULL},
-    {"GET", "/v1/models/{name}", Q8_ACCESS_USE, q8_get_model, Q8_BODY_NONE, NULL},
-    {"PUT", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_put_model, Q8_BODY_UPLOAD, q8_precheck_put},
-    {"DELETE", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_delete_model, Q8_BODY_NONE, NULL},
-    {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer},
-    {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer},
-    {"GET", "/v2/models/stats", Q8_ACCESS_USE, q8_get_all_statistics, Q8_BODY_NONE, NULL},
-    {"GET", V2_MODEL "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
-    {"GET", V2_VERSION "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL},
-    {"GET", V2_MODEL, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
-    {"GET", V2_VERSION, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL},
-    {"GET", V2_MODEL "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
-    {"GET", V2_VERSION "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL},
-    {"GET", V2_MODEL "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL},
-    {"GET", V2_VERSION "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL},
-    {"POST", "/v2/repository/index", Q8_ACCESS_USE, q8_post_v2_index, Q8_BODY_DATA, NULL},
-    {"POST", V2_REPOSITORY "/load", Q8_ACCESS_CHANGE, q8_post_v2_load, Q8_BODY_DATA, NULL},
-    {"POST", V2_REPOSITORY "/unload", Q8_ACCESS_CHANGE, q8_post_v2_unload, Q8_BODY_NONE, NULL},
-    {"GET", "/v2", Q8_ACCESS_USE, q8_get_v2, Q8_BODY_NONE, NULL},
-    {"GET", "/v2/health/live", Q8_ACCESS_OPEN, q8_get_live, Q8_BODY_NONE, NULL},
-    {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL},
-    {"GET", "/metrics", Q8_ACCESS_USE, q8_get_metrics, Q8_BODY_NONE, NULL},
-    {"GET", "/openapi.json", Q8_ACCESS_USE, q8_get_openapi, Q8_BODY_NONE, NULL},
-    {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL},
+    {"POST", "/v1/models/{name}/infer", Q8_ACCESS_USE, q8_post_infer, Q8_BODY_DATA, q8_precheck_infer, NULL},
+    {"POST", "/v1/models/{name}/tensor", Q8_ACCESS_USE, q8_post_tensor, Q8_BODY_RAW, q8_precheck_infer, NULL},
+    {"POST", "/v1/embeddings", Q8_ACCESS_USE, q8_post_embeddings, Q8_BODY_DATA, NULL, q8_openai_write_error},
+    {"POST", "/v1/rerank", Q8_ACCESS_USE, q8_post_cohere_rerank, Q8_BODY_DATA, NULL, q8_cohere_write_error},
+    {"POST", "/v2/rerank", Q8_ACCESS_USE, q8_post_cohere_rerank, Q8_BODY_DATA, NULL, q8_cohere_write_error},
+    {"POST", "/embed", Q8_ACCESS_USE, q8_post_embed, Q8_BODY_DATA, NULL, q8_tei_write_error},
+    {"POST", "/rerank", Q8_ACCESS_USE, q8_post_rerank, Q8_BODY_DATA, NULL, q8_tei_write_error},
+    {"POST", "/predict", Q8_ACCESS_USE, q8_post_predict, Q8_BODY_DATA, NULL, q8_tei_write_error},
+    {"POST", "/tokenize", Q8_ACCESS_USE, q8_post_tokenize, Q8_BODY_DATA, NULL, q8_tei_write_error},
+    {"GET", "/info", Q8_ACCESS_USE, q8_get_info, Q8_BODY_NONE, NULL, q8_tei_write_error},
+    {"GET", "/health", Q8_ACCESS_OPEN, q8_get_health, Q8_BODY_NONE, NULL, q8_tei_write_error},
+    {"POST", "/v1/ops/{op}", Q8_ACCESS_USE, q8_post_op, Q8_BODY_DATA, q8_precheck_op, NULL},
+    {"POST", "/v1/run", Q8_ACCESS_USE, q8_post_run, Q8_BODY_DATA, NULL, NULL},
+    {"GET", "/v1/ops", Q8_ACCESS_USE, q8_get_ops, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/v1/models", Q8_ACCESS_USE, q8_list_models, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/v1/models/{name}", Q8_ACCESS_USE, q8_get_model, Q8_BODY_NONE, NULL, NULL},
+    {"PUT", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_put_model, Q8_BODY_UPLOAD, q8_precheck_put, NULL},
+    {"DELETE", "/v1/models/{name}", Q8_ACCESS_CHANGE, q8_delete_model, Q8_BODY_NONE, NULL, NULL},
+    {"POST", V2_MODEL "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer, NULL},
+    {"POST", V2_VERSION "/infer", Q8_ACCESS_USE, q8_post_v2_infer, Q8_BODY_DATA, q8_precheck_infer, NULL},
+    {"GET", "/v2/models/stats", Q8_ACCESS_USE, q8_get_all_statistics, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_MODEL "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_VERSION "/stats", Q8_ACCESS_USE, q8_get_statistics, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_MODEL, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_VERSION, Q8_ACCESS_USE, q8_get_v2_metadata, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_MODEL "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_VERSION "/config", Q8_ACCESS_USE, q8_get_v2_config, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_MODEL "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL, NULL},
+    {"GET", V2_VERSION "/ready", Q8_ACCESS_USE, q8_get_v2_model_ready, Q8_BODY_NONE, NULL, NULL},
+    {"POST", "/v2/repository/index", Q8_ACCESS_USE, q8_post_v2_index, Q8_BODY_DATA, NULL, NULL},
+    {"POST", V2_REPOSITORY "/load", Q8_ACCESS_CHANGE, q8_post_v2_load, Q8_BODY_DATA, NULL, NULL},
+    {"POST", V2_REPOSITORY "/unload", Q8_ACCESS_CHANGE, q8_post_v2_unload, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/v2", Q8_ACCESS_USE, q8_get_v2, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/v2/health/live", Q8_ACCESS_OPEN, q8_get_live, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/metrics", Q8_ACCESS_USE, q8_get_metrics, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/openapi.json", Q8_ACCESS_USE, q8_get_openapi, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL, NULL},
+    {"POST", "/", Q8_ACCESS_USE, q8_post_root, Q8_BODY_DATA, NULL, q8_tei_write_error},
 };
 // clang-format on
 
@@ -123,4 +133,16 @@ q8_status q8_routes_match(q8_request *request, q8_error *err)
         }
     }
     return refuse(request, err);
+}
+
+q8_error_writer *q8_routes_error_writer(const q8_request *request)
+{
+    if (request->route)
+        return request->route->write_error;
+    for (size_t i = 0; request->path && i < Q8_LENGTH(routes); i++) {
+        segment parameters[Q8_MAX_PATH_PARAMETERS];
+        if (path_matches(routes[i].pattern, request->path, parameters))
+            return routes[i].write_error;
+    }
+    return NULL;
 }

@@ -69,6 +69,13 @@ q8_status q8_get_ready(q8_request *request, q8_error *err)
     return q8_json_finish(&json, err);
 }
 
+/* TEI's has no body. */
+q8_status q8_get_health(q8_request *request, q8_error *err)
+{
+    return request->http->is_draining ? q8_fail(err, Q8_ENOTREADY, "the server is shutting down")
+                                      : Q8_OK;
+}
+
 q8_status q8_get_ops(q8_request *request, q8_error *err)
 {
     Q8_TRY(q8_read_only_argument(request, NULL, NULL, NULL, err));

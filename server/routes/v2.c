@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/api/members.h"
 #include "proto/formats/read.h"
 #include "server/http/conditions.h"
 #include "server/http/listing.h"
@@ -137,7 +138,7 @@ static q8_status write_index(q8_request *request, q8_error *err)
     if (root->kind != Q8_VALUE_OBJECT)
         return q8_fail(err, Q8_ETYPE, "the body is %s; expected none, or {\"ready\": true}",
                        q8_value_describe(root));
-    Q8_TRY(q8_v2_read_flag(root, "ready", &only_ready, err));
+    Q8_TRY(q8_member_flag(root, "ready", &only_ready, err));
     q8_json_reply(request);
     return q8_listing_start(request, only_ready ? ready : all, Q8_LENGTH(all), err);
 }

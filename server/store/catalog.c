@@ -76,6 +76,10 @@ q8_status q8_catalog_reserve(q8_catalog *catalog, q8_error *err)
 static void swap_model(q8_catalog *catalog, q8_entry *entry, q8_model *model)
 {
     q8_model *old = entry->model;
+    if (old && old->text)
+        q8_list_remove(&catalog->by_task[old->text->task], &entry->task_link);
+    if (model && model->text)
+        q8_list_append(&catalog->by_task[model->text->task], &entry->task_link);
     uv_mutex_lock(&catalog->lock);
     entry->model = q8_model_retain(model);
     uv_mutex_unlock(&catalog->lock);
@@ -112,6 +116,7 @@ void q8_catalog_remove(q8_catalog *catalog, q8_entry *entry)
 {
     const size_t after = q8_catalog_position_after(catalog, entry->name);
     q8_entry **rest = &catalog->entries[after];
+    swap_model(catalog, entry, NULL);
     uv_mutex_lock(&catalog->lock);
     memmove(rest - 1, rest, (catalog->count-- - after) * sizeof(q8_entry *));
     uv_mutex_unlock(&catalog->lock);

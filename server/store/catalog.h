@@ -4,6 +4,7 @@
 #include <uv.h>
 
 #include "proto/model/model.h"
+#include "server/base/list.h"
 #include "server/base/usage.h"
 
 typedef struct {
@@ -15,13 +16,15 @@ typedef struct {
     bool is_from_json;    /* of a file that a scan would skip if it were no model */
     uint64_t fingerprint; /* of the files it was loaded from, or 0 */
     q8_usage *usage;      /* of all its versions, or NULL */
+    q8_link task_link;    /* while it has a text model */
     q8_arena arena;       /* holds the entry */
 } q8_entry;
 
 typedef struct {
     q8_entry **entries; /* sorted by name */
     size_t count, capacity;
-    q8_entry *spare; /* for the next new name, or NULL */
+    q8_list by_task[Q8_TASK_CLASSIFY + 1]; /* the entries that have a text model */
+    q8_entry *spare;                       /* for the next new name, or NULL */
     q8_arena arena;
     uv_mutex_t lock; /* held to change the catalog, and by other threads to read it */
 } q8_catalog;

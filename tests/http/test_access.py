@@ -38,7 +38,7 @@ def routes():
 
 def documented_refusal(method, path, key, is_local, keys, has_open_writes):
     """401, 403 or None, by the table in docs/deployment.md."""
-    if path.startswith("/v2/health/"):
+    if path.startswith(("/v2/health/", "/health")):
         return None
     is_change = method in ("PUT", "DELETE") or path.endswith(("/load", "/unload"))
     if is_change and "admin" in keys:

@@ -12,6 +12,7 @@ LIBRARY_HEADERS = [
     "gnutls",
     "jansson*.h",
     "microhttpd.h",
+    "nettle",
     "unistr.h",
     "unitypes.h",
     "unistring",
