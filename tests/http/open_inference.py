@@ -10,7 +10,14 @@ DTYPES = {
     **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{u}INT{bits}": f"{u.lower()}int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)},
 }
-DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
+DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()} | {"object": "BYTES"}
+
+
+def _raw(array):
+    if array.dtype != object:
+        return array.tobytes()
+    texts = [text.encode() for text in array.flat]
+    return b"".join(struct.pack("<I", len(text)) + text for text in texts)
 
 
 def encode(tensors, binary=(), **members) -> tuple[bytes, dict]:
@@ -19,8 +26,8 @@ def encode(tensors, binary=(), **members) -> tuple[bytes, dict]:
     for name, array in tensors.items():
         entry = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
         if name in binary:
-            entry["parameters"] = {"binary_data_size": array.nbytes}
-            tail += array.tobytes()
+            entry["parameters"] = {"binary_data_size": len(_raw(array))}
+            tail += _raw(array)
         else:
             entry["data"] = array.ravel().tolist()
         inputs.append(entry)

@@ -95,3 +95,20 @@ def test_floats_under_a_tools_default_type_are_still_floats(
             client.post(path, sent, headers=headers).ok().body
             == client.post(path, row.tobytes()).body
         )
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("/embeddings", "base URL ends in /v1"),
+        ("/v1/v2/rerank", "take /v1 off"),
+        ("/api/embed", "Ollama"),
+        ("/api/embeddings", "POST /v1/embeddings"),
+        ("/v2/embed", "POST /v1/embeddings"),
+        ("/embed_sparse", "POST /embed"),
+        ("/similarity", "POST /embed"),
+        ("/v1/chat/completions", "does not generate"),
+    ],
+)
+def test_text_routes_that_are_not_served(client, path, advice):
+    client.post(path, {"input": "a"}).error(404, "not_found", path, advice)
