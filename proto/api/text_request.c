@@ -167,7 +167,8 @@ q8_status q8_bind_texts(q8_call *call, q8_text_list firsts, q8_text_list seconds
 
 static q8_status check_argument(const q8_model *model, const char *key, q8_error *err)
 {
-    bool is_known = strcmp(key, "input") == 0 || strcmp(key, "pair") == 0;
+    bool is_known =
+        strcmp(key, "input") == 0 || strcmp(key, "pair") == 0 || strcmp(key, "top_k") == 0;
     for (size_t i = 0; i < Q8_TEXT_SETTINGS; i++)
         is_known |= strcmp(key, q8_text_setting_names[i]) == 0;
     if (is_known)
@@ -197,19 +198,14 @@ static q8_status read_pairs(q8_call *call, const q8_value *arguments, size_t fir
 q8_status q8_bind_text_arguments(q8_call *call, const q8_value *arguments, q8_error *err)
 {
     q8_arena *arena = call->passes->arena;
+    for (size_t i = 0; i < arguments->count; i++)
+        Q8_TRY(check_argument(call->model, arguments->items[i].key, err));
+    const q8_value *top_k = q8_member_given(arguments, "top_k");
     q8_value *options = q8_alloc(arena, sizeof *options, err);
     Q8_TRY_ALLOC(options, err);
-    Q8_TRY(q8_fields_new(arena, Q8_INFER_OPTIONS, options, err));
-    for (const q8_value *item = arguments->items; item < arguments->items + arguments->count;
-         item++) {
-        bool is_option = false;
-        for (size_t i = 0; i < Q8_INFER_OPTIONS; i++)
-            is_option |= strcmp(item->key, q8_infer_option_name(i)) == 0;
-        if (is_option)
-            q8_fields_put(options, item->key, item);
-        else
-            Q8_TRY(check_argument(call->model, item->key, err));
-    }
+    Q8_TRY(q8_fields_new(arena, 1, options, err));
+    if (top_k)
+        q8_fields_put(options, "top_k", top_k);
     q8_text_list firsts;
     q8_text_list seconds = {0};
     Q8_TRY(q8_read_texts(arena, arguments, "input", q8_read_text, &firsts, err));
@@ -226,6 +222,10 @@ q8_status q8_find_token_spans(q8_call *call, q8_text_list list, q8_tokenize_opti
     Q8_TRY_ALLOC(texts, err);
     for (size_t i = 0; i < list.count; i++)
         texts[i].first = list.items[i];
+    const q8_tokenize_options own = q8_text_model_options(model);
+    options->lowercases = own.lowercases;
+    options->drops_unknown = own.drops_unknown;
+    options->omits_specials |= own.omits_specials;
     options->wants_spans = true;
     return q8_tokenize(call->passes, model->tokenizer, texts, list.count, options, tokens, err);
 }

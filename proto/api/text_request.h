@@ -42,7 +42,7 @@ q8_status q8_read_query_text(q8_arena *arena, const q8_value *object, q8_text_li
 q8_status q8_bind_texts(q8_call *call, q8_text_list firsts, q8_text_list seconds,
                         const q8_value *settings, const q8_value *options, q8_error *err);
 
-/** Like q8_call_bind_model(): `arguments` has `input`, `pair`, the settings and infer's options. */
+/** Like q8_call_bind_model(): `arguments` has `input`, `pair`, `top_k` and the settings. */
 q8_status q8_bind_text_arguments(q8_call *call, const q8_value *arguments, q8_error *err);
 
 /** Adds the passes that tokenize texts as the call's model does, with spans. Completes `options`.

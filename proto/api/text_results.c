@@ -114,10 +114,13 @@ size_t q8_scores_bound(const q8_call *call, size_t text_bytes)
 q8_status q8_scores_make(q8_call *call, q8_scores *scores, q8_error *err)
 {
     q8_arena *arena = call->passes->arena;
-    q8_tensor logits = *(scores->values = call->results.items[0].tensor);
+    const q8_text_model *model = call->model->text;
+    scores->values = call->results.items[0].tensor;
+    q8_tensor logits = *scores->values;
+    const bool has_rivals = model->width > 1 && !model->is_multi_label;
     if (!scores->is_raw)
-        Q8_TRY(apply(call, call->model->text->width == 1 ? &q8_op_sigmoid : &q8_op_softmax, &logits,
-                     NULL, &scores->values, err));
+        Q8_TRY(apply(call, has_rivals ? &q8_op_softmax : &q8_op_sigmoid, &logits, NULL,
+                     &scores->values, err));
     if (scores->ranks_texts)
         logits.shape = (q8_shape){1, {call->text_count}};
     const int32_t count = (int32_t)q8_min(scores->top_n, INT32_MAX);

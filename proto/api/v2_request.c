@@ -117,8 +117,8 @@ static q8_status add_input(q8_call *call, const q8_value *item, q8_bytes *rest, 
     q8_v2_input input = {0};
     q8_value value;
     Q8_TRY(read_input(item, rest, &input, err));
-    const bool is_text = call->model->text && strcmp(input.datatype, "BYTES") == 0;
-    if (call->model->text && !is_text && strcmp(input.name, "indices") != 0)
+    const bool is_text = call->model->text;
+    if (is_text && strcmp(input.datatype, "BYTES") != 0)
         return q8_fail(err, Q8_ETYPE, "datatype: is '%.40s', but model '%s' takes texts as BYTES",
                        input.datatype, call->model->name);
     Q8_TRY(is_text ? q8_v2_read_texts(call->passes, &input, &value, err)

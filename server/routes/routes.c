@@ -139,10 +139,12 @@ q8_error_writer *q8_routes_error_writer(const q8_request *request)
 {
     if (request->route)
         return request->route->write_error;
+    const q8_route *found = NULL;
     for (size_t i = 0; request->path && i < Q8_LENGTH(routes); i++) {
         segment parameters[Q8_MAX_PATH_PARAMETERS];
-        if (path_matches(routes[i].pattern, request->path, parameters))
-            return routes[i].write_error;
+        if (path_matches(routes[i].pattern, request->path, parameters) &&
+            (!found || strcmp(routes[i].method, request->method) == 0))
+            found = &routes[i];
     }
-    return NULL;
+    return found ? found->write_error : NULL;
 }

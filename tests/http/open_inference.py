@@ -10,7 +10,7 @@ DTYPES = {
     **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{u}INT{bits}": f"{u.lower()}int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)},
 }
-DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()} | {"object": "BYTES"}
+DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 
 def _raw(array):
@@ -24,7 +24,8 @@ def encode(tensors, binary=(), **members) -> tuple[bytes, dict]:
     """The body and the headers. The tensors that `binary` names follow the JSON."""
     inputs, tail = [], b""
     for name, array in tensors.items():
-        entry = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
+        datatype = "BYTES" if array.dtype == object else DATATYPES[array.dtype.name]
+        entry = {"name": name, "datatype": datatype, "shape": array.shape}
         if name in binary:
             entry["parameters"] = {"binary_data_size": len(_raw(array))}
             tail += _raw(array)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ import pytest
 from daemon import ROOT
 from metrics import scrape
 from source_tables import error_codes, route_table
+from text_routes import write_models
 
 FILE = ROOT / "proto/openapi.json"
 DOCUMENT = json.loads(FILE.read_text())
@@ -67,6 +69,15 @@ def send_example(client, method, pattern):
     return client.request(method, path, body, **query)
 
 
+@pytest.fixture(scope="module")
+def text_models(tmp_path_factory):
+    """One of each task."""
+    folder = tmp_path_factory.mktemp("models")
+    flags = write_models(folder)
+    shutil.rmtree(folder / "unit")
+    return flags
+
+
 @pytest.fixture
 def start(start_server, tmp_path):
     """start(*flags) gives a server with the model that the examples use."""
@@ -98,8 +109,9 @@ def test_the_file_lists_every_error_code():
 
 
 @pytest.mark.parametrize(("method", "pattern"), OPERATIONS)
-def test_example(start, method, pattern):
-    client = start().client
+def test_example(start, text_models, method, pattern):
+    has_texts = "Text" in OPERATIONS[method, pattern]["tags"] or pattern == "/v1/models"
+    client = start(*text_models if has_texts else ()).client
     reply = send_example(client, method, pattern)
     assert reply.status < 300, reply
     assert any(f'method="{method}",route="{pattern}"' in series for series in scrape(client))
@@ -115,11 +127,21 @@ def test_example(start, method, pattern):
         assert content["example"] in reply.body.decode()
 
 
-def test_schemathesis_finds_no_fault(start, tmp_path):
+@pytest.mark.parametrize("route", ["", "/config"])
+@pytest.mark.parametrize("model", ["embedder", "classifier"])
+def test_a_text_model_fits_the_descriptions(start, text_models, model, route):
+    client = start(*text_models).client
+    for pattern in ("/v1/models/{name}", "/v2/models/{name}" + route):
+        response = resolved(OPERATIONS["GET", pattern]["responses"]["200"])
+        reply = client.get(pattern.format(name=model)).ok()
+        validate(reply.json(), response["content"][JSON]["schema"])
+
+
+def test_schemathesis_finds_no_fault(start, text_models, tmp_path):
     """Q8D_SCHEMATHESIS_EXAMPLES, for each route, runs every phase, and with a new seed."""
     (tmp_path / "kept.json").write_text('{"weight": [[1, 2, 3], [4, 5, 6]], "labels": ["a", "b"]}')
     (tmp_path / "schemathesis.toml").write_text(SCHEMATHESIS_SETTINGS)
-    server = start("--models", tmp_path / "kept.json")
+    server = start("--models", tmp_path / "kept.json", *text_models)
     command = [sys.executable, "-m", "schemathesis.cli", "run", FILE, f"--url={server.url}"]
     # too_slow is about the time that making requests takes, which depends on the machine's load.
     command += [f"--checks={','.join(CHECKS)}", "--suppress-health-check=too_slow"]

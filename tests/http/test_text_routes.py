@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import open_inference
+from checkpoints import write
 from client import assert_same, json_body, npy_body, safetensors_body
 from daemon import Server
+from text_folders import TextFolder, wordpiece_tokenizer
 from text_routes import (
     COHERE,
     EMBED,
@@ -143,7 +145,7 @@ def test_reranking(client, texts):
         return results
 
     ranks = RERANK.post(client, texts).ok().json()
-    assert ROOT.post(client, **RERANK.body(texts), model="reranker").json() == ranks
+    assert client.post("/", RERANK.body(texts), model="reranker").json() == ranks
     assert check(ranks, "score", scores) == [{}] * len(texts)
     ranks = RERANK.post(client, texts, raw_scores=True, return_text=True).ok().json()
     assert check(ranks, "score", logits) == [{"text": texts[index]} for index in order]
@@ -158,10 +160,10 @@ def test_reranking(client, texts):
 
 
 def test_max_tokens_per_doc_cuts_only_the_documents(client):
-    options = {"query": "the cat sleeps and a dog barks", "return_documents": True}
-    documents = [LONG, "a dog", "a cat sleeps", ""]
+    options = {"query": "the cat sat on a dog ran", "return_documents": True}
+    documents = [LONG, "a dog", "a cat sat", ""]
     reply = COHERE[1].post(client, documents, max_tokens_per_doc=3, **options).ok().json()
-    expected = COHERE[1].post(client, ["the cat sleeps", *documents[1:]], **options).ok().json()
+    expected = COHERE[1].post(client, ["the cat sat", *documents[1:]], **options).ok().json()
     for result in expected["results"]:
         result["document"]["text"] = documents[result["index"]]
     assert reply == expected
@@ -187,6 +189,17 @@ def test_predicting(client):
                 assert found(route.post(client, inputs=inputs, **options).ok().json()) == wanted
         batch = PREDICT.post(client, inputs=[TEXTS[:1], TEXTS[:2]] * 1024, raw_scores=raw_scores)
         assert [*map(found, batch.ok().json())] == [one, pair] * 1024
+
+
+def test_each_label_of_a_multi_label_model_has_its_own_sigmoid(start_server, tmp_path):
+    folder = TextFolder(tmp_path / "classifier", labels=LABELS)
+    write(
+        folder.path / "config.json", folder.config | {"problem_type": "multi_label_classification"}
+    )
+    client = start_server("--models", folder.path, "--precision", "float32").client
+    scores = {item["label"]: item["score"] for item in PREDICT.post(client, "a cat").ok().json()}
+    expected = sigmoid(folder.expected(["a cat"])[0])
+    np.testing.assert_allclose([scores[label] for label in LABELS], expected, atol=1e-4)
 
 
 def test_predicting_with_a_reranker_gives_its_sigmoid(client):
@@ -216,7 +229,9 @@ def test_tokens_are_slices_of_their_texts(client, prompt_name):
             assert token["text"].encode() == sent[token["start"] : token["stop"]] != b""
     words = ["the", "dog"] * bool(prompt_name) + ["a", "cat"]
     assert [token["text"] for token in bare[0]] == words
-    assert [token["id"] for token in bare[0][-2:]] == [token["id"] for token in bare[1][-2:]]
+    for text, found in zip(texts, whole):
+        expected = wordpiece_tokenizer().encode((PROMPT if prompt_name else "") + text).ids
+        assert [token["id"] for token in found] == expected
 
 
 def test_info(client):

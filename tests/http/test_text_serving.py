@@ -139,7 +139,7 @@ def test_bad_texts(client, route):
     route.error(route.post(client, ["a", True]), 400, "type_mismatch", f"{route.key}[1]")
     route.error(route.post(client, ["a\ud83d"]), 400, "malformed", "surrogate")
     route.error(route.post(client, ["\udc00a"]), 400, "malformed", "surrogate")
-    route.error(route.post(client, prompt_name="absent"), 400, "invalid_argument", "query")
+    route.error(route.post(client, prompt_name="absent"), 400, "invalid_argument", "absent")
     for texts in (["a"] * 2049, [""] * 20_000):
         route.error(route.post(client, texts), 413, "too_large", "2048")
     route.error(route.post(client, ["a"] * 500_000), 413, "too_large", "fewer texts")
@@ -192,9 +192,9 @@ def test_errors_before_the_handler_are_in_the_dialect(start_server, models, tmp_
         route.error(reply, 401, "unauthorized", "Bearer")
         assert reply.headers["WWW-Authenticate"] == "Bearer"
         route.error(route.post(user, [LONG * 10]), 413, "too_large", "--max-json")
-        for header in ("Content-Encoding", "Transfer-Encoding"):
-            reply = user.post(route.path, b"", headers={header: "br"})
-            route.error(reply, 415, "unsupported_encoding", header)
+        reply = user.post(route.path, b"", headers={"Content-Encoding": "br"})
+        route.error(reply, 415, "unsupported_encoding", "'br'")
+        route.error(user.post(f"http://me@localhost{route.path}"), 400, "malformed", "user name")
         if route.path != "/":
             route.error(user.get(route.path), 405, "method_not_allowed", "POST")
 

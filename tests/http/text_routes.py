@@ -4,12 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from text_folders import TextFolder
+
 MAX_TOKENS = 24
-WIDTH = 32
+WIDTH = 24
 LABELS = ["bad", 'so "so"', "good"]
 PROMPT = "the dog "
-TEXTS = ["a cat", "the dog barks at a cat", "Été, 猫!", "cat\0dog\n\\", "a"]
-LONG = "the cat sleeps and a dog barks " * 10
+TEXTS = ["a cat", "the dog ran on a cat", "Été, 猫!", "cat\0dog\n\\", "a"]
+LONG = "the cat sat on a dog ran " * 10
+
+
+def write_models(folder) -> tuple:
+    """Writes a model of each task, and `unit`, which normalizes. Returns the server's flags."""
+    options = {"max_tokens": MAX_TOKENS, "width": WIDTH}
+    TextFolder(folder / "embedder", normalize=False, prompts={"query": PROMPT}, **options)
+    TextFolder(folder / "unit", seed=1, **options)
+    TextFolder(folder / "reranker", labels=["LABEL_0"], **options)
+    TextFolder(folder / "classifier", labels=LABELS, **options)
+    return "--models", folder
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ import numpy as np
 import openai
 import pytest
 import tritonclient.http as triton
-from huggingface_hub import InferenceClient, snapshot_download
+from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 from langchain_openai import OpenAIEmbeddings
 
 from client import assert_same
 from daemon import ROOT, Server
+from minilm import published_folder
 
 EMBEDDER, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"
 REPOSITORIES = {
@@ -31,12 +32,7 @@ DOCUMENTS = [
 
 
 def models_flag(name):
-    folder = snapshot_download(
-        REPOSITORIES[name],
-        allow_patterns=["*.json", "model.safetensors"],
-        ignore_patterns=["onnx/*", "openvino/*"],
-    )
-    return "--models", f"{name}={folder}"
+    return "--models", f"{name}={published_folder(REPOSITORIES[name])}"
 
 
 @pytest.fixture(scope="module")
