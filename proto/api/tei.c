@@ -92,7 +92,6 @@ const q8_codec q8_codec_tei_rerank = {q8_dialect_read, decode_rerank, q8_reranki
 typedef struct {
     q8_scores scores;
     bool is_batch;
-    q8_label_buffer label;
 } prediction;
 
 /* A string, or a list of one string or of a pair. */
@@ -149,7 +148,7 @@ static q8_status plan_predict_reply(q8_call *call, size_t *bytes, q8_error *err)
 static q8_bytes write_prediction(void *context, size_t item, q8_json *json)
 {
     const q8_call *call = context;
-    prediction *self = call->codec_state;
+    const prediction *self = call->codec_state;
     const size_t place = item % call->model->text->width;
     const size_t column = (size_t)((const int32_t *)self->scores.order->data)[item];
     q8_json_close_to(json, self->is_batch && place > 0 ? 2 : 1);
@@ -158,7 +157,7 @@ static q8_bytes write_prediction(void *context, size_t item, q8_json *json)
     q8_json_object(json, NULL);
     q8_json_float(json, "score", ((const float *)self->scores.values->data)[item - place + column]);
     q8_json_begin_string(json, "label");
-    const char *label = q8_text_label(call->model, column, &self->label);
+    const char *label = call->model->labels.items[column];
     return (q8_bytes){label, strlen(label)};
 }
 

@@ -2,21 +2,20 @@
 #include <stdio.h>
 
 #include "proto/api/dialects.h"
-#include "proto/api/text_results.h"
+#include "proto/call/texts.h"
 
 static void write_labels(const q8_model *model, q8_json *json)
 {
-    q8_label_buffer buffer;
     q8_json_object(json, "id2label");
-    for (size_t i = 0; i < model->text->width; i++) {
+    for (size_t i = 0; i < model->labels.count; i++) {
         char id[Q8_LONGEST_SIZE];
         snprintf(id, sizeof id, "%zu", i);
-        q8_json_string(json, id, q8_text_label(model, i, &buffer));
+        q8_json_string(json, id, model->labels.items[i]);
     }
     q8_json_close(json);
     q8_json_object(json, "label2id");
-    for (size_t i = 0; i < model->text->width; i++)
-        q8_json_integer(json, q8_text_label(model, i, &buffer), (int64_t)i);
+    for (size_t i = 0; i < model->labels.count; i++)
+        q8_json_integer(json, model->labels.items[i], (int64_t)i);
     q8_json_close(json);
 }
 

@@ -1,7 +1,5 @@
 #include "proto/api/text_results.h"
 
-#include <stdio.h>
-
 #include "kernels/ops/table.h"
 
 enum { COPIED_BYTES_PER_NS = 10 };
@@ -148,12 +146,4 @@ size_t q8_reranking_write_place(const q8_reranking *reranking, size_t place, con
     q8_json_integer(json, "index", index);
     q8_json_float(json, score_key, ((const float *)reranking->scores.values->data)[index]);
     return (size_t)index;
-}
-
-const char *q8_text_label(const q8_model *model, size_t column, q8_label_buffer *buffer)
-{
-    if (column < model->labels.count)
-        return model->labels.items[column];
-    snprintf(buffer->text, sizeof buffer->text, "LABEL_%zu", column);
-    return buffer->text;
 }

@@ -54,13 +54,6 @@ q8_status q8_reranking_plan_reply(q8_call *call, size_t *bytes, q8_error *err);
 size_t q8_reranking_write_place(const q8_reranking *reranking, size_t place, const char *score_key,
                                 q8_json *json);
 
-typedef struct {
-    char text[sizeof "LABEL_" + Q8_LONGEST_SIZE];
-} q8_label_buffer;
-
-/** The label of a column. A model without labels has LABEL_0 and so on, as in transformers. */
-const char *q8_text_label(const q8_model *model, size_t column, q8_label_buffer *buffer);
-
 /** Makes the call's reply JSON, and returns a writer for it. */
 static inline q8_json q8_json_reply_of(q8_call *call)
 {

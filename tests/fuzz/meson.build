@@ -3,6 +3,7 @@ fuzz_sources = files(
   'steps.c',
   'stored.c',
   'targets.c',
+  'text_routes.c',
   'v2.c',
 )
 

@@ -13,6 +13,7 @@ const fuzz_target fuzz_targets[] = {
     {"query", fuzz_query},
     {"safetensors", fuzz_safetensors},
     {"steps", fuzz_steps},
+    {"text_routes", fuzz_text_routes},
     {"v2", fuzz_v2},
     {0},
 };

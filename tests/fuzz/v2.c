@@ -43,8 +43,11 @@ static q8_status check_reply(q8_reply *reply, q8_error *err)
     if (!text)
         return q8_failure(err);
     const size_t size = q8_output_size(&reply->body);
-    const size_t json_size =
-        reply->header_count ? strtoull(reply->headers[0].value, NULL, 10) : size;
+    size_t json_size = size;
+    for (size_t i = 0; i < reply->header_count; i++) {
+        if (strcmp(reply->headers[i].key, Q8_INFERENCE_HEADER_LENGTH) == 0)
+            json_size = strtoull(reply->headers[i].value, NULL, 10);
+    }
     json_error_t problem;
     json_t *parsed = json_loadb(text, q8_min(json_size, size), 0, &problem);
     if (!parsed)
@@ -55,7 +58,7 @@ static q8_status check_reply(q8_reply *reply, q8_error *err)
     return Q8_OK;
 }
 
-q8_status fuzz_v2(q8_passes *passes, q8_bytes input, q8_error *err)
+q8_status fuzz_v2_model(q8_passes *passes, const q8_model *model, q8_bytes input, q8_error *err)
 {
     const size_t json_size = take_json_size(&input);
     /* The call frees a body that it is done with, so that must be the arena's. */
@@ -71,9 +74,14 @@ q8_status fuzz_v2(q8_passes *passes, q8_bytes input, q8_error *err)
                     .query = "",
                     .json_size = json_size},
         .reply = &reply,
-        .model = fuzz_stored_model(),
+        .model = model,
     };
     Q8_TRY(q8_call_begin(&call, err));
     Q8_TRY(q8_passes_finish(passes, err));
     return check_reply(&reply, err);
+}
+
+q8_status fuzz_v2(q8_passes *passes, q8_bytes input, q8_error *err)
+{
+    return fuzz_v2_model(passes, fuzz_stored_model(), input, err);
 }

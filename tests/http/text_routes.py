@@ -66,6 +66,7 @@ TEI_ERRORS = {
     "wrong_task": (424, "Backend"),
     "overloaded": (429, "Overloaded"),
     "not_ready": (503, "Unhealthy"),
+    "out_of_memory": (503, "Unhealthy"),
 }
 OPENAI = Route("/v1/embeddings", "openai", "embedder", "input")
 EMBED = Route("/embed", "tei", "embedder", "inputs")

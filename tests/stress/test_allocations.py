@@ -17,6 +17,7 @@ from daemon import ROOT, wait_until
 from faults import FaultyServer
 from metrics import scrape
 from rig import report, size
+from text_routes import ROUTES, write_models
 
 STORED = (ROOT / "tests/http/format_1/model.safetensors").read_bytes()
 W = np.float32([[1, 2], [3, -4], [5, 0]])
@@ -130,6 +131,30 @@ def test_each_allocation_of_a_request(faulty, rng, name):
     assert refusals
     assert memory_in_use(client) == in_use
     report(f"{refusals} refusals")
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.path)
+def test_each_allocation_of_a_text_route(tmp_path, rng, route):
+    options = {"dimensions": 3, "return_text": True, "max_tokens_per_doc": 2}
+    with FaultyServer(*write_models(tmp_path), "--threads", 1) as server:
+        client, fault = server.client, server.faults.allocation
+        expected, in_use = route.post(client, **options).ok(), memory_in_use(client)
+        refusals = 0
+        for number in turns(rng):
+            with fault.at(number, False):
+                reply = route.post(client, **options)
+                has_struck = fault.has_struck
+            if number == 1:  # the copy of the path, without which there is no dialect
+                reply.error(503, "out_of_memory")
+            elif reply.status == 503:
+                refusals += 1
+                route.error(reply, 503, "out_of_memory")
+            else:
+                assert reply.body == expected.body, (number, reply)
+            if not has_struck:
+                break
+        assert refusals
+        assert memory_in_use(client) == in_use
 
 
 def test_each_allocation_of_a_merged_run(faulty, rng):

@@ -128,7 +128,8 @@ def test_huggingface_hub(server, embeddings):
 
 
 def test_huggingface_hub_with_the_bare_url_of_one_model(start_server, embeddings):
-    client = InferenceClient(start_server(*models_flag(EMBEDDER)).url, token=KEY)
+    url = start_server(*models_flag(EMBEDDER)).url
+    client = InferenceClient(url, provider="hf-inference", token=KEY)
     assert client.health_check()
     info = client.get_endpoint_info()
     assert (info["model_id"], info["max_input_length"]) == (EMBEDDER, 256)
