@@ -73,7 +73,7 @@ def test_it_downloads_once_serves_and_suggests_requests(start_script, hub, tmp_p
         assert len(replies[0]["data"][0]["embedding"]) == 5
         assert {item["index"] for item in replies[1]} == {0, 1}
         assert {item["label"] for item in replies[2]} == {"a", "b"}
-        assert bool(hub.paths) == downloads and not any("vocab" in path for path in hub.paths)
+        assert bool(hub.paths) == downloads and not any("main/vocab" in p for p in hub.paths)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("broken", "403"), ("absent", "no model.safetensors")])

@@ -69,4 +69,4 @@ def test_a_short_query_passes_a_large_request(start_server, tmp_path):
 
     # Its piece is released with it when its client leaves.
     large.close()
-    wait_until(lambda: scrape(server.client)["q8d_request_memory_bytes"] < 100_000)
+    wait_until(lambda: scrape(server.client)['q8d_memory_used_bytes{budget="request"}'] < 100_000)

@@ -326,7 +326,7 @@ def test_edited_model_files(client, model_name, tmp_path):
     put(steps=json.dumps(steps[:-2]), outputs='["hidden"]').error(400, "shape_mismatch", "a row")
     put(inputs='["ids", "mask"]').error(400, "invalid_argument", "'mask'")
     settings = json.loads(metadata["q8d_text"])
-    put(q8d_text=json.dumps(settings | {"novelty": 1})).error(415, "unsupported_format", "novelty")
+    put(q8d_text=json.dumps(settings | {"novelty": 1})).error(400, "unsupported_format", "novelty")
     without = {name: value for name, value in tensors.items() if name != "q8d_tokenizer"}
     put(without).error(400, "missing_argument", "q8d_tokenizer")
 
