@@ -4,6 +4,7 @@ fuzz_sources = files(
   'stored.c',
   'targets.c',
   'text_routes.c',
+  'tokenizers.c',
   'v2.c',
 )
 

@@ -14,6 +14,8 @@ const fuzz_target fuzz_targets[] = {
     {"safetensors", fuzz_safetensors},
     {"steps", fuzz_steps},
     {"text_routes", fuzz_text_routes},
+    {"texts", fuzz_texts},
+    {"tokenizer", fuzz_tokenizer},
     {"v2", fuzz_v2},
     {0},
 };
