@@ -59,6 +59,7 @@ proto_suites = [
   'formats_files',
   'formats_json',
   'formats_numbers',
+  'formats_tokenizers',
   'formats_write',
   'merging',
   'planner',
