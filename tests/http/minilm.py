@@ -14,9 +14,9 @@ FILES = [
 ]
 
 
-def model_file(name):
-    cached = try_to_load_from_cache(MODEL, name)
-    return cached if isinstance(cached, str) else hf_hub_download(MODEL, name)
+def model_file(name, repository=MODEL):
+    cached = try_to_load_from_cache(repository, name)
+    return cached if isinstance(cached, str) else hf_hub_download(repository, name)
 
 
 def published_folder(repository=MODEL) -> Path:
