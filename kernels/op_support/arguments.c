@@ -10,9 +10,9 @@ const q8_word q8_activation_words[] = {
     {"none", Q8_NO_ACTIVATION},
     {"relu", Q8_RELU},
     {"gelu", Q8_GELU},
-    {"gelu_tanh", Q8_GELU_TANH},
     {"tanh", Q8_TANH},
     {"sigmoid", Q8_SIGMOID},
+    {"gelu_tanh", Q8_GELU_TANH},
     {0},
 };
 

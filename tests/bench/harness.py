@@ -2,7 +2,10 @@
 
 import ctypes
 import functools
+import importlib
 import os
+import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -62,6 +65,19 @@ def call(function: str, *arguments: Array | int | float | bytes | None, lib: str
 
 def address(function: str, lib: str = "bench") -> int:
     return ctypes.cast(getattr(library(lib), function), ctypes.c_void_p).value or 0
+
+
+def cpu_name() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else platform.machine()
+
+
+def pin_with_runtime(cpu: int, holds_to_vnni: bool) -> None:
+    """Loads ONNX Runtime and pins this thread. Loaded when already pinned, it does not use AMX."""
+    if holds_to_vnni:
+        os.sched_setaffinity(0, {cpu})
+    importlib.import_module("onnxruntime")
+    os.sched_setaffinity(0, {cpu})
 
 
 def aligned(array: Array) -> Array:

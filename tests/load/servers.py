@@ -36,7 +36,7 @@ class Server:
         Path(f"/proc/{self.pid}/clear_refs").write_text("5")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
@@ -51,7 +51,7 @@ def _answers(url: str) -> bool:
 
 
 @contextmanager
-def _running(
+def running(
     command: Sequence[str], port: int, ready_path: str, settings: Mapping[str, str]
 ) -> Iterator[Server]:
     url = f"http://127.0.0.1:{port}"
@@ -65,7 +65,7 @@ def _running(
             while not _answers(url + ready_path):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise LoadError(f"{' '.join(command)} did not start:\n{log.read_text()}")
-                time.sleep(0.05)
+                time.sleep(0.002)
             yield Server(url, process.pid)
         finally:
             process.terminate()
@@ -74,10 +74,10 @@ def _running(
 
 @contextmanager
 def q8d(cpu: int | None, layers: Sequence[Layer], *flags: str) -> Iterator[Server]:
-    port = _free_port()
+    port = free_port()
     binary = Path(os.environ["Q8D_BINARY"]).resolve()
     command = wrk.pinned(cpu, [binary, "serve", f"--port={port}", *flags])
-    with _running(command, port, "/v2/health/ready", {}) as server:
+    with running(command, port, "/v2/health/ready", {}) as server:
         for layer in layers:
             upload(server, layer)
         yield server
@@ -101,22 +101,22 @@ def _program(peer: str, name: str) -> Path:
 
 @contextmanager
 def fastapi(cpu: int, layer: Layer) -> Iterator[Server]:
-    port = _free_port()
+    port = free_port()
     flags = [f"--port={port}", "--loop=uvloop", "--http=httptools", "--no-access-log"]
     command = wrk.pinned(cpu, [_program("fastapi", "uvicorn"), "fastapi_app:app", *flags])
-    with _python_peer(layer) as (_, settings), _running(command, port, "/docs", settings) as server:
+    with _python_peer(layer) as (_, settings), running(command, port, "/docs", settings) as server:
         yield server
 
 
 @contextmanager
 def mlserver(cpu: int, layer: Layer) -> Iterator[Server]:
     """Without its worker processes, logs, metrics and compression, which only cost on one core."""
-    port = _free_port()
+    port = free_port()
     files = {
         "settings.json": {
             "host": "127.0.0.1",
             "http_port": port,
-            "grpc_port": _free_port(),
+            "grpc_port": free_port(),
             "parallel_workers": 0,
             "debug": False,
             "metrics_endpoint": None,
@@ -128,14 +128,14 @@ def mlserver(cpu: int, layer: Layer) -> Iterator[Server]:
         for name, content in files.items():
             (folder / name).write_text(json.dumps(content))
         command = wrk.pinned(cpu, [_program("mlserver", "mlserver"), "start", folder])
-        with _running(command, port, "/v2/models/layer/ready", settings) as server:
+        with running(command, port, "/v2/models/layer/ready", settings) as server:
             yield server
 
 
 @contextmanager
 def nginx(cpu: int, reply_bytes: int) -> Iterator[Server]:
     """Answers every request with that many bytes from its configuration."""
-    port = _free_port()
+    port = free_port()
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     configuration = f"""
         daemon off; master_process off; pid nginx.pid; events {{}}
@@ -147,7 +147,7 @@ def nginx(cpu: int, reply_bytes: int) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="q8d-load-") as folder:
         Path(folder, "nginx.conf").write_text(configuration)
         command = wrk.pinned(cpu, ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
-        with _running(command, port, "/", {}) as server:
+        with running(command, port, "/", {}) as server:
             yield server
 
 
