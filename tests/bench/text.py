@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 
 import wrk
 from harness import Array, Row, Table, cpu_name, pin_with_runtime
-from servers import Server
+from processes import Server
 from text_onnx import Encoder, inputs_for
 from text_servers import (
     ROUTE,

@@ -18,7 +18,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 import wrk
 from harness import Array
-from servers import Server, free_port, running
+from processes import Server, free_port, running
 from text_gguf import write_gguf
 
 MODEL = "all-MiniLM-L6-v2"
@@ -46,7 +46,7 @@ def vectors_of(reply: bytes) -> Array:
 
 
 class Connection:
-    """It shares the server's core, where http.client would add a tenth to a short query."""
+    """It shares the server's core, so its own time counts, and http.client's is not small."""
 
     def __init__(self, server: Server) -> None:
         self.port = int(server.url.rpartition(":")[2])
@@ -61,6 +61,8 @@ class Connection:
         self.socket = self.socket or socket.create_connection(("127.0.0.1", self.port), 600)
         head = f"POST {ROUTE} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
         self.socket.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        # llama-server writes a reply in two parts, and would wait 40 ms for a delayed ACK.
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         received = bytearray()
         while (end := received.find(b"\r\n\r\n")) < 0:
             received += self._receive()

@@ -130,7 +130,7 @@ def test_steps_that_the_release_lacks_make_format_2(servers, step):
 
 
 def assert_includes(new, old, place):
-    """Objects may have gained members. Sizes in memory, times, prose and the set may differ."""
+    """Objects may gain members, and arguments choices. Sizes, times, prose and the set may vary."""
     if isinstance(old, dict):
         for key in old.keys() - {"bytes", "error", "help", "isa", "version"}:
             assert_includes(new[key], old[key], f"{place}: {key}")
@@ -139,6 +139,8 @@ def assert_includes(new, old, place):
         by_name = {item["name"]: item for item in new}
         for item in old:
             assert_includes(by_name[item["name"]], item, f"{place}: {item['name']}")
+    elif place.endswith(": choices"):
+        assert new[: len(old)] == old, place
     else:
         assert new == old, place
 
