@@ -50,7 +50,7 @@ class Texts:
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        pieces = map(self.tokenizer.id_to_token, range(2000, 12000))
+        pieces = (str(self.tokenizer.id_to_token(i)) for i in range(2000, 12000))
         self.words = np.array([piece for piece in pieces if piece.isascii() and piece.isalpha()])
         self.rng = np.random.default_rng(0)
 

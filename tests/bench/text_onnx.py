@@ -25,7 +25,8 @@ class Encoder:
 
     def embed(self, ids: list[int]) -> Array:
         mean: Array = self.run(inputs_for(ids)).mean(0)
-        return mean / np.linalg.norm(mean)
+        mean /= np.linalg.norm(mean)
+        return mean
 
 
 def inputs_for(ids: list[int]) -> dict[str, Array]:

@@ -98,8 +98,10 @@ class Setup:
 
     def servers(self) -> dict[str, Start]:
         """Converts the model for each server that is installed, and returns what starts them."""
-        convert = [self._binary(), "convert", self.folder, "-o", self.scratch / "model.safetensors"]
-        subprocess.run(convert, check=True, capture_output=True)
+        file = self.scratch / "model.safetensors"
+        subprocess.run(
+            [self._binary(), "convert", self.folder, "-o", file], check=True, capture_output=True
+        )
         starts: dict[str, Start] = {"q8d": self._q8d, "FastAPI": self._fastapi}
         if shutil.which("llama-server"):
             write_gguf(self.folder, self.scratch / "model.gguf")
