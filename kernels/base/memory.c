@@ -413,7 +413,8 @@ q8_arena *q8_arena_inner(q8_arena *arena, q8_error *err)
     if (!arena->inner && !(arena->inner = q8_alloc_zeroed(arena, 1, sizeof *arena, err)))
         return NULL;
     arena->inner->budget = arena->budget;
-    arena->inner->limit = arena->limit ? q8_max(arena->limit - q8_min(arena->used, arena->limit), 1) : 0;
+    arena->inner->limit =
+        arena->limit ? q8_max(arena->limit - q8_min(arena->used, arena->limit), 1) : 0;
     arena->inner->limit_name = arena->limit_name;
     return arena->inner;
 }

@@ -65,7 +65,8 @@ static void gather_inputs(const run *r, int32_t *const inputs[Q8_TEXT_MODEL_INPU
             inputs[Q8_INPUT_TYPES][row + token] =
                 model->ignores_types ? 0 : call->tokens.types[start + token];
         }
-        write_positions(model, inputs[Q8_INPUT_IDS] + row, length, inputs[Q8_INPUT_POSITIONS] + row);
+        write_positions(model, inputs[Q8_INPUT_IDS] + row, length,
+                        inputs[Q8_INPUT_POSITIONS] + row);
         row += length;
         inputs[Q8_INPUT_OFFSETS][i + 1] = (int32_t)row;
         inputs[Q8_INPUT_SKIP][i] = (int32_t)q8_min(call->prompt_length, length);

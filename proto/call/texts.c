@@ -20,8 +20,8 @@ q8_status q8_check_text_count(size_t count, q8_error *err)
 {
     if (count <= Q8_MAX_TEXTS)
         return Q8_OK;
-    return q8_fail(err, Q8_ETOOLARGE, "there are %zu texts; the limit is %d for each request", count,
-                   Q8_MAX_TEXTS);
+    return q8_fail(err, Q8_ETOOLARGE, "there are %zu texts; the limit is %d for each request",
+                   count, Q8_MAX_TEXTS);
 }
 
 static q8_status read_top_k(q8_call *call, const q8_value *options, const q8_tensor **top_k,
@@ -83,7 +83,8 @@ static q8_status finish_binding(void *context, q8_error *err)
     call->prompt_length = prompt_length(b);
     if (tokens->cut_count)
         Q8_TRY(q8_reply_header(call->reply, "X-Truncated-Inputs",
-                               q8_sprintf(call->passes->arena, err, "%zu", tokens->cut_count), err));
+                               q8_sprintf(call->passes->arena, err, "%zu", tokens->cut_count),
+                               err));
     return Q8_OK;
 }
 

@@ -28,10 +28,10 @@ extern const char *const q8_side_file_names[Q8_SIDE_FILES];
 /** A file of tensors, or a model document. */
 typedef struct {
     const char *path;
-    const char *module;      /* or NULL: the subfolder that its tensors are named after */
-    const q8_value *index;   /* or NULL: a weight_map that names this file */
+    const char *module;    /* or NULL: the subfolder that its tensors are named after */
+    const q8_value *index; /* or NULL: a weight_map that names this file */
     q8_bytes bytes;
-    q8_bytes config; /* the config.json beside it */
+    q8_bytes config;                    /* the config.json beside it */
     q8_bytes side_files[Q8_SIDE_FILES]; /* `data` is NULL for those that are not there */
     q8_body body;
 } q8_part;
@@ -52,7 +52,7 @@ typedef struct {
     q8_module *modules; /* in the order that they run */
     size_t module_count, module_capacity;
     q8_bytes library_config; /* `data` is NULL if there is none */
-    q8_strings paths_read; /* of the parts, and of the files that describe them */
+    q8_strings paths_read;   /* of the parts, and of the files that describe them */
     size_t path_capacity;
 } q8_checkpoint;
 

@@ -48,8 +48,8 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
 
 /**
  * Reads its tensors and steps into `graph`, adds to its notes, and removes loose labels that do not
- * fit. `find_stored` is NULL for a model to be stored. A text model's graph retains the tensors that
- * no step uses.
+ * fit. `find_stored` is NULL for a model to be stored. A text model's graph retains the tensors
+ * that no step uses.
  */
 q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_finder *find_stored,
                             void *finder_context, q8_graph *graph, q8_error *err);

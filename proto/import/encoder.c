@@ -131,9 +131,9 @@ static const layer_names mpnet_layer = {
     "intermediate.dense", "output.dense",     "output.LayerNorm",
 };
 static const layer_names distilbert_layer = {
-    "transformer.layer", "attention.q_lin", "attention.k_lin",
+    "transformer.layer", "attention.q_lin",   "attention.k_lin",
     "attention.v_lin",   "attention.out_lin", "sa_layer_norm",
-    "ffn.lin1",          "ffn.lin2",        "output_layer_norm",
+    "ffn.lin1",          "ffn.lin2",          "output_layer_norm",
 };
 
 /* Keys of config.json. Without one for the epsilon, it is always the default. */
@@ -286,7 +286,8 @@ static q8_status write_embeddings(transformer *t, q8_error *err)
 {
     q8_encoder *e = t->e;
     Q8_TRY(add_step(e, "embedding", q8_text_input_names[Q8_INPUT_IDS], "hidden", err));
-    Q8_TRY(put_parameter(e, t->prefix, "embeddings.word_embeddings", "weight", &e->table_rows, err));
+    Q8_TRY(
+        put_parameter(e, t->prefix, "embeddings.word_embeddings", "weight", &e->table_rows, err));
     if (t->kind->type_table) {
         q8_value addends;
         Q8_TRY(add_exact_lookup(t, t->kind->type_table, q8_text_input_names[Q8_INPUT_TYPES],

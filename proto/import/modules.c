@@ -329,8 +329,8 @@ q8_status q8_modules_add_steps(q8_arena *arena, const q8_checkpoint *checkpoint,
 q8_status q8_modules_continue(const q8_checkpoint *checkpoint, size_t first, q8_encoder *encoder,
                               q8_notes *notes, q8_error *err)
 {
-    translation t = {encoder->arena,       checkpoint,     encoder->tensors, encoder->steps,
-                     "sentence_embedding", .notes = *notes};
+    translation t = {encoder->arena, checkpoint,           encoder->tensors,
+                     encoder->steps, "sentence_embedding", .notes = *notes};
     for (size_t i = first; i < checkpoint->module_count; i++) {
         const q8_module *module = &checkpoint->modules[i];
         const module_kind *kind = kind_of(module);

@@ -121,8 +121,8 @@ static q8_status read_library_config(text_folder *f, const q8_value *config, q8_
 {
     const bool has_head = f->encoder.label_count;
     q8_text_model *model = &f->model;
-    Q8_TRY(q8_config_require(config, "model_type", has_head ? "CrossEncoder" : "SentenceTransformer",
-                             err));
+    Q8_TRY(q8_config_require(config, "model_type",
+                             has_head ? "CrossEncoder" : "SentenceTransformer", err));
     Q8_TRY(q8_config_refuse(config, "truncate_dim", err));
     Q8_TRY(q8_text_prompts_read(f->arena, q8_value_member(config, "prompts"), model, err));
     q8_bytes prompt;
@@ -209,7 +209,8 @@ static q8_status read_labels(text_folder *f, q8_error *err)
     for (size_t i = 0; i < count; i++) {
         const char *unnamed = q8_sprintf(f->arena, err, "LABEL_%zu", i);
         Q8_TRY_ALLOC(unnamed, err);
-        const char *label = names ? q8_config_text(names, unnamed + strlen("LABEL_"), NULL) : unnamed;
+        const char *label =
+            names ? q8_config_text(names, unnamed + strlen("LABEL_"), NULL) : unnamed;
         if (!label)
             return q8_fail(err, Q8_EINVAL, "id2label has no name for the output %zu", i);
         f->labels.items[i] = q8_string_value(label);
@@ -295,11 +296,13 @@ static q8_status translate(text_folder *f, q8_error *err)
     const q8_checkpoint *c = f->checkpoint;
     const char *subfolder = c->part_count > 1 ? f->part->module : NULL;
     f->model = (q8_text_model){.max_tokens = SIZE_MAX, .default_prompt = ""};
-    f->encoder = (q8_encoder){f->arena, &f->body->root, &f->config, .model = &f->model,
-                              .folder = subfolder ? q8_sprintf(f->arena, err, "%s.", subfolder) : ""};
+    f->encoder =
+        (q8_encoder){f->arena, &f->body->root, &f->config, .model = &f->model,
+                     .folder = subfolder ? q8_sprintf(f->arena, err, "%s.", subfolder) : ""};
     Q8_TRY_ALLOC(f->encoder.folder, err);
     if (c->module_count && !has_module(f, 0, "Transformer") && !is_static(f))
-        return q8_fail(err, Q8_EFORMAT, "q8d cannot run its first module, %.60s", c->modules[0].type);
+        return q8_fail(err, Q8_EFORMAT, "q8d cannot run its first module, %.60s",
+                       c->modules[0].type);
     if (!is_static(f))
         Q8_TRY(q8_encoder_check_type(&f->config, err));
     Q8_TRY(read_side_file(f, Q8_TOKENIZER, err));
@@ -364,7 +367,8 @@ q8_status q8_text_folder_describe(q8_arena *arena, const q8_checkpoint *checkpoi
     q8_value entry;
     q8_value warnings;
     Q8_TRY(q8_fields_new(arena, 5, &entry, err));
-    Q8_TRY(translate(&f, err) == Q8_OK ? describe_model(&f, &entry, err) : explain_refusal(&f, err));
+    Q8_TRY(translate(&f, err) == Q8_OK ? describe_model(&f, &entry, err)
+                                       : explain_refusal(&f, err));
     Q8_TRY(q8_notes_list_warnings(arena, &f.notes, &warnings, err));
     q8_fields_put(&entry, Q8_WARNINGS_KEY, &warnings);
     return q8_metadata_put_first(arena, &body->metadata, Q8_TEXT_FOLDER_KEY, &entry, err);

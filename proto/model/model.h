@@ -14,8 +14,8 @@ enum {
     Q8_TEXT_INPUTS,
     Q8_TEXT_OUTPUTS,
     Q8_TEXT_LABELS,
-    Q8_TEXT_TASK, /* a text model's settings; from here on, a file leaves out what is empty */
-    Q8_HASHED_TEXTS,  /* those above are in its checksum, in this order */
+    Q8_TEXT_TASK,    /* a text model's settings; from here on, a file leaves out what is empty */
+    Q8_HASHED_TEXTS, /* those above are in its checksum, in this order */
     Q8_TEXT_WARNINGS = Q8_HASHED_TEXTS,
     Q8_TEXT_DROPPED,
     Q8_TEXT_SUMMARY, /* the members of its description, but for the steps and labels */
@@ -59,10 +59,10 @@ q8_model *q8_model_new(q8_budget *budget, q8_error *err);
 /** What a model has besides its graph. */
 typedef struct {
     q8_strings labels;
-    const q8_notes *notes;  /* that its file is to keep */
-    const q8_notes *doubts; /* warnings that every load finds anew */
-    bool shows_dropped;     /* the description has "dropped" even if nothing was */
-    bool was_stored;        /* so no check may refuse it now */
+    const q8_notes *notes;     /* that its file is to keep */
+    const q8_notes *doubts;    /* warnings that every load finds anew */
+    bool shows_dropped;        /* the description has "dropped" even if nothing was */
+    bool was_stored;           /* so no check may refuse it now */
     const char *text_settings; /* or NULL */
 } q8_model_parts;
 

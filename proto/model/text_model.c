@@ -149,7 +149,7 @@ q8_status q8_text_model_prompt(const q8_text_model *model, const char *name, q8_
 {
     const char *text = name ? NULL : model->default_prompt;
     q8_name_list known = {0};
-    for (size_t i = 0; !text && i < model->prompt_count; i++) {
+    for (size_t i = 0; name && i < model->prompt_count; i++) {
         if (strcmp(model->prompts[i].key, name) == 0)
             text = model->prompts[i].value;
         q8_name_list_add(&known, model->prompts[i].key);
@@ -198,7 +198,7 @@ q8_status q8_text_model_take_graph(q8_text_model *model, const q8_graph *graph,
         return q8_fail(err, Q8_ESHAPE,
                        "a text model must have one output, with a row of float32 for each text");
     model->width = output->shape.dims[1];
-    if ((model->task == Q8_TASK_RERANK) && model->width != 1)
+    if (model->task == Q8_TASK_RERANK && model->width != 1)
         return q8_fail(err, Q8_ESHAPE, "a reranker must give one score, not %zu", model->width);
     for (size_t i = 0; i < Q8_TEXT_MODEL_INPUTS; i++) {
         model->input_slots[i] = Q8_NONE;

@@ -35,7 +35,7 @@ typedef struct {
     bool is_multi_label; /* each logit stands for a probability of its own */
     const q8_metadata *prompts;
     size_t prompt_count;
-    const char *default_prompt; /* the text, or "" */
+    const char *default_prompt;                                /* the text, or "" */
     bool lowercases, cuts_left, omits_specials, drops_unknown; /* see q8_tokenize_options */
     bool ignores_types;                                        /* every token has the type 0 */
     /* Positions count from 0, unless it has a padding id. Then that id has itself as its position,

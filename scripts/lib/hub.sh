@@ -39,9 +39,9 @@ fetch_model() {
     fetch_file "$1" "$partial" modules.json &&
         fetch_file "$1" "$partial" config_sentence_transformers.json &&
         fetch_module "$1" "$partial" "" || return
-    for module in $(grep -soP '"path":\s*"\K\w[\w.-]*(?=")' "$partial/modules.json"); do
+    while read -r module; do
         fetch_module "$1" "$partial" "$module/" || return
-    done
+    done < <(grep -soP '"path":\s*"\K\w[\w.-]*(?=")' "$partial/modules.json")
     if [[ -z $(find "$partial" -name model.safetensors) ]]; then
         say "$1 has no model.safetensors; check the name, or give --models a folder of your own"
         return 1
