@@ -137,7 +137,7 @@ static q8_status read_settings(const q8_value *settings, q8_text_request *reques
     static const q8_word directions[] = {
         {"right", false}, {"left", true}, {"Right", false}, {"Left", true}, {0}};
     bool truncates = true;
-    int cuts_left = false;
+    int cuts_left = request->cuts_left;
     Q8_TRY(q8_member_flag(settings, "truncate", &truncates, err));
     Q8_TRY(q8_member_word(settings, "truncation_direction", directions, &cuts_left, err));
     if (q8_member_given(settings, "prompt_name"))
@@ -160,7 +160,10 @@ q8_status q8_bind_texts(q8_call *call, q8_text_list firsts, q8_text_list seconds
         if (seconds.count)
             texts[i].second = seconds.items[i];
     }
-    *request = (q8_text_request){.texts = texts, .count = count, .options = options};
+    *request = (q8_text_request){.texts = texts,
+                                 .count = count,
+                                 .cuts_left = call->model->text->cuts_left,
+                                 .options = options};
     Q8_TRY(read_settings(settings, request, err));
     return q8_call_bind_texts(call, request, err);
 }

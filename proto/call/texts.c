@@ -97,7 +97,7 @@ q8_status q8_call_bind_texts(q8_call *call, const q8_text_request *request, q8_e
     binding *b = q8_alloc(call->passes->arena, sizeof *b, err);
     Q8_TRY_ALLOC(b, err);
     *b = (binding){call, *request, .options = q8_text_model_options(model)};
-    b->options.cuts_left |= request->cuts_left;
+    b->options.cuts_left = request->cuts_left;
     Q8_TRY(q8_text_model_prompt(model, request->prompt_name, &b->prompt.first, err));
     call->text_count = request->count;
     Q8_TRY(make_graph(call, request->options, err));

@@ -146,7 +146,8 @@ q8_status q8_classifier_retain(const q8_classifier *classifier, q8_graph *graph,
     const q8_step *picker = row_picker(graph, columns.source);
     if (picker)
         Q8_TRY(q8_graph_list_slot(graph, &graph->retained, q8_step_slot(picker, "indices"), err));
-    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+    for (size_t i = 0; i < graph->step_count; i++) {
+        const q8_step *step = &graph->steps[i];
         if (q8_step_is(step, Q8_ROLE_RANKING))
             Q8_TRY(q8_graph_list_slot(graph, &graph->retained, step->results[0], err));
     }

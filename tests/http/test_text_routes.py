@@ -270,6 +270,15 @@ def test_the_native_route_ranks_labels(client):
     assert_same(reply.tensors()["values"], np.take_along_axis(logits, np.array(order), 1))
 
 
+def test_a_request_overrides_the_side_that_the_model_cuts(start_server, tmp_path):
+    folder = TextFolder(tmp_path / "m", max_tokens=4)
+    write(folder.path / "tokenizer_config.json", {"truncation_side": "left"})
+    client = start_server("--models", folder.path).client
+    for direction, kept in [(None, "cat sat"), ("left", "cat sat"), ("right", "the cat")]:
+        found = native(client, "m", "the cat sat", truncation_direction=direction)
+        assert_same(found, native(client, "m", kept))
+
+
 def test_a_text_may_hold_nul(client):
     """This tokenizer deletes a NUL, so what follows it must still count."""
     assert_same(native(client, "embedder", "a \0cat"), native(client, "embedder", "a cat"))
