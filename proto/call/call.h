@@ -122,6 +122,9 @@ q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape
 /** The rows or the texts of a call that has come to its `run_stage`; 0 if it cannot be merged. */
 size_t q8_call_mergeable_rows(const q8_call *call);
 
+/** What such a call adds to the work of a shared run. */
+size_t q8_call_work(const q8_call *call);
+
 /** Whether two such calls differ only in their rows. */
 bool q8_calls_match(const q8_call *a, const q8_call *b);
 

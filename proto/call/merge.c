@@ -31,6 +31,14 @@ size_t q8_call_mergeable_rows(const q8_call *call)
     return rows;
 }
 
+size_t q8_call_work(const q8_call *call)
+{
+    /* Attention and the rest take about as long as the layers, and queries want a prompt answer. */
+    enum { TEXT_FACTOR = 4 };
+    const size_t per_token = call->text_count ? call->model->text->work_per_token : 0;
+    return q8_size_add(call->plan.work, q8_size_mul(TEXT_FACTOR * call->token_count, per_token));
+}
+
 static bool rows_match(const q8_tensor *a, const q8_tensor *b)
 {
     q8_shape shape = a->shape;

@@ -12,6 +12,7 @@ const char *const q8_side_file_names[Q8_SIDE_FILES] = {
     [Q8_TOKENIZER_CONFIG] = "tokenizer_config.json",
     [Q8_VOCABULARY] = "vocab.txt",
     [Q8_ADDED_TOKENS] = "added_tokens.json",
+    [Q8_SPECIAL_TOKENS] = "special_tokens_map.json",
     [Q8_MODULE_CONFIG] = "sentence_*_config.json",
 };
 
@@ -110,7 +111,7 @@ static q8_status join(void *context, q8_error *err)
     else
         Q8_TRY(join_several(j, err));
     Q8_TRY(q8_modules_add_steps(j->passes->arena, c, j->body, err));
-    return q8_text_folder_describe(j->passes->arena, c, j->body, err);
+    return q8_text_folder_describe(j->passes, c, j->body, err);
 }
 
 q8_status q8_checkpoint_parse(q8_passes *passes, q8_checkpoint *checkpoint, q8_body *body,

@@ -19,6 +19,7 @@ enum {
     Q8_TOKENIZER_CONFIG,
     Q8_VOCABULARY,
     Q8_ADDED_TOKENS,
+    Q8_SPECIAL_TOKENS,
     Q8_MODULE_CONFIG,
     Q8_SIDE_FILES,
 };
@@ -51,8 +52,10 @@ typedef struct {
     size_t part_count, part_capacity;
     q8_module *modules; /* in the order that they run */
     size_t module_count, module_capacity;
-    q8_bytes library_config; /* `data` is NULL if there is none */
-    q8_strings paths_read;   /* of the parts, and of the files that describe them */
+    q8_bytes library_config;  /* `data` is NULL if there is none */
+    const char *unread;       /* or NULL: why that file or a side file could not be read */
+    const char *custom_class; /* or NULL: that of a module from outside sentence-transformers */
+    q8_strings paths_read;    /* of the parts, and of the files that describe them */
     size_t path_capacity;
 } q8_checkpoint;
 

@@ -359,6 +359,18 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
     return q8_review_weight_set(graph, document, err);
 }
 
+/* Asked for int8, a folder keeps nothing exact, so that its tensors are those of a set of weights.
+ */
+static void forget_named_precisions(const q8_document *document, q8_graph *graph)
+{
+    if (!document->tokenizer || document->precision != Q8_PRECISION_INT8)
+        return;
+    for (q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        if (q8_step_gives(step, "precision"))
+            *q8_step_operand(step, "precision") = (q8_operand){0};
+    }
+}
+
 /* Its tokenizer is among them, and the rest stay for MODEL/TENSOR. */
 static q8_status retain_unused(q8_step_reader *reader, q8_error *err)
 {
@@ -390,6 +402,7 @@ q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_
         return read_weight_set(&reader, document, err);
     Q8_TRY(q8_steps_read(&reader, &document->steps, err));
     Q8_TRY(q8_steps_set_outputs(&reader, document->outputs, err));
+    forget_named_precisions(document, graph);
     Q8_TRY(
         check_precision(document, q8_graph_set_precision(graph, precision_setting(document)), err));
     Q8_TRY(settle_loose_labels(graph, document, err));

@@ -76,3 +76,28 @@ q8_status q8_doubt_model(q8_arena *arena, const q8_graph *graph, q8_notes *notes
     }
     return doubt_first_class(arena, graph, notes, err);
 }
+
+q8_status q8_doubt_tokenizer(q8_arena *arena, const q8_graph *graph, const q8_text_model *text,
+                             q8_notes *notes, q8_error *err)
+{
+    const q8_tokenizer_sizes sizes = q8_tokenizer_sizes_of(text->tokenizer);
+    const size_t limits[Q8_TEXT_MODEL_INPUTS] = {
+        [Q8_INPUT_IDS] = sizes.id_limit,
+        [Q8_INPUT_TYPES] =
+            text->task == Q8_TASK_EMBED || text->ignores_types ? 1 : sizes.type_limit};
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        const q8_tensor *table = q8_step_constant(graph, step, "weight");
+        for (size_t i = 0; table && table->shape.rank && i < Q8_TEXT_MODEL_INPUTS; i++) {
+            if (q8_step_slot(step, "input") != text->input_slots[i] ||
+                limits[i] <= table->shape.dims[0])
+                continue;
+            q8_error finding;
+            q8_error_set(&finding, Q8_OK,
+                         "The tokenizer has %zu %s and the model only %zu, so they may not belong "
+                         "together; a text with a later one is an error",
+                         limits[i], q8_text_input_names[i], table->shape.dims[0]);
+            Q8_TRY(q8_notes_warn(arena, notes, finding.message, err));
+        }
+    }
+    return Q8_OK;
+}

@@ -286,8 +286,7 @@ static q8_status write_embeddings(transformer *t, q8_error *err)
 {
     q8_encoder *e = t->e;
     Q8_TRY(add_step(e, "embedding", q8_text_input_names[Q8_INPUT_IDS], "hidden", err));
-    Q8_TRY(
-        put_parameter(e, t->prefix, "embeddings.word_embeddings", "weight", &e->table_rows, err));
+    Q8_TRY(put_parameter(e, t->prefix, "embeddings.word_embeddings", "weight", NULL, err));
     if (t->kind->type_table) {
         q8_value addends;
         Q8_TRY(add_exact_lookup(t, t->kind->type_table, q8_text_input_names[Q8_INPUT_TYPES],
@@ -475,7 +474,6 @@ q8_status q8_encoder_write_static_table(q8_encoder *e, q8_error *err)
 
     const q8_value *mapping = optional_tensor(e, "mapping");
     const q8_value *weights = optional_tensor(e, "weights");
-    e->table_rows = rows_of(mapping ? mapping : table);
     if (mapping) {
         Q8_TRY(add_step(e, "embedding", mapping->key, "table", err));
         put_name(e, "weight", table->key);

@@ -17,7 +17,6 @@ typedef struct {
 
     q8_value steps;     /* a LIST with room for Q8_MAX_STEPS; the last result is named "output" */
     size_t label_count; /* of a head */
-    size_t table_rows;  /* how many ids have an embedding */
     const char *harmless_tensors; /* patterns for those that the steps are right to leave out */
 } q8_encoder;
 

@@ -3,17 +3,20 @@
 #include "kernels/graph/compile.h"
 #include "proto/import/document.h"
 #include "proto/import/doubts.h"
+#include "proto/import/text_folder.h"
 #include "proto/model/model_file.h"
 
 typedef struct {
     q8_passes *passes;
     const q8_engine *engine;
-    const q8_body *body;
+    q8_budget *budget;
+    q8_body *body;
     const q8_value *query;
     int default_precision;
     q8_document document;
     q8_graph graph;
-    q8_model *model;
+    q8_model *model, **result;
+    q8_text_model *text;
 } loader;
 
 /* True for a model file that is loaded just as it was written. */
@@ -65,6 +68,15 @@ static q8_status compile_graph(void *context, q8_error *err)
                             &l->model->graph, err);
 }
 
+static q8_status load_text_model(void *context, q8_error *err)
+{
+    loader *l = context;
+    if (!l->document.text_settings)
+        return Q8_OK;
+    return q8_text_model_load(l->passes, &l->model->graph, l->document.text_settings, &l->text,
+                              err);
+}
+
 static q8_status finish_model(void *context, q8_error *err)
 {
     const loader *l = context;
@@ -73,15 +85,77 @@ static q8_status finish_model(void *context, q8_error *err)
         l->model->graph.outputs.count = 0;
     q8_notes doubts = {0};
     Q8_TRY(q8_doubt_model(l->passes->arena, &l->model->graph, &doubts, err));
-    const q8_model_parts parts = {document->labels, &document->notes,
-                                  &doubts,          document->drops_unused,
-                                  is_unchanged(l),  document->text_settings};
+    if (l->text)
+        Q8_TRY(q8_doubt_tokenizer(l->passes->arena, &l->model->graph, l->text, &doubts, err));
+    const q8_model_parts parts = {document->labels,       &document->notes, &doubts,
+                                  document->drops_unused, is_unchanged(l),  l->text};
     Q8_TRY(q8_model_finish(l->passes, l->model, l->engine->isa, &parts, err));
     return is_unchanged(l) ? q8_model_file_check_format(l->body, l->model, err) : Q8_OK;
 }
 
+static q8_status add_stages(loader *l, q8_error *err)
+{
+    static q8_stage_fn *const stages[] = {verify_file, read_document, compile_graph,
+                                          load_text_model, finish_model};
+    for (size_t i = 0; i < Q8_LENGTH(stages); i++)
+        Q8_TRY(q8_passes_then(l->passes, stages[i], l, err));
+    return Q8_OK;
+}
+
+/* ---- A folder that may fail as a text model ---- */
+
+typedef struct {
+    loader *loader;
+    q8_passes *passes, own_passes;
+    q8_error failure;
+} attempt;
+
+static q8_status continue_attempt(void *context, bool *is_done, q8_error *err)
+{
+    (void)err;
+    attempt *a = context;
+    q8_scratch scratch = {0};
+    q8_error failure;
+    if (q8_passes_run_claim(&a->own_passes, &scratch, 1, &failure) != Q8_OK)
+        a->failure = failure;
+    else if (!q8_passes_tiles_left(&a->own_passes))
+        q8_passes_advance(&a->own_passes);
+    q8_scratch_release(&scratch);
+    *is_done = a->failure.status != Q8_OK || !a->own_passes.current;
+    return Q8_OK;
+}
+
+static q8_status end_attempt(void *context, q8_error *err)
+{
+    const attempt *a = context;
+    loader *l = a->loader;
+    if (a->failure.status == Q8_OK)
+        return Q8_OK;
+    *err = a->failure;
+    Q8_TRY(q8_text_folder_refuse(a->passes->arena, l->body, err));
+    q8_model_release(l->model);
+    return q8_model_load(a->passes, l->engine, l->budget, l->body, l->query, l->default_precision,
+                         l->result, err);
+}
+
+/* With settings, the failure may be theirs, and is reported. */
+static q8_status begin(void *context, q8_error *err)
+{
+    loader *l = context;
+    if (!q8_text_folder_has_steps(l->body) || l->query->count)
+        return add_stages(l, err);
+    attempt *a = q8_alloc_zeroed(l->passes->arena, 1, sizeof *a, err);
+    Q8_TRY_ALLOC(a, err);
+    a->loader = l;
+    a->passes = l->passes;
+    a->own_passes.arena = l->passes->arena;
+    l->passes = &a->own_passes;
+    Q8_TRY(add_stages(l, err));
+    return q8_run_increments(a->passes, (q8_incremental){continue_attempt, end_attempt, a, 0}, err);
+}
+
 q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *budget,
-                        const q8_body *body, const q8_value *query, int default_precision,
+                        q8_body *body, const q8_value *query, int default_precision,
                         q8_model **model, q8_error *err)
 {
     *model = q8_model_new(budget, err);
@@ -89,12 +163,11 @@ q8_status q8_model_load(q8_passes *passes, const q8_engine *engine, q8_budget *b
     Q8_TRY_ALLOC(l, err);
     *l = (loader){.passes = passes,
                   .engine = engine,
+                  .budget = budget,
                   .body = body,
                   .query = query,
                   .default_precision = default_precision,
-                  .model = *model};
-    static q8_stage_fn *const stages[] = {verify_file, read_document, compile_graph, finish_model};
-    for (size_t i = 0; i < Q8_LENGTH(stages); i++)
-        Q8_TRY(q8_passes_then(passes, stages[i], l, err));
-    return Q8_OK;
+                  .model = *model,
+                  .result = model};
+    return q8_passes_then(passes, begin, l, err);
 }

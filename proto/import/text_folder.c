@@ -7,6 +7,7 @@
 #include "proto/import/encoder.h"
 #include "proto/import/metadata.h"
 #include "proto/import/modules.h"
+#include "proto/text/lists.h"
 
 typedef struct {
     q8_arena *arena;
@@ -14,6 +15,7 @@ typedef struct {
     const q8_part *part; /* of the encoder */
     q8_body *body;
     q8_value config, files[Q8_SIDE_FILES]; /* those that have been parsed */
+    q8_tokenizer_file split; /* its tokenizer.json; the long lists are not parsed here */
     q8_bytes tokenizer;
     q8_encoder encoder;
     q8_text_model model;
@@ -35,8 +37,8 @@ static bool is_static(const text_folder *f)
 
 static q8_status read_side_file(text_folder *f, size_t file, q8_error *err)
 {
-    return q8_config_read(f->arena, f->part->side_files[file], q8_side_file_names[file],
-                          &f->files[file], err);
+    const q8_bytes text = file == Q8_TOKENIZER ? f->split.rest : f->part->side_files[file];
+    return q8_config_read(f->arena, text, q8_side_file_names[file], &f->files[file], err);
 }
 
 /* ---- The tokenizer ---- */
@@ -54,9 +56,18 @@ static q8_status convert_vocabulary(text_folder *f, q8_error *err)
         return q8_fail(err, Q8_EMISSING,
                        "it has no tokenizer.json, nor the plain vocab.txt of a BertTokenizer; "
                        "AutoTokenizer's save_pretrained() writes the first");
-    return q8_vocab_to_tokenizer_json(f->arena, files[Q8_VOCABULARY],
-                                      files[Q8_TOKENIZER_CONFIG].data ? config : NULL,
-                                      &f->tokenizer, err);
+    /* Older versions name the special tokens in a file of their own, which then goes first. */
+    q8_value settings;
+    const q8_value *parts[] = {&f->files[Q8_SPECIAL_TOKENS], config};
+    if (!q8_value_member(config, "added_tokens_decoder"))
+        Q8_TRY(read_side_file(f, Q8_SPECIAL_TOKENS, err));
+    Q8_TRY(q8_fields_new(f->arena, parts[0]->count + parts[1]->count, &settings, err));
+    for (size_t i = 0; i < Q8_LENGTH(parts); i++) {
+        for (size_t j = 0; parts[i]->kind == Q8_VALUE_OBJECT && j < parts[i]->count; j++)
+            q8_fields_put(&settings, parts[i]->items[j].key, &parts[i]->items[j]);
+    }
+    return q8_vocab_to_tokenizer_json(f->arena, files[Q8_VOCABULARY], &settings, &f->tokenizer,
+                                      err);
 }
 
 /* Versions of transformers differ in which of the two files they believe. */
@@ -86,33 +97,10 @@ static q8_status compare_tokenizer_files(text_folder *f, q8_error *err)
     return Q8_OK;
 }
 
-/* The model builds its own. This one shows beforehand whether it can, and is thrown away. */
-static q8_status try_tokenizer(text_folder *f, q8_arena *arena, q8_error *err)
-{
-    q8_passes passes = {.arena = arena};
-    const q8_tokenizer *tokenizer = NULL;
-    if (q8_tokenizer_load(&passes, f->tokenizer, arena, &tokenizer, err) != Q8_OK ||
-        q8_passes_finish(&passes, err) != Q8_OK)
-        return q8_failure(err);
-    const q8_tokenizer_sizes sizes = q8_tokenizer_sizes_of(tokenizer);
-    if (sizes.id_limit <= f->encoder.table_rows)
-        return Q8_OK;
-    const char *warning = q8_sprintf(f->arena, err,
-                                     "The tokenizer has %zu ids and the model only %zu, so they "
-                                     "may not belong together; a text with a later id is an error",
-                                     sizes.id_limit, f->encoder.table_rows);
-    return warning ? q8_notes_warn(f->arena, &f->notes, warning, err) : q8_failure(err);
-}
-
 static q8_status find_tokenizer(text_folder *f, q8_error *err)
 {
     f->tokenizer = f->part->side_files[Q8_TOKENIZER];
-    if (!f->tokenizer.data)
-        Q8_TRY(convert_vocabulary(f, err));
-    q8_arena trial = {.budget = f->arena->budget};
-    const q8_status status = try_tokenizer(f, &trial, err);
-    q8_arena_release(&trial);
-    return status == Q8_OK ? compare_tokenizer_files(f, err) : status;
+    return f->tokenizer.data ? compare_tokenizer_files(f, err) : convert_vocabulary(f, err);
 }
 
 /* ---- Settings ---- */
@@ -151,8 +139,36 @@ static q8_status read_transformer_settings(text_folder *f, q8_error *err)
     const q8_value *config = &f->files[Q8_TOKENIZER_CONFIG];
     /* A tokenizer that has no limit writes a huge number, which is no count. */
     (void)q8_config_count(config, "model_max_length", &f->model.max_tokens, &(q8_error){0});
-    f->model.cuts_left = strcmp(q8_config_text(config, "truncation_side", ""), "left") == 0;
+    if (q8_config_has(config, "truncation_side"))
+        f->model.cuts_left = strcmp(q8_config_text(config, "truncation_side", ""), "left") == 0;
+    Q8_TRY_IN(q8_config_refuse(config, "split_special_tokens", err), err, "tokenizer_config.json");
     Q8_TRY_IN(read_module_config(f, err), err, "sentence_bert_config.json");
+    return Q8_OK;
+}
+
+/* transformers gives a model the types of a pair's tokens only if the tokenizer lists them. */
+static q8_status read_token_types(text_folder *f, q8_error *err)
+{
+    const q8_value *config = &f->files[Q8_TOKENIZER_CONFIG];
+    const char *class_name = q8_config_text(config, "tokenizer_class", "BertTokenizer");
+    bool is_listed =
+        !q8_name_is_among(class_name, "DistilBert* *Roberta* MPNet* TokenizersBackend");
+    if (q8_config_has(config, "model_input_names")) {
+        q8_strings names;
+        Q8_TRY_IN(
+            q8_value_strings(f->arena, q8_value_member(config, "model_input_names"), &names, err),
+            err, "tokenizer_config.json: model_input_names");
+        is_listed = false;
+        for (size_t i = 0; i < names.count; i++)
+            is_listed |= strcmp(names.items[i], "token_type_ids") == 0;
+    } else if (!f->model.ignores_types && q8_name_is_among(class_name, "PreTrainedTokenizer*")) {
+        Q8_TRY(q8_notes_warn(f->arena, &f->notes,
+                             "The second text of a pair has its own token type, as in transformers "
+                             "4 but not in 5; settle it with model_input_names in "
+                             "tokenizer_config.json",
+                             err));
+    }
+    f->model.ignores_types |= !is_listed;
     return Q8_OK;
 }
 
@@ -256,7 +272,10 @@ static q8_status write_transformer(text_folder *f, size_t *next_module, q8_error
         Q8_TRY(choose_ending(f, err));
     const bool has_head = !f->model.pooling;
     Q8_TRY(q8_encoder_write_transformer(&f->encoder, err));
-    return has_head ? read_labels(f, err) : Q8_OK;
+    if (!has_head)
+        return Q8_OK;
+    Q8_TRY(read_token_types(f, err));
+    return read_labels(f, err);
 }
 
 /* sentence-transformers leaves a static table's limit to its tokenizer. */
@@ -305,7 +324,11 @@ static q8_status translate(text_folder *f, q8_error *err)
                        c->modules[0].type);
     if (!is_static(f))
         Q8_TRY(q8_encoder_check_type(&f->config, err));
+    if (c->unread)
+        return q8_fail(err, Q8_EMISSING, "%s", c->unread);
     Q8_TRY(read_side_file(f, Q8_TOKENIZER, err));
+    const q8_value *truncation = q8_value_member(&f->files[Q8_TOKENIZER], "truncation");
+    f->model.cuts_left = strcmp(q8_config_text(truncation, "direction", ""), "Left") == 0;
     size_t next = 0;
     Q8_TRY((is_static(f) ? write_static_table : write_transformer)(f, &next, err));
     Q8_TRY(q8_modules_continue(c, next, &f->encoder, &f->notes, err));
@@ -313,7 +336,10 @@ static q8_status translate(text_folder *f, q8_error *err)
     q8_value library;
     Q8_TRY(q8_config_read(f->arena, c->library_config, Q8_LIBRARY_CONFIG_FILE, &library, err));
     Q8_TRY_IN(read_library_config(f, &library, err), err, Q8_LIBRARY_CONFIG_FILE);
-    return find_tokenizer(f, err);
+    Q8_TRY(find_tokenizer(f, err));
+    return c->custom_class
+               ? q8_fail(err, Q8_EFORMAT, "its module %.100s is custom code", c->custom_class)
+               : Q8_OK;
 }
 
 /* ---- The entry in the metadata ---- */
@@ -334,15 +360,44 @@ static q8_status describe_model(const text_folder *f, q8_value *entry, q8_error 
     return Q8_OK;
 }
 
-static q8_status explain_refusal(text_folder *f, q8_error *err)
+static q8_status put_entry(q8_arena *arena, const q8_notes *notes, q8_value *entry, q8_body *body,
+                           q8_error *err)
+{
+    q8_value warnings;
+    Q8_TRY(q8_notes_list_warnings(arena, notes, &warnings, err));
+    q8_fields_put(entry, Q8_WARNINGS_KEY, &warnings);
+    return q8_metadata_put_first(arena, &body->metadata, Q8_TEXT_FOLDER_KEY, entry, err);
+}
+
+bool q8_text_folder_has_steps(const q8_body *body)
+{
+    return q8_value_member(q8_value_member(&body->metadata, Q8_TEXT_FOLDER_KEY), "steps");
+}
+
+q8_status q8_text_folder_refuse(q8_arena *arena, q8_body *body, q8_error *err)
 {
     if (q8_status_is_shortage(err->status))
         return q8_failure(err);
     const q8_error cause = *err;
+    q8_notes notes = {0};
+    q8_value entry;
     const char *warning =
-        q8_sprintf(f->arena, err, "The folder does not run as a text model: %s", cause.message);
-    f->notes = (q8_notes){0};
-    return warning ? q8_notes_warn(f->arena, &f->notes, warning, err) : q8_failure(err);
+        q8_sprintf(arena, err, "The folder does not run as a text model: %s", cause.message);
+    Q8_TRY_ALLOC(warning, err);
+    Q8_TRY(q8_notes_warn(arena, &notes, warning, err));
+    Q8_TRY(q8_fields_new(arena, 1, &entry, err));
+    return put_entry(arena, &notes, &entry, body, err);
+}
+
+static q8_status describe(void *context, q8_error *err)
+{
+    text_folder *f = context;
+    q8_value entry;
+    if (translate(f, err) != Q8_OK)
+        return q8_text_folder_refuse(f->arena, f->body, err);
+    Q8_TRY(q8_fields_new(f->arena, 5, &entry, err));
+    Q8_TRY(describe_model(f, &entry, err));
+    return put_entry(f->arena, &f->notes, &entry, f->body, err);
 }
 
 /* Any whole model has a model_type, and more tensors than one layer. */
@@ -352,24 +407,23 @@ static bool is_encoder(const text_folder *f)
            (q8_config_has(&f->config, "model_type") && f->body->root.count > 2);
 }
 
-q8_status q8_text_folder_describe(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
+q8_status q8_text_folder_describe(q8_passes *passes, const q8_checkpoint *checkpoint, q8_body *body,
                                   q8_error *err)
 {
+    q8_arena *arena = passes->arena;
     const size_t part = checkpoint->module_count ? checkpoint->modules[0].part : 0;
     if (part == Q8_NONE || q8_metadata_has_steps(&body->metadata))
         return Q8_OK;
-    text_folder f = {arena, checkpoint, &checkpoint->parts[part], .body = body};
-    if (q8_config_read(arena, f.part->config, Q8_CONFIG_FILE, &f.config, err) != Q8_OK &&
+    text_folder *f = q8_alloc(arena, sizeof *f, err);
+    Q8_TRY_ALLOC(f, err);
+    *f = (text_folder){arena, checkpoint, &checkpoint->parts[part], .body = body};
+    if (q8_config_read(arena, f->part->config, Q8_CONFIG_FILE, &f->config, err) != Q8_OK &&
         q8_status_is_shortage(err->status))
         return q8_failure(err);
-    if (!is_encoder(&f))
+    if (!is_encoder(f))
         return Q8_OK;
-    q8_value entry;
-    q8_value warnings;
-    Q8_TRY(q8_fields_new(arena, 5, &entry, err));
-    Q8_TRY(translate(&f, err) == Q8_OK ? describe_model(&f, &entry, err)
-                                       : explain_refusal(&f, err));
-    Q8_TRY(q8_notes_list_warnings(arena, &f.notes, &warnings, err));
-    q8_fields_put(&entry, Q8_WARNINGS_KEY, &warnings);
-    return q8_metadata_put_first(arena, &body->metadata, Q8_TEXT_FOLDER_KEY, &entry, err);
+    const q8_bytes tokenizer = f->part->side_files[Q8_TOKENIZER];
+    if (tokenizer.data && q8_split_tokenizer_file(passes, tokenizer, &f->split, err) != Q8_OK)
+        return q8_text_folder_refuse(arena, body, err);
+    return q8_passes_then(passes, describe, f, err);
 }

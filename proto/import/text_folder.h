@@ -10,8 +10,13 @@
 #define Q8_TEXT_FOLDER_KEY "q8d_folder_text"
 
 /**
- * Writes that entry, unless the checkpoint is no whole model. What q8d cannot run is no failure:
- * the entry then has only a warning that names the cause.
+ * Adds the passes that write that entry, unless the checkpoint is no whole model. What q8d cannot
+ * run is no failure: the entry then has only a warning that names the cause.
  */
-q8_status q8_text_folder_describe(q8_arena *arena, const q8_checkpoint *checkpoint, q8_body *body,
+q8_status q8_text_folder_describe(q8_passes *passes, const q8_checkpoint *checkpoint, q8_body *body,
                                   q8_error *err);
+
+bool q8_text_folder_has_steps(const q8_body *body);
+
+/** Replaces the entry by a warning with the failure in `err`, unless that is a shortage. */
+q8_status q8_text_folder_refuse(q8_arena *arena, q8_body *body, q8_error *err);

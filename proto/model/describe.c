@@ -140,7 +140,7 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
     write_port_names(&json[Q8_TEXT_OUTPUTS], model->outputs);
     q8_json_strings(&json[Q8_TEXT_LABELS], NULL, model->labels.items, model->labels.count);
     if (model->text)
-        q8_json_borrow(&json[Q8_TEXT_TASK], NULL, parts->text_settings);
+        q8_json_borrow(&json[Q8_TEXT_TASK], NULL, model->text->settings);
     const q8_notes *notes = parts->notes;
     if (notes->warning_count)
         q8_json_strings(&json[Q8_TEXT_WARNINGS], NULL, notes->warnings, notes->warning_count);

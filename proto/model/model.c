@@ -125,25 +125,16 @@ static q8_status list_warnings(q8_model *model, const q8_model_parts *parts, q8_
     return Q8_OK;
 }
 
-static q8_status load_text_model(q8_passes *passes, q8_model *model, const char *settings,
-                                 const q8_tensor_spec *specs, q8_error *err)
+static q8_status take_text_model(q8_model *model, q8_text_model *text, const q8_tensor_spec *specs,
+                                 q8_error *err)
 {
-    q8_text_model *text = q8_alloc(&model->arena, sizeof *text, err);
-    Q8_TRY_ALLOC(text, err);
-    Q8_TRY_IN(q8_text_settings_read(&model->arena, settings, text, err), err, Q8_TEXT_SETTINGS_KEY);
-    Q8_TRY(q8_text_model_take_graph(text, &model->graph, specs, err));
+    Q8_TRY(q8_text_model_check(text, &model->graph, specs, err));
     if (text->task != Q8_TASK_EMBED && model->labels.count != text->width)
         return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, but the head has %zu outputs",
                        model->labels.count, text->width);
     model->outputs.items[0].spec.shape.dims[0] = Q8_ANY_LENGTH;
     model->text = text;
-    const size_t index = q8_names_get(&model->tensor_names, Q8_TOKENIZER_TENSOR);
-    const q8_tensor *json = index == Q8_NONE ? NULL : model->tensors.items[index].tensor;
-    if (!json || json->dtype != Q8_UINT8 || json->packed)
-        return q8_fail(err, Q8_EMISSING, "a text model needs the uint8 vector '%s'",
-                       Q8_TOKENIZER_TENSOR);
-    return q8_tokenizer_load(passes, (q8_bytes){json->data, q8_tensor_bytes(json)}, &model->arena,
-                             &text->tokenizer, err);
+    return Q8_OK;
 }
 
 q8_status q8_model_finish(q8_passes *passes, q8_model *model, const q8_isa *isa,
@@ -158,8 +149,8 @@ q8_status q8_model_finish(q8_passes *passes, q8_model *model, const q8_isa *isa,
             Q8_TRY(q8_classifier_check(graph, specs, parts->labels.count, err));
         Q8_TRY(list_ports(model, specs, err));
         Q8_TRY(q8_labels_copy(&model->arena, parts->labels, &model->labels, err));
-        if (parts->text_settings)
-            Q8_TRY(load_text_model(passes, model, parts->text_settings, specs, err));
+        if (parts->text)
+            Q8_TRY(take_text_model(model, parts->text, specs, err));
     }
     Q8_TRY(name_lone_matrix(model, err));
     Q8_TRY(list_warnings(model, parts, err));

@@ -59,11 +59,11 @@ q8_model *q8_model_new(q8_budget *budget, q8_error *err);
 /** What a model has besides its graph. */
 typedef struct {
     q8_strings labels;
-    const q8_notes *notes;     /* that its file is to keep */
-    const q8_notes *doubts;    /* warnings that every load finds anew */
-    bool shows_dropped;        /* the description has "dropped" even if nothing was */
-    bool was_stored;           /* so no check may refuse it now */
-    const char *text_settings; /* or NULL */
+    const q8_notes *notes;  /* that its file is to keep */
+    const q8_notes *doubts; /* warnings that every load finds anew */
+    bool shows_dropped;     /* the description has "dropped" even if nothing was */
+    bool was_stored;        /* so no check may refuse it now */
+    q8_text_model *text;    /* or NULL */
 } q8_model_parts;
 
 /** Checks a model whose `graph` is compiled, and adds the passes that fill in the rest. */

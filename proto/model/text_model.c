@@ -106,8 +106,8 @@ static q8_status take_flags(q8_value *settings, q8_text_model *model, q8_error *
     return Q8_OK;
 }
 
-q8_status q8_text_settings_read(q8_arena *arena, const char *json, q8_text_model *model,
-                                q8_error *err)
+static q8_status read_settings(q8_arena *arena, const char *json, q8_text_model *model,
+                               q8_error *err)
 {
     q8_value settings;
     q8_value prompts = {0};
@@ -188,8 +188,44 @@ q8_status q8_text_model_declare_inputs(q8_graph *graph, q8_error *err)
     return Q8_OK;
 }
 
-q8_status q8_text_model_take_graph(q8_text_model *model, const q8_graph *graph,
-                                   const q8_tensor_spec *specs, q8_error *err)
+static void survey_graph(q8_text_model *model, const q8_graph *graph, const q8_tensor **tokenizer)
+{
+    for (size_t i = 0; i < Q8_TEXT_MODEL_INPUTS; i++)
+        model->input_slots[i] = Q8_NONE;
+    for (size_t i = 0; i < graph->slot_count; i++) {
+        const q8_slot *slot = &graph->slots[i];
+        if (slot->kind == Q8_SLOT_INPUT)
+            model->input_slots[slot->spec - example] = i;
+        else if (slot->tensor && strcmp(slot->name, Q8_TOKENIZER_TENSOR) == 0)
+            *tokenizer = slot->tensor;
+    }
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        const q8_tensor *weight = q8_step_constant(graph, step, "weight");
+        if (weight && q8_step_is(step, Q8_ROLE_LAYER))
+            model->work_per_token += q8_tensor_bytes(weight); /* a float counts as four */
+    }
+}
+
+q8_status q8_text_model_load(q8_passes *passes, const q8_graph *graph, const char *settings,
+                             q8_text_model **model, q8_error *err)
+{
+    const q8_tensor *json = NULL;
+    q8_text_model *self = *model = q8_alloc(graph->arena, sizeof *self, err);
+    Q8_TRY_ALLOC(self, err);
+    settings = q8_copy(graph->arena, settings, strlen(settings), err);
+    Q8_TRY_ALLOC(settings, err);
+    Q8_TRY_IN(read_settings(graph->arena, settings, self, err), err, Q8_TEXT_SETTINGS_KEY);
+    self->settings = settings;
+    survey_graph(self, graph, &json);
+    if (!json || json->dtype != Q8_UINT8 || json->packed)
+        return q8_fail(err, Q8_EMISSING, "a text model needs the uint8 vector '%s'",
+                       Q8_TOKENIZER_TENSOR);
+    return q8_tokenizer_load(passes, (q8_bytes){json->data, q8_tensor_bytes(json)}, graph->arena,
+                             &self->tokenizer, err);
+}
+
+q8_status q8_text_model_check(q8_text_model *model, const q8_graph *graph,
+                              const q8_tensor_spec *specs, q8_error *err)
 {
     const q8_tensor_spec *output = &specs[graph->outputs.slots[0]];
     if (graph->outputs.count != 1 || output->dtype != Q8_FLOAT32 || output->shape.rank != 2 ||
@@ -200,12 +236,12 @@ q8_status q8_text_model_take_graph(q8_text_model *model, const q8_graph *graph,
     model->width = output->shape.dims[1];
     if (model->task == Q8_TASK_RERANK && model->width != 1)
         return q8_fail(err, Q8_ESHAPE, "a reranker must give one score, not %zu", model->width);
-    for (size_t i = 0; i < Q8_TEXT_MODEL_INPUTS; i++) {
-        model->input_slots[i] = Q8_NONE;
-        for (size_t slot = 0; slot < graph->slot_count; slot++) {
-            if (graph->slots[slot].spec == &example[i])
-                model->input_slots[i] = slot;
-        }
-    }
+    const q8_tokenizer_sizes sizes = q8_tokenizer_sizes_of(model->tokenizer);
+    const size_t specials =
+        model->task == Q8_TASK_EMBED ? sizes.single_specials : sizes.pair_specials;
+    if (!model->omits_specials && model->max_tokens <= specials)
+        return q8_fail(err, Q8_EINVAL,
+                       "a limit of %zu tokens leaves none beside the %zu special ones",
+                       model->max_tokens, specials);
     return Q8_OK;
 }

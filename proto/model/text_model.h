@@ -45,7 +45,9 @@ typedef struct {
 
     /* The rest is not among its settings. */
     const q8_tokenizer *tokenizer;
+    const char *settings; /* as JSON */
     size_t width;
+    size_t work_per_token;                    /* the multiply-adds of its layers */
     size_t input_slots[Q8_TEXT_MODEL_INPUTS]; /* Q8_NONE for those that the graph does not take */
 } q8_text_model;
 
@@ -56,16 +58,16 @@ const char *q8_text_settings_write(q8_arena *arena, const q8_text_model *model, 
 q8_status q8_text_prompts_read(q8_arena *arena, const q8_value *prompts, q8_text_model *model,
                                q8_error *err);
 
-/** Reads that JSON. The result refers only to `arena`. */
-q8_status q8_text_settings_read(q8_arena *arena, const char *json, q8_text_model *model,
-                                q8_error *err);
-
 /** Gives a graph's inputs the specs of an example, on which q8_graph_check() can plan it. */
 q8_status q8_text_model_declare_inputs(q8_graph *graph, q8_error *err);
 
-/** Fills in `width` and `input_slots` from that graph, once it is compiled and checked. */
-q8_status q8_text_model_take_graph(q8_text_model *model, const q8_graph *graph,
-                                   const q8_tensor_spec *specs, q8_error *err);
+/** Makes one in the arena of that graph, once it is compiled, from the JSON of its settings. */
+q8_status q8_text_model_load(q8_passes *passes, const q8_graph *graph, const char *settings,
+                             q8_text_model **model, q8_error *err);
+
+/** Checks the graph's output, whose `width` it fills in, and the length limit. */
+q8_status q8_text_model_check(q8_text_model *model, const q8_graph *graph,
+                              const q8_tensor_spec *specs, q8_error *err);
 
 /** How it tokenizes a text that has no prompt. */
 q8_tokenize_options q8_text_model_options(const q8_text_model *model);

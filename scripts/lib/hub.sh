@@ -26,7 +26,9 @@ fetch_module() {
         fetch_file "$1" "$2" "$3$file" || return
     done
     [[ ! -e $2/${3}tokenizer.json ]] || return 0
-    fetch_file "$1" "$2" "${3}vocab.txt" && fetch_file "$1" "$2" "${3}added_tokens.json"
+    for file in vocab.txt added_tokens.json special_tokens_map.json; do
+        fetch_file "$1" "$2" "$3$file" || return
+    done
 }
 
 # fetch_model REPOSITORY FOLDER: the files that q8d reads. The folder appears whole or not at all,

@@ -3,6 +3,7 @@
 
 #include "kernels/base/names.h"
 #include "proto/formats/read.h"
+#include "proto/import/config.h"
 #include "server/disk/files.h"
 #include "server/disk/folder.h"
 
@@ -145,6 +146,19 @@ static q8_status read_if_there(q8_checkpoint *c, const q8_folder *folder, const 
     return name ? read_file(c, q8_folder_path(c->arena, folder, name, err), bytes, err) : Q8_OK;
 }
 
+/* Only a text model needs such a file, so the weights can be used without it. */
+static q8_status read_for_text(q8_checkpoint *c, const q8_folder *folder, const char *pattern,
+                               q8_bytes *bytes, q8_error *err)
+{
+    if (read_if_there(c, folder, pattern, bytes, err) == Q8_OK)
+        return Q8_OK;
+    const q8_error cause = *err;
+    *bytes = (q8_bytes){0};
+    c->unread =
+        q8_status_is_shortage(cause.status) ? NULL : q8_sprintf(c->arena, err, "%s", cause.message);
+    return c->unread ? Q8_OK : q8_failure(err);
+}
+
 /* Reads the weights that lie in the folder itself, if there are any. */
 static q8_status read_weights(q8_checkpoint *c, const q8_folder *folder, const char *module,
                               q8_error *err)
@@ -156,8 +170,10 @@ static q8_status read_weights(q8_checkpoint *c, const q8_folder *folder, const c
         Q8_TRY(check_sole(folder, found->pattern, err));
     q8_part like = {.module = module};
     Q8_TRY(read_if_there(c, folder, Q8_CONFIG_FILE, &like.config, err));
-    for (size_t i = 0; i < Q8_SIDE_FILES; i++)
-        Q8_TRY(read_if_there(c, folder, q8_side_file_names[i], &like.side_files[i], err));
+    for (size_t i = 0; i < Q8_SIDE_FILES; i++) {
+        if (i != Q8_VOCABULARY || !like.side_files[Q8_TOKENIZER].data)
+            Q8_TRY(read_for_text(c, folder, q8_side_file_names[i], &like.side_files[i], err));
+    }
     const char *path =
         q8_folder_path(c->arena, folder, q8_folder_find(folder, found->pattern), err);
     return path ? found->read(c, path, like, err) : q8_failure(err);
@@ -198,6 +214,9 @@ static q8_status read_module(q8_checkpoint *c, const q8_folder *folder, size_t o
                              const q8_value *entry, q8_error *err)
 {
     q8_module module = {.type = module_type(entry), .part = Q8_NONE};
+    const char *class_name = q8_config_text(entry, "type", "");
+    if (!q8_starts_with(class_name, strlen(class_name), "sentence_transformers."))
+        c->custom_class = class_name;
     const q8_value *name = q8_value_member(entry, "path");
     if (!name ||
         (name->kind == Q8_VALUE_STRING && (!name->string[0] || strcmp(name->string, ".") == 0)))
@@ -245,7 +264,7 @@ static q8_status read_folder(q8_checkpoint *c, const char *path, q8_error *err)
     q8_folder folder;
     Q8_TRY(q8_folder_list(c->arena, path, &folder, err));
     Q8_TRY(read_weights(c, &folder, NULL, err));
-    Q8_TRY(read_if_there(c, &folder, Q8_LIBRARY_CONFIG_FILE, &c->library_config, err));
+    Q8_TRY(read_for_text(c, &folder, Q8_LIBRARY_CONFIG_FILE, &c->library_config, err));
     if (q8_folder_find(&folder, Q8_MODULES_FILE))
         Q8_TRY(read_modules(c, &folder, layout_of(&folder) ? parts_before : Q8_NONE, err));
     return c->part_count == parts_before ? no_checkpoint(c, path, err) : Q8_OK;

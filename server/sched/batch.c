@@ -83,7 +83,7 @@ static size_t mergeable_rows(const q8_job *member)
 
 static bool has_room_for(const q8_batch *batch, const q8_call *call)
 {
-    return call->plan.work <= batch->work_left && call->token_count <= batch->tokens_left;
+    return q8_call_work(call) <= batch->work_left && call->token_count <= batch->tokens_left;
 }
 
 /* Merges `first` with the later members that match it and fit, and zeroes their `rows`. */
@@ -98,13 +98,13 @@ static q8_status merge_group(q8_batch *batch, size_t first, size_t *rows, q8_cal
             (i == first || q8_calls_match(leader->call, call))) {
             group[(*count)++] = call;
             total += rows[i];
-            batch->work_left -= call->plan.work;
+            batch->work_left -= q8_call_work(call);
             batch->tokens_left -= call->token_count;
             rows[i] = 0;
         }
     }
     /* A long lone call stays in the batch too, so that the next ones gather behind it. */
-    if (*count == 1 && leader->call->plan.work < BRIEF_WORK && !leader->call->token_count)
+    if (*count == 1 && q8_call_work(leader->call) < BRIEF_WORK)
         return Q8_OK;
     leader->merged_rows = total;
     return q8_calls_merge(&batch->job.passes, group, *count, err);

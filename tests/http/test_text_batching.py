@@ -70,3 +70,13 @@ def test_a_short_query_passes_a_large_request(start_server, tmp_path):
     # Its piece is released with it when its client leaves.
     large.close()
     wait_until(lambda: scrape(server.client)['q8d_memory_used_bytes{budget="request"}'] < 100_000)
+
+
+def test_a_short_query_passes_one_long_text(start_server, tmp_path):
+    folder = TextFolder(tmp_path / "m", max_tokens=500, width=384, layers=6)
+    server = start_server("--threads", 1, "--isa", "scalar", "--models", folder.path)
+    long = server.connect()
+    long.send("POST", "/v1/models/m/infer", {"input": "a " * 498})
+    for _ in range(3):
+        server.client.post("/v1/models/m/infer", {"input": "cat"}).ok()
+    assert not select.select([long.connection.sock], [], [], 0)[0]

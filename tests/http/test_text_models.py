@@ -150,9 +150,13 @@ def test_the_length_limit(start_server, tmp_path):
     assert "X-Truncated-Inputs" not in try_infer(server, texts[2], truncate=False).ok().headers
     try_infer(server, texts, truncate=False).error(400, "text_too_long", "text 1", "6 tokens")
 
-    edit(folder.path / "tokenizer_config.json", truncation_side="left")
+    edit(folder.path / "tokenizer.json", truncation={"direction": "Left", "max_length": 3})
     server.rescan()
     assert_same(infer(server, texts[1]), infer(server, "sat on the mat"))
+    assert_same(infer(server, texts[1], truncation_direction="right"), infer(server, texts[2]))
+    edit(folder.path / "tokenizer_config.json", truncation_side="right")
+    server.rescan()
+    assert_same(infer(server, texts[1]), infer(server, texts[2]))
     (folder.path / "sentence_bert_config.json").unlink()
     server.rescan()
     assert describe(server)["max_tokens"] == 14  # all usable positions
@@ -207,6 +211,9 @@ REFUSALS = [
     ("config_sentence_transformers.json", {"default_prompt_name": "q"}, "no prompt 'q'"),
     ("tokenizer.json", {"normalizer": {"type": "Rot13"}}, "Rot13"),
     ("2_Dense/config.json", {"use_residual": True}, "use_residual"),
+    ("tokenizer_config.json", {"split_special_tokens": True}, "split_special_tokens"),
+    ("config.json", {"num_attention_heads": 5}, "heads"),
+    ("sentence_bert_config.json", {"max_seq_length": 2}, "2 special ones"),
 ]
 
 
@@ -239,6 +246,42 @@ def test_unknown_parts(start_server, tmp_path, rng):
     folder = TextFolder(tmp_path / "m")
     (folder.path / "tokenizer.json").unlink()
     check("no tokenizer.json")
+    (folder.path / "tokenizer.json").symlink_to("nowhere")
+    check("tokenizer.json")
+    folder = TextFolder(tmp_path / "other/m")
+    modules = folder.path / "modules.json"
+    modules.write_text(modules.read_text().replace("sentence_transformers.models.Pool", "my.Pool"))
+    check("my.Pooling is custom code")
+
+
+def test_token_types_follow_the_tokenizers_settings(start_server, tmp_path):
+    def score(**settings):
+        write(folder.path / "tokenizer_config.json", settings)
+        server = start_server("--models", folder.path, *EXACT)
+        return infer(server, "cat", pair="dog"), describe(server)["warnings"]
+
+    folder = TextFolder(tmp_path / "m", labels=("score",))
+    typed = folder.expected(["cat"], ["dog"])
+    output, (warning,) = score(tokenizer_class="PreTrainedTokenizerFast")
+    assert_close(output, typed)
+    assert "model_input_names" in warning
+    table = folder.tensors["bert.embeddings.token_type_embeddings.weight"]
+    table[1] = table[0]
+    for settings in (
+        {"model_input_names": ["input_ids"]},
+        {"tokenizer_class": "TokenizersBackend"},
+    ):
+        assert_close(score(**settings)[0], folder.expected(["cat"], ["dog"]))
+
+
+def test_special_tokens_beside_a_vocabulary(start_server, tmp_path):
+    folder = TextFolder(tmp_path / "m")
+    (folder.path / "tokenizer.json").unlink()
+    write(folder.path / "vocab.txt", "\n".join([*VOCABULARY[:-1], "[new]"]).encode())
+    write(folder.path / "special_tokens_map.json", {"additional_special_tokens": ["[new]"]})
+    client = start_server("--models", folder.path).client
+    (tokens,) = client.post("/tokenize", {"inputs": "[new]"}).json()
+    assert [token["id"] for token in tokens] == [0, len(VOCABULARY) - 1, 2]
 
 
 def test_tokenizer_files_that_disagree(start_server, tmp_path):
@@ -265,6 +308,15 @@ def test_its_tensors_and_layers_can_be_used_alone(start_server, tmp_path, rng):
     for source, name in ((folder.path, "a"), (folder.path / "model.safetensors", "b")):
         assert run_q8d("convert", source, *head, "-o", tmp_path / name).returncode == 0
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_in_int8_its_tensors_are_those_of_a_set_of_weights(start_server, tmp_path):
+    folder = TextFolder(tmp_path / "m", labels=("a", "b"))
+    client = start_server("--models", folder.path, "--precision", "int8").client
+    client.put("/v1/models/set", safetensors_body(folder.tensors)).ok(201)
+    ours, theirs = (client.get(f"/v1/models/{m}", format="safetensors").body for m in ("m", "set"))
+    for name, tensor in load(theirs).items():
+        assert_same(load(ours)[name], tensor)
 
 
 # ---- The same bytes everywhere ----
