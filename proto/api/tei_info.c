@@ -4,6 +4,17 @@
 #include "proto/api/dialects.h"
 #include "proto/call/texts.h"
 
+/* int8 if it rounds any weight that its steps use. */
+static const char *dtype_of(const q8_graph *graph)
+{
+    for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
+        const q8_tensor *weight = q8_step_constant(graph, step, "weight");
+        if (weight && weight->dtype != Q8_FLOAT32)
+            return q8_dtype_name(Q8_INT8);
+    }
+    return q8_dtype_name(Q8_FLOAT32);
+}
+
 static void write_labels(const q8_model *model, q8_json *json)
 {
     q8_json_object(json, "id2label");
@@ -39,7 +50,7 @@ void q8_tei_write_info(const q8_model *model, q8_tei_server server, q8_json *jso
     const size_t max_tokens = model->text->max_tokens;
     q8_json_string(json, "model_id", model->name);
     q8_json_string(json, "model_sha", model->checksum);
-    q8_json_string(json, "model_dtype", "int8");
+    q8_json_string(json, "model_dtype", dtype_of(&model->graph));
     q8_json_string(json, "served_model_name", model->name);
     write_model_type(model, json);
     q8_json_integer(json, "max_concurrent_requests", (int64_t)server.max_requests);

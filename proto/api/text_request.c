@@ -54,7 +54,8 @@ static bool is_query_text(const q8_value *value)
 
 static q8_status refuse(const q8_value *value, const char *expected, q8_error *err)
 {
-    if (!is_array_of_numbers(value) || value->numbers->dims[0] == 0)
+    if (!is_array_of_numbers(value) ||
+        value->numbers->dims[value->numbers->is_ragged ? 0 : value->numbers->rank - 1] == 0)
         return q8_fail(err, Q8_ETYPE, "expected %s, not %s", expected, q8_value_describe(value));
     return q8_fail(err, Q8_ETYPE,
                    "expected %s, not numbers: the model takes text, since token ids may come from "

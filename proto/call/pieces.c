@@ -112,7 +112,8 @@ static q8_status start_piece(run *r, q8_error *err)
         !q8_shape_equal(&output_of(r)->shape, &rows))
         return q8_fail(err, Q8_ESHAPE, "the steps of model '%s' do not give each text its own row",
                        r->model->name);
-    Q8_TRY(q8_plan_check_limits(&r->plan, engine, 0, err));
+    Q8_TRY_IN(q8_plan_check_limits(&r->plan, engine, 0, err), err, "a piece of %zu tokens",
+              r->tokens);
     return q8_plan_start(&r->plan, r->passes, (q8_output_arenas){arena, arena}, err);
 }
 

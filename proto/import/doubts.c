@@ -88,14 +88,19 @@ q8_status q8_doubt_tokenizer(q8_arena *arena, const q8_graph *graph, const q8_te
     for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         const q8_tensor *table = q8_step_constant(graph, step, "weight");
         for (size_t i = 0; table && table->shape.rank && i < Q8_TEXT_MODEL_INPUTS; i++) {
-            if (q8_step_slot(step, "input") != text->input_slots[i] ||
-                limits[i] <= table->shape.dims[0])
+            if (q8_step_slot(step, "input") != text->input_slots[i])
+                continue;
+            /* Tables are often padded a little, but a vocabulary that was cut off leaves more. */
+            const size_t rows = table->shape.dims[0];
+            const bool is_short = i == Q8_INPUT_IDS && limits[i] + 128 + rows / 32 < rows;
+            if (limits[i] <= rows && !is_short)
                 continue;
             q8_error finding;
-            q8_error_set(&finding, Q8_OK,
-                         "The tokenizer has %zu %s and the model only %zu, so they may not belong "
-                         "together; a text with a later one is an error",
-                         limits[i], q8_text_input_names[i], table->shape.dims[0]);
+            q8_error_set(
+                &finding, Q8_OK,
+                "The tokenizer has %zu %s and the model %zu, so they may not belong together%s",
+                limits[i], q8_text_input_names[i], rows,
+                is_short ? "" : "; a text with a later one is an error");
             Q8_TRY(q8_notes_warn(arena, notes, finding.message, err));
         }
     }

@@ -399,7 +399,7 @@ q8_status q8_encoder_write_transformer(q8_encoder *e, q8_error *err)
     if (has_head)
         e->model->pooling = "cls";
     e->harmless_tensors = "*embeddings.position_ids *embeddings.token_type_ids *pooler.dense.* "
-                          "*cls.* *lm_head.* *vocab_* *classifier.*";
+                          "*cls.* *lm_head.* *vocab_*";
     Q8_TRY(find_architecture(e->config, &t.kind, err));
     Q8_TRY_IN(read_config(&t, err), err, "config.json");
     Q8_TRY(find_prefix(&t, err));

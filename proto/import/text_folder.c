@@ -38,7 +38,9 @@ static bool is_static(const text_folder *f)
 static q8_status read_side_file(text_folder *f, size_t file, q8_error *err)
 {
     const q8_bytes text = file == Q8_TOKENIZER ? f->split.rest : f->part->side_files[file];
-    return q8_config_read(f->arena, text, q8_side_file_names[file], &f->files[file], err);
+    const char *name =
+        file == Q8_MODULE_CONFIG ? "sentence_bert_config.json" : q8_side_file_names[file];
+    return q8_config_read(f->arena, text, name, &f->files[file], err);
 }
 
 /* ---- The tokenizer ---- */
@@ -131,7 +133,8 @@ static q8_status read_module_config(text_folder *f, q8_error *err)
     Q8_TRY(q8_config_require(config, "transformer_task",
                              "feature-extraction sequence-classification", err));
     f->model.lowercases = q8_config_has(config, "do_lower_case");
-    return q8_config_count(config, "max_seq_length", &f->model.max_tokens, err);
+    Q8_TRY(q8_config_count(config, "max_seq_length", &f->model.max_tokens, err));
+    return f->model.max_tokens ? Q8_OK : q8_fail(err, Q8_EINVAL, "max_seq_length: is 0");
 }
 
 static q8_status read_transformer_settings(text_folder *f, q8_error *err)
@@ -302,7 +305,9 @@ static q8_status check_tensors_are_known(const text_folder *f, q8_error *err)
     }
     for (size_t i = 0; i < f->body->root.count; i++) {
         const char *name = f->body->root.items[i].key;
-        if (q8_names_get(&used, name) == Q8_NONE &&
+        const bool is_idle_head =
+            has_module(f, 1, "Pooling") && q8_name_is_among(name, "*classifier.*");
+        if (q8_names_get(&used, name) == Q8_NONE && !is_idle_head &&
             !q8_name_is_among(name, f->encoder.harmless_tensors))
             return q8_fail(err, Q8_EFORMAT, "q8d does not know what its tensor '%.100s' is for",
                            name);
@@ -319,11 +324,6 @@ static q8_status translate(text_folder *f, q8_error *err)
         (q8_encoder){f->arena, &f->body->root, &f->config, .model = &f->model,
                      .folder = subfolder ? q8_sprintf(f->arena, err, "%s.", subfolder) : ""};
     Q8_TRY_ALLOC(f->encoder.folder, err);
-    if (c->module_count && !has_module(f, 0, "Transformer") && !is_static(f))
-        return q8_fail(err, Q8_EFORMAT, "q8d cannot run its first module, %.60s",
-                       c->modules[0].type);
-    if (!is_static(f))
-        Q8_TRY(q8_encoder_check_type(&f->config, err));
     if (c->unread)
         return q8_fail(err, Q8_EMISSING, "%s", c->unread);
     Q8_TRY(read_side_file(f, Q8_TOKENIZER, err));
@@ -381,8 +381,7 @@ q8_status q8_text_folder_refuse(q8_arena *arena, q8_body *body, q8_error *err)
     const q8_error cause = *err;
     q8_notes notes = {0};
     q8_value entry;
-    const char *warning =
-        q8_sprintf(arena, err, "The folder does not run as a text model: %s", cause.message);
+    const char *warning = q8_sprintf(arena, err, Q8_NO_TEXT_MODEL "%s", cause.message);
     Q8_TRY_ALLOC(warning, err);
     Q8_TRY(q8_notes_warn(arena, &notes, warning, err));
     Q8_TRY(q8_fields_new(arena, 1, &entry, err));
@@ -407,6 +406,19 @@ static bool is_encoder(const text_folder *f)
            (q8_config_has(&f->config, "model_type") && f->body->root.count > 2);
 }
 
+static q8_status check_kind(const text_folder *f, q8_error *err)
+{
+    const q8_checkpoint *c = f->checkpoint;
+    if (is_static(f))
+        return Q8_OK;
+    if (c->module_count && !has_module(f, 0, "Transformer"))
+        return q8_fail(err, Q8_EFORMAT, "q8d cannot run its first module, %.60s",
+                       c->modules[0].type);
+    if (!f->part->config.data)
+        return q8_fail(err, Q8_EMISSING, "it has no %s", Q8_CONFIG_FILE);
+    return q8_encoder_check_type(&f->config, err);
+}
+
 q8_status q8_text_folder_describe(q8_passes *passes, const q8_checkpoint *checkpoint, q8_body *body,
                                   q8_error *err)
 {
@@ -417,11 +429,14 @@ q8_status q8_text_folder_describe(q8_passes *passes, const q8_checkpoint *checkp
     text_folder *f = q8_alloc(arena, sizeof *f, err);
     Q8_TRY_ALLOC(f, err);
     *f = (text_folder){arena, checkpoint, &checkpoint->parts[part], .body = body};
-    if (q8_config_read(arena, f->part->config, Q8_CONFIG_FILE, &f->config, err) != Q8_OK &&
-        q8_status_is_shortage(err->status))
-        return q8_failure(err);
+    if (q8_config_read(arena, f->part->config, Q8_CONFIG_FILE, &f->config, err) != Q8_OK)
+        return body->root.count > 2 || q8_status_is_shortage(err->status)
+                   ? q8_text_folder_refuse(arena, body, err)
+                   : Q8_OK;
     if (!is_encoder(f))
         return Q8_OK;
+    if (check_kind(f, err) != Q8_OK)
+        return q8_text_folder_refuse(arena, body, err);
     const q8_bytes tokenizer = f->part->side_files[Q8_TOKENIZER];
     if (tokenizer.data && q8_split_tokenizer_file(passes, tokenizer, &f->split, err) != Q8_OK)
         return q8_text_folder_refuse(arena, body, err);

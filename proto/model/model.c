@@ -42,10 +42,28 @@ q8_status q8_model_check_name(const char *name, q8_error *err)
     return Q8_OK;
 }
 
+const char *q8_model_why_no_texts(const q8_model *model)
+{
+    for (size_t i = 0; i < model->warnings.count; i++) {
+        const char *warning = model->warnings.items[i];
+        if (q8_starts_with(warning, strlen(warning), Q8_NO_TEXT_MODEL))
+            return warning;
+    }
+    for (size_t i = 0; !model->outputs.count && i < model->tensors.count; i++) {
+        if (strstr(model->tensors.items[i].name, "embeddings.word_embeddings"))
+            return "A text encoder needs its whole folder, given to --models or to q8d convert.";
+    }
+    return NULL;
+}
+
 q8_status q8_model_check_runnable(const q8_model *model, q8_error *err)
 {
     if (model->outputs.count)
         return Q8_OK;
+    const char *why = q8_model_why_no_texts(model);
+    if (why)
+        return q8_fail(err, Q8_EINVAL, "model '%s' is a set of weights with no steps. %s",
+                       model->name, why);
     return q8_fail(err, Q8_EINVAL,
                    "model '%s' is a set of weights with no steps; name its layers in order, as in "
                    "PUT ?layers=fc1,relu,fc2 or, for a file under --models, q8d convert --layers; "

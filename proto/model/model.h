@@ -76,6 +76,9 @@ void q8_model_release(q8_model *model);
 
 q8_status q8_model_check_name(const char *name, q8_error *err);
 
+/** For a set of weights that was meant as a text model, a sentence on why it is none; else NULL. */
+const char *q8_model_why_no_texts(const q8_model *model);
+
 /** Fails if the model is a set of weights. */
 q8_status q8_model_check_runnable(const q8_model *model, q8_error *err);
 

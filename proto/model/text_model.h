@@ -10,6 +10,9 @@
 #define Q8_TEXT_SETTINGS_KEY "q8d_text"
 #define Q8_TOKENIZER_TENSOR "q8d_tokenizer"
 
+/* How the warning begins that says why a folder is only a set of weights. */
+#define Q8_NO_TEXT_MODEL "The folder does not run as a text model: "
+
 typedef enum { Q8_TASK_EMBED, Q8_TASK_RERANK, Q8_TASK_CLASSIFY } q8_task;
 
 extern const q8_word q8_task_words[];

@@ -150,12 +150,13 @@ static q8_status read_if_there(q8_checkpoint *c, const q8_folder *folder, const 
 static q8_status read_for_text(q8_checkpoint *c, const q8_folder *folder, const char *pattern,
                                q8_bytes *bytes, q8_error *err)
 {
-    if (read_if_there(c, folder, pattern, bytes, err) == Q8_OK)
+    q8_error failure;
+    if (read_if_there(c, folder, pattern, bytes, &failure) == Q8_OK)
         return Q8_OK;
-    const q8_error cause = *err;
+    if (q8_status_is_shortage(failure.status))
+        return (*err = failure).status;
     *bytes = (q8_bytes){0};
-    c->unread =
-        q8_status_is_shortage(cause.status) ? NULL : q8_sprintf(c->arena, err, "%s", cause.message);
+    c->unread = q8_sprintf(c->arena, err, "%s", failure.message);
     return c->unread ? Q8_OK : q8_failure(err);
 }
 

@@ -52,6 +52,9 @@ static q8_status refuse_name(const char *name, const q8_model *model, const char
     if (!model)
         return q8_fail(err, Q8_ENOTFOUND, "there is no model '%.140s' in service; %s%s", name,
                        advice, choices);
+    const char *why = q8_model_why_no_texts(model);
+    if (why)
+        return q8_fail(err, Q8_ETASK, "model '%s' does not take texts. %s", name, why);
     if (!model->text)
         return q8_fail(err, Q8_ETASK, "model '%s' does not take texts; %s%s", name, advice,
                        choices);
@@ -91,10 +94,21 @@ static const char *bare_name(const char *given)
 
 static q8_status name_in_query(q8_request *request, const char **name, q8_error *err)
 {
-    q8_value query;
-    Q8_TRY(q8_read_query(&request->arena, request->query, &query, err));
-    const q8_value *given = q8_value_member(&query, "model");
-    *name = given ? bare_name(given->query_text) : NULL;
+    static const char key[] = "model=";
+    *name = NULL;
+    for (const char *pair = request->query; *pair; pair += strspn(pair, "&")) {
+        const size_t length = strcspn(pair, "&");
+        if (q8_starts_with(pair, length, key)) {
+            char *given = NULL;
+            if (*name)
+                return q8_fail(err, Q8_EINVAL, "query: 'model' is given more than once");
+            Q8_TRY_IN(q8_percent_decode(&request->arena, pair + strlen(key), length - strlen(key),
+                                        true, &given, err),
+                      err, "query: model");
+            *name = bare_name(given);
+        }
+        pair += length;
+    }
     return Q8_OK;
 }
 

@@ -136,6 +136,10 @@ static q8_status serve(scan *s, const q8_source *source, q8_error *err)
     Q8_TRY(claim_name(s, source, err));
     Q8_TRY(q8_catalog_reserve(catalog, err));
     q8_entry *entry = q8_catalog_find(catalog, source->name);
+    /* A mistake in a folder must not take its model out of service. */
+    const char *why = q8_model_why_no_texts(s->model);
+    if (why && entry && entry->model && entry->model->text)
+        return q8_fail(err, Q8_EFORMAT, "%.*s", (int)strlen(why) - 1, why);
     /* The same checksum is the same version, though its warnings may have changed. */
     if (entry && strcmp(entry->checksum, s->model->checksum) == 0)
         entry->version--;

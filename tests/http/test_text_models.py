@@ -221,7 +221,8 @@ def assert_stays_a_set_of_weights(server, cause):
     model = describe(server)
     assert "task" not in model and model["steps"] == []
     assert cause in model["warnings"][0]
-    try_infer(server, "cat").error(400, "invalid_argument", "set of weights")
+    try_infer(server, "cat").error(400, "invalid_argument", "set of weights", cause)
+    assert cause in server.client.post("/embed?model=m&x=[&x=2", {"inputs": "cat"}).json()["error"]
 
 
 @pytest.mark.parametrize(("file", "changes", "cause"), REFUSALS, ids=[r[2] for r in REFUSALS])
@@ -237,6 +238,10 @@ def test_unknown_parts(start_server, tmp_path, rng):
     folder = TextFolder(tmp_path / "m", labels=("a", "b"))
     edit(folder.path / "config.json", architectures=["BertForTokenClassification"])
     check("BertForTokenClassification")
+    edit(folder.path / "config.json", architectures=None)
+    check("classifier.")
+    write(folder.path / "config.json", b'{"model_type": "bert",}')
+    check("config.json: ")
     folder = TextFolder(tmp_path / "m")
     write_modules(folder.path, ("Transformer", ""), ("Pooling", "1_Pooling"), ("CNN", "2_CNN"))
     check("CNN")
@@ -282,6 +287,24 @@ def test_special_tokens_beside_a_vocabulary(start_server, tmp_path):
     client = start_server("--models", folder.path).client
     (tokens,) = client.post("/tokenize", {"inputs": "[new]"}).json()
     assert [token["id"] for token in tokens] == [0, len(VOCABULARY) - 1, 2]
+
+
+def test_a_mistake_in_a_served_folder_keeps_the_old_version(start_server, tmp_path):
+    server = start_server("--models", TextFolder(tmp_path / "m").path)
+    before = infer(server, "cat")
+    write(tmp_path / "m/sentence_bert_config.json", b'{"max_seq_length": 8,}')
+    server.rescan()
+    server.wait_for_log("sentence_bert_config.json.*the old version keeps serving")
+    assert_same(infer(server, "cat"), before)
+
+
+def test_a_vocabulary_that_was_cut_off(start_server, tmp_path):
+    tokenizer = wordpiece_tokenizer()
+    tokenizer.add_tokens([f"word{i}" for i in range(500)])
+    folder = TextFolder(tmp_path / "m", tokenizer=tokenizer)
+    write(folder.path / "tokenizer.json", wordpiece_tokenizer().to_str().encode())
+    (warning,) = describe(start_server("--models", folder.path))["warnings"]
+    assert "may not belong together" in warning
 
 
 def test_tokenizer_files_that_disagree(start_server, tmp_path):
