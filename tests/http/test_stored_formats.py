@@ -5,6 +5,8 @@ unsigned weights with zero points, an int32 bias, folded steps, literals, two in
 
 The model in format_2/ has random weights too. Two rotated layers read its input of 150 values,
 which is more than one block. A float32 layer, an int8 layer and a rotated one of 5 columns follow.
+
+format_2_text/ holds a tiny random MPNet with a prompt, weighted pooling and a Dense module.
 """
 
 import json
@@ -17,10 +19,10 @@ from checkpoints import metadata_of
 from daemon import usable_isas
 
 
-@pytest.fixture(params=["1", "2"])
+@pytest.fixture(params=["1", "2", "2_text"])
 def model(request):
     path = Path(__file__).with_name(f"format_{request.param}") / "model.safetensors"
-    assert metadata_of(path.read_bytes())["q8d_format"] == request.param
+    assert metadata_of(path.read_bytes())["q8d_format"] == request.param[0]
     return path
 
 
