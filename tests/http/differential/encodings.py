@@ -38,7 +38,10 @@ class Request:
         rest = {name: t for name, t in self.tensors.items() if name != "input"} | self.options
         if any(np.ndim(value) > 1 or np.size(value) > 500 for value in rest.values()):
             return None
-        return self.tensors["input"], {name: np.ravel(v).tolist() for name, v in rest.items()}
+        query = {name: np.ravel(value).tolist() for name, value in rest.items()}
+        if "ids" in query:  # without its brackets, one id would be a scalar
+            query["ids"] = json.dumps(query["ids"])
+        return self.tensors["input"], query
 
     def bytes_of(self, name, array):
         """The name of the type, and the data."""
