@@ -1,5 +1,6 @@
 #include "kernels/graph/signature.h"
 
+#include "kernels/op_support/broadcast.h"
 #include "kernels/op_support/convert.h"
 
 /* ---- Inferring a shape ---- */
@@ -8,9 +9,10 @@
 typedef struct {
     q8_shape shape;
     bool is_flattened; /* the last length is the product of all axes but the first */
+    bool is_channels;  /* the last length is that of axis 1, and more axes may follow it */
 } pattern;
 
-static const pattern any_rows = {{2, {Q8_ANY_LENGTH, Q8_ANY_LENGTH}}, false};
+static const pattern any_rows = {.shape = {2, {Q8_ANY_LENGTH, Q8_ANY_LENGTH}}};
 
 static size_t width_of(const pattern *p)
 {
@@ -50,6 +52,10 @@ static bool shape_asked_by(const q8_graph *graph, const q8_step *step, const q8_
         asked->is_flattened = rank > 1 && q8_step_word(step, "flatten");
         asked->shape.rank = asked->is_flattened ? 2 : asked->shape.rank;
         asked->shape.dims[asked->shape.rank - 1] = shape->dims[shape->rank - 1];
+    } else if (def->flags & Q8_ARG_PER_CHANNEL) {
+        asked->shape.rank = rank > 2 ? rank : 2;
+        asked->shape.dims[1] = q8_tensor_count(constant);
+        asked->is_channels = rank <= 2;
     } else if (def->flags & Q8_ARG_PER_COLUMN && q8_tensor_count(constant) != 1) {
         asked->shape.dims[asked->shape.rank - 1] = q8_tensor_count(constant);
     } else {
@@ -73,7 +79,9 @@ static bool widths_clash(const pattern *a, const pattern *b)
 static pattern combine(pattern *known, const pattern *asked)
 {
     const bool has_same_rank = known->shape.rank == asked->shape.rank;
-    if (is_open(known))
+    const bool adds_axes =
+        known->is_channels && asked->shape.rank > 2 && asked->shape.dims[1] == width_of(known);
+    if (is_open(known) || adds_axes)
         *known = *asked;
     else if (has_same_rank && width_of(known) == Q8_ANY_LENGTH)
         known->is_flattened = asked->is_flattened;
@@ -102,6 +110,7 @@ typedef struct {
     bool is_declared; /* every input is, so nothing is inferred and every failure counts */
     variable *variables;
     const q8_tensor **values;
+    size_t unit; /* the length of an open axis in the current step's first example */
 } checker;
 
 /* The variables of a step's data that has one shape, or of its other arguments, in turn. */
@@ -165,6 +174,87 @@ static q8_status infer_shape(checker *c, const q8_step *step, pattern *shape, bo
     return Q8_OK;
 }
 
+static bool broadcasts(const q8_step *step)
+{
+    return step->op->args[0].flags & Q8_ARG_BROADCAST;
+}
+
+static const q8_shape *known_shape(const checker *c, size_t slot)
+{
+    const q8_tensor *constant = c->graph->slots[slot].tensor;
+    return constant ? &constant->shape : &c->variables[slot].pattern->shape;
+}
+
+/* Arithmetic of a variable with one number, or with one for each column, is taken to keep the
+ * variable's shape, unless that has just one column. Returns the variable then, or else NULL. */
+static variable *infer_broadcast(checker *c, const q8_step *step, bool *is_settled)
+{
+    const q8_tensor *constant = NULL;
+    variable *v = NULL;
+    size_t slot;
+    *is_settled = true;
+    Q8_EACH_SLOT (slot, at, step) {
+        if (c->graph->slots[slot].tensor) {
+            constant = c->graph->slots[slot].tensor;
+        } else {
+            v = &c->variables[slot];
+            *is_settled &= !v->pattern->is_flattened && !v->pattern->is_channels;
+        }
+    }
+    if (!v || !constant || constant->shape.rank > v->pattern->shape.rank)
+        return NULL;
+    const size_t count = q8_tensor_count(constant);
+    if (count == 1)
+        return v;
+    q8_shape *shape = &v->pattern->shape;
+    if (!*is_settled || q8_length_from_end(&constant->shape, 0) != count)
+        return NULL;
+    if (width_of(v->pattern) == Q8_ANY_LENGTH)
+        shape->dims[shape->rank - 1] = count;
+    return width_of(v->pattern) == count ? v : NULL;
+}
+
+/* The step's `axis`, or Q8_NO_AXIS if it has none that is known. */
+static int axis_of(const checker *c, const q8_step *step)
+{
+    const int index = q8_op_arg_index(step->op, "axis");
+    if (index < 0)
+        return Q8_NO_AXIS;
+    const q8_tensor *axis = step->operands[index].count ? q8_step_constant(c->graph, step, "axis")
+                                                        : step->op->args[index].default_tensor;
+    const double value = axis && axis->data && q8_tensor_count(axis) ? q8_number_at(axis, 0) : NAN;
+    return fabs(value) <= Q8_MAX_RANK ? (int)value : Q8_NO_AXIS;
+}
+
+/* Data that is broadcast or joined must agree, so an open axis gets the length that other data has
+ * there, counting from the end. That leaves out the axis along which it is joined. */
+static void match_examples(checker *c, const q8_step *step)
+{
+    size_t lengths[Q8_MAX_RANK] = {0}; /* 0 where none is known */
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step) {
+        const q8_shape *shape = known_shape(c, slot);
+        for (int i = 0; q8_arg_is_data(&step->op->args[at.arg]) && i < shape->rank; i++) {
+            const size_t length = q8_length_from_end(shape, i);
+            if (length != Q8_ANY_LENGTH && (length != 1 || !broadcasts(step)))
+                lengths[i] = length;
+        }
+    }
+    const int joined = axis_of(c, step);
+    Q8_EACH_SLOT (slot, at, step) {
+        if (c->graph->slots[slot].tensor || !q8_arg_is_data(&step->op->args[at.arg]))
+            continue;
+        variable *v = &c->variables[slot];
+        const q8_shape *shape = &v->pattern->shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            const size_t length = lengths[shape->rank - 1 - axis];
+            if (shape->dims[axis] == Q8_ANY_LENGTH && length && axis != joined &&
+                axis - shape->rank != joined)
+                v->example.shape.dims[axis] = length;
+        }
+    }
+}
+
 /* Open axes get `length`, and those that a filter has to fit into get `room` times as much. */
 static void set_example_shape(variable *v, const q8_shape *shape, size_t length, size_t room)
 {
@@ -177,16 +267,21 @@ static void set_example_shape(variable *v, const q8_shape *shape, size_t length,
 
 typedef enum { FIRST, SECOND, FOR_MESSAGE } example_size;
 
+/* A length that has room for most indices, and that most lengths divide. */
+enum { ROOMY_LENGTH = 2 * 2 * 2 * 2 * 2 * 2 * 2 * 2 * 3 * 3 * 5 * 5 * 7 };
+
 static q8_status plan_example(checker *c, const q8_step *step, const pattern *data,
                               example_size size, q8_node *node, q8_error *err)
 {
-    const size_t length = size == SECOND ? 2 : 1;
+    const size_t length = (size == SECOND ? 2 : 1) * c->unit;
     const size_t room = size != FOR_MESSAGE && q8_step_has_kind(step, Q8_ARG_FILTER) ? 1000000 : 1;
     variable *v;
     EACH_VARIABLE (v, false)
         set_example_shape(v, &v->pattern->shape, length, room);
     EACH_VARIABLE (v, true)
         set_example_shape(v, &(c->is_declared ? v->pattern : data)->shape, length, room);
+    if (step->op->args[0].flags & Q8_ARG_OWN_SHAPE)
+        match_examples(c, step);
     node->isa = c->isa;
     node->arena = c->passes->arena;
     Q8_TRY(q8_step_arguments(step, c->values, node, err));
@@ -221,14 +316,31 @@ static q8_status plan_with_any_type(checker *c, const q8_step *step, const patte
     return q8_failure(err);
 }
 
+/* A step that picks from an axis, or splits one, may need longer examples than the others do. */
+static q8_status plan_first_example(checker *c, const q8_step *step, const pattern *data,
+                                    q8_node *node, q8_passes *checks, q8_error *err)
+{
+    c->unit = 1;
+    const q8_status status = plan_with_any_type(c, step, data, node, checks, err);
+    if (status != Q8_ESHAPE || !step->op->changes_axes)
+        return status;
+    c->unit = ROOMY_LENGTH;
+    q8_error failure;
+    if (plan_with_any_type(c, step, data, node, checks, &failure) == Q8_OK)
+        return Q8_OK;
+    return q8_status_is_shortage(failure.status) ? (*err = failure).status : status;
+}
+
 /* A length that differs between the two plans is the request's to decide. So is a ranking's. */
 static void record_results(checker *c, const q8_step *step, const q8_node nodes[2])
 {
     const variable *data = next_variable(c, step, true, &(q8_cursor){0});
-    const bool passes_type_on =
-        data && step->op->args[0].kind == Q8_ARG_TENSOR && !step->op->args[1].name;
-    const bool is_steady =
-        c->is_declared || (step->op->role != Q8_ROLE_RANKING && !has_open_setting(c, step, false));
+    const bool passes_type_on = data && step->op->gives == Q8_GIVES_SAME_TYPE;
+    /* An inferred shape may lack leading axes, so only an axis counted from the end is certain. */
+    const int named_axis = axis_of(c, step);
+    const bool needs_rank = step->op->changes_axes && (named_axis >= 0 || named_axis == Q8_NO_AXIS);
+    const bool is_steady = c->is_declared || (step->op->role != Q8_ROLE_RANKING && !needs_rank &&
+                                              !has_open_setting(c, step, false));
     for (size_t i = 0; i < q8_op_output_count(step->op); i++) {
         variable *result = &c->variables[step->results[i]];
         const q8_tensor *output = nodes[0].outputs[i];
@@ -258,16 +370,20 @@ static q8_status check_step(checker *c, const q8_step *step, q8_error *err)
     bool is_settled = true;
     if (!c->is_declared)
         Q8_TRY(infer_shape(c, step, &data, &is_settled, err));
+    const variable *kept =
+        !c->is_declared && broadcasts(step) ? infer_broadcast(c, step, &is_settled) : NULL;
 
     q8_node nodes[2] = {0};
     q8_passes checks;
     q8_error failure;
-    if (plan_with_any_type(c, step, &data, &nodes[0], &checks, &failure) != Q8_OK)
+    if (plan_first_example(c, step, &data, &nodes[0], &checks, &failure) != Q8_OK)
         return failure.status == Q8_ESHAPE && !is_settled ? Q8_OK : (*err = failure).status;
     if (plan_example(c, step, &data, SECOND, &nodes[1], &failure) != Q8_OK &&
         q8_status_is_shortage(failure.status))
         return (*err = failure).status;
     record_results(c, step, nodes);
+    if (kept)
+        c->variables[step->results[0]].pattern = kept->pattern;
     /* A plan only schedules the checks of large constants, and its other passes never run. */
     return q8_passes_add_all(c->passes, &checks, step->error_prefix, err);
 }
@@ -281,7 +397,8 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
                  passes,
                  true,
                  q8_alloc(passes->arena, count * sizeof(variable), err),
-                 q8_alloc(passes->arena, count * sizeof(void *), err)};
+                 q8_alloc(passes->arena, count * sizeof(void *), err),
+                 1};
     pattern *patterns = q8_alloc(passes->arena, count * sizeof *patterns, err);
     *specs = q8_alloc(passes->arena, count * sizeof **specs, err);
     Q8_TRY_ALLOC(c.variables && c.values && patterns && *specs, err);
@@ -289,7 +406,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
         static const q8_tensor_spec list = {Q8_INT32, {1, {Q8_ANY_LENGTH}}};
         const q8_slot *slot = &graph->slots[i];
         const q8_tensor_spec *spec = slot->spec ? slot->spec : slot->is_list ? &list : NULL;
-        patterns[i] = spec ? (pattern){spec->shape, false} : any_rows;
+        patterns[i] = spec ? (pattern){.shape = spec->shape} : any_rows;
         c.variables[i] = (variable){&patterns[i],
                                     {.dtype = spec ? spec->dtype : Q8_FLOAT32},
                                     slot->spec != NULL,

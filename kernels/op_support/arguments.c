@@ -13,6 +13,8 @@ const q8_word q8_activation_words[] = {
     {"tanh", Q8_TANH},
     {"sigmoid", Q8_SIGMOID},
     {"gelu_tanh", Q8_GELU_TANH},
+    {"silu", Q8_SILU},
+    {"leaky_relu", Q8_LEAKY_RELU},
     {0},
 };
 
@@ -166,8 +168,10 @@ q8_status q8_op_plan(q8_node *node, q8_error *err)
     bool has_free_rows = true;
     for (int i = 0; defs[i].name; i++) {
         q8_arg *arg = &node->args[i];
+        arg->is_constant = arg->tensor && (arg->tensor->data || arg->tensor->packed);
+        const bool fits_any_rows = defs[i].flags & Q8_ARG_BROADCAST && arg->is_constant;
         if (defs[i].flags & Q8_ARG_DATA && arg->is_given)
-            has_free_rows &= survey_data(node, arg);
+            has_free_rows &= survey_data(node, arg) || fits_any_rows;
         if (defs[i].kind != Q8_ARG_SIZES)
             Q8_TRY(accept(node, &defs[i], arg, err));
     }

@@ -167,8 +167,7 @@ q8_status q8_plan_integers(q8_node *node, const char *name, const q8_tensor **te
     return run_or_plan(node, out->data != NULL, &pass, err);
 }
 
-/* `pass` has a tile for each of `values`, which are NULL if an earlier step produces them. */
-static q8_status plan_check(q8_node *node, const void *values, const q8_pass *pass, q8_error *err)
+q8_status q8_plan_check(q8_node *node, const void *values, const q8_pass *pass, q8_error *err)
 {
     const bool now = is_at_hand(values, pass->tiles);
     if (now || !values || !node->value_checks)
@@ -215,7 +214,7 @@ q8_status q8_check_values(q8_node *node, const char *name, const q8_tensor *tens
     const size_t count = q8_tensor_count(tensor);
     value_check check = {node->isa, name, tensor, flags};
     const q8_pass pass = {.run = check_values, Q8_COPY_OF(check), .tiles = count, .cost_ns = count};
-    return plan_check(node, tensor->data, &pass, err);
+    return q8_plan_check(node, tensor->data, &pass, err);
 }
 
 typedef struct {
@@ -240,7 +239,7 @@ static q8_status check_range(void *context, size_t begin, size_t end, void *scra
 static q8_status plan_range_check(q8_node *node, range_check *check, size_t count, q8_error *err)
 {
     const q8_pass pass = {.run = check_range, Q8_COPY_OF(*check), .tiles = count, .cost_ns = count};
-    return plan_check(node, q8_fetch(check->values), &pass, err);
+    return q8_plan_check(node, q8_fetch(check->values), &pass, err);
 }
 
 q8_status q8_check_zero_points(q8_node *node, const char *name, const q8_tensor *tensor,

@@ -27,6 +27,9 @@ q8_status q8_plan_floats(q8_node *node, const char *name, const q8_tensor **tens
 q8_status q8_plan_integers(q8_node *node, const char *name, const q8_tensor **tensor,
                            q8_dtype dtype, q8_error *err);
 
+/** Runs a check now, or adds it. It has a tile for each of `values`, NULL if a step makes them. */
+q8_status q8_plan_check(q8_node *node, const void *values, const q8_pass *pass, q8_error *err);
+
 /** Checks a float32 or int32 tensor against Q8_ARG_FINITE, _POSITIVE and _NOT_NEGATIVE. */
 q8_status q8_check_values(q8_node *node, const char *name, const q8_tensor *tensor, unsigned flags,
                           q8_error *err);

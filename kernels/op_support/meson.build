@@ -1,5 +1,6 @@
 kernels_sources += files(
   'arguments.c',
+  'broadcast.c',
   'choice.c',
   'convert.c',
   'extremes.c',

@@ -28,10 +28,12 @@ enum {
     Q8_ARG_FINITE = 1 << 3,
     Q8_ARG_POSITIVE = 1 << 4,
     Q8_ARG_NOT_NEGATIVE = 1 << 5,
-    Q8_ARG_CODES = 1 << 6,      /* whole numbers only, so JSON without a type is read as int32 */
-    Q8_ARG_PER_COLUMN = 1 << 7, /* several values here are as many as the data's last axis has */
-    Q8_ARG_AS_IT_IS = 1 << 8,   /* a weight in any precision, which the operator packs itself */
-    Q8_ARG_OWN_SHAPE = 1 << 9,  /* data whose shape follows from no other argument's */
+    Q8_ARG_CODES = 1 << 6,        /* whole numbers only, so JSON without a type is read as int32 */
+    Q8_ARG_PER_COLUMN = 1 << 7,   /* several values here are as many as the data's last axis has */
+    Q8_ARG_AS_IT_IS = 1 << 8,     /* a weight in any precision, which the operator packs itself */
+    Q8_ARG_OWN_SHAPE = 1 << 9,    /* data whose shape follows from no other argument's */
+    Q8_ARG_BROADCAST = 1 << 10,   /* such data, repeated to fit the rest of the data */
+    Q8_ARG_PER_CHANNEL = 1 << 11, /* as many values as axis 1 of the data has */
 };
 
 typedef enum { Q8_SCALE_ROWS, Q8_SCALE_TENSOR } q8_scaling;
@@ -68,7 +70,8 @@ typedef struct {
     const q8_tensor *tensor;         /* the other kinds but Q8_ARG_TENSORS; NULL if there is none */
     const q8_tensor *const *tensors; /* Q8_ARG_TENSORS */
     size_t count;
-    bool was_float; /* set by q8_op_plan() when it packs a weight */
+    bool is_constant; /* set by q8_op_plan(): the one tensor came with its values */
+    bool was_float;   /* set by q8_op_plan() when it packs a weight */
 } q8_arg;
 
 /** In place of an output's index: memory that lasts until the last layer that shares it. */
@@ -148,6 +151,8 @@ struct q8_op_def {
     const char *outputs[Q8_MAX_OUTPUTS];
     bool is_measurement; /* the next step's default input is not its output, but its input */
     bool keeps_shape;    /* output 0 has the shape of the data, and its columns mean the same */
+    bool changes_axes;   /* its settings say which axes of the data it moves, joins or drops */
+    int variant;         /* tells apart operators that share their functions */
     q8_role role;
     q8_giving gives;
     const q8_op_def *with_ranking; /* or NULL: it and a ranking in one; its arguments, then `k` */

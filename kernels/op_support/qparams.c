@@ -13,6 +13,15 @@ q8_status q8_normalize_axis(int *axis, const q8_shape *shape, q8_error *err)
     return Q8_OK;
 }
 
+q8_status q8_check_one_scale(const q8_tensor *input, q8_error *err)
+{
+    if (q8_qparams_per_axis(&input->qparams))
+        return q8_fail(err, Q8_ETYPE,
+                       "input: has a scale or a zero point for each index of an axis; dequantize "
+                       "it first");
+    return Q8_OK;
+}
+
 static q8_status check_count(const char *name, size_t count, const q8_shape *shape, int axis,
                              q8_error *err)
 {

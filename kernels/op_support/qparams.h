@@ -14,6 +14,9 @@ q8_status q8_qparams_bind_axis(q8_qparams *params, const q8_shape *shape, int de
 q8_status q8_plan_bind_axis(q8_node *node, const q8_tensor **tensor, int default_axis,
                             q8_error *err);
 
+/** Refuses an `input` that has parameters per axis. */
+q8_status q8_check_one_scale(const q8_tensor *input, q8_error *err);
+
 /** Turns an axis that may count from the end into one that does not. */
 q8_status q8_normalize_axis(int *axis, const q8_shape *shape, q8_error *err);
 

@@ -57,6 +57,7 @@ const q8_op_def q8_op_tanh =
     ACTIVATION("tanh", Q8_ROLE_ODD, "The hyperbolic tangent of each value.");
 const q8_op_def q8_op_sigmoid =
     ACTIVATION("sigmoid", Q8_ROLE_SIGMOID, "1 / (1 + exp(-x)) of each value.");
+const q8_op_def q8_op_silu = ACTIVATION("silu", Q8_ROLE_NONE, "x * sigmoid(x) of each value.");
 
 static q8_status softmax_rows(void *context, size_t begin, size_t end, void *scratch, q8_error *err)
 {
@@ -64,9 +65,11 @@ static q8_status softmax_rows(void *context, size_t begin, size_t end, void *scr
     const q8_node *node = context;
     const q8_tensor *input = node->args[INPUT].tensor;
     const size_t width = input->shape.dims[input->shape.rank - 1];
+    void (*const kernel)(const float *, size_t, float *) =
+        node->op == &q8_op_softmax ? node->isa->vector->softmax : node->isa->vector->log_softmax;
     for (size_t row = begin; row < end; row++)
-        node->isa->vector->softmax(q8_address_at(input, row * width), width,
-                                   q8_address_at(node->outputs[0], row * width));
+        kernel(q8_address_at(input, row * width), width,
+               q8_address_at(node->outputs[0], row * width));
     return Q8_OK;
 }
 
@@ -98,5 +101,14 @@ const q8_op_def q8_op_softmax = {
     .outputs = {"output"},
     .keeps_shape = true,
     .role = Q8_ROLE_SOFTMAX,
+    .plan = plan_softmax,
+};
+
+const q8_op_def q8_op_log_softmax = {
+    .name = "log_softmax",
+    .help = "The logarithm of softmax, along the last axis.",
+    .args = softmax_args,
+    .outputs = {"output"},
+    .keeps_shape = true,
     .plan = plan_softmax,
 };

@@ -15,7 +15,10 @@ extern const q8_op_def q8_op_linear, q8_op_fully_connected, q8_op_conv, q8_op_ma
     q8_op_simulated_quantize, q8_op_simulated_dequantize, q8_op_nchw_to_nhwc, q8_op_nhwc_to_nchw,
     q8_op_relu, q8_op_gelu, q8_op_tanh, q8_op_sigmoid, q8_op_softmax, q8_op_l2_normalize,
     q8_op_layer_norm, q8_op_standardize, q8_op_top_k, q8_op_gelu_tanh, q8_op_embedding,
-    q8_op_attention, q8_op_pool;
+    q8_op_attention, q8_op_pool, q8_op_add, q8_op_subtract, q8_op_multiply, q8_op_divide,
+    q8_op_reduce, q8_op_transpose, q8_op_reshape, q8_op_concat, q8_op_take, q8_op_leaky_relu,
+    q8_op_elu, q8_op_silu, q8_op_softplus, q8_op_abs, q8_op_exp, q8_op_log, q8_op_sqrt, q8_op_erf,
+    q8_op_clip, q8_op_log_softmax, q8_op_batch_norm, q8_op_impute;
 
 /* Only the graph's compiler and libq8 use the rest. */
 

@@ -80,6 +80,17 @@ INLINE floats sigmoid_lanes(floats x)
     return choose(x < 0.0F, e, splat(1.0F)) / (e + 1.0F);
 }
 
+/** The floor, which changes no other result, keeps -∞ from giving NaN. */
+INLINE floats silu_lanes(floats x)
+{
+    return at_least(x, splat(-128)) * sigmoid_lanes(x);
+}
+
+INLINE floats leaky_relu_lanes(floats x, floats slope)
+{
+    return choose(x < 0.0F, x * slope, x);
+}
+
 /** x * sigmoid(2u) = relu(x) - |x| * sigmoid(-2|u|), with u = sqrt(2 / pi) (x + 0.044715 x^3). */
 INLINE floats gelu_tanh_lanes(floats x)
 {
@@ -98,6 +109,10 @@ INLINE floats activate_lanes(q8_activation activation, floats x)
         x = tanh_lanes(x);
     else if (activation == Q8_SIGMOID)
         x = sigmoid_lanes(x);
+    else if (activation == Q8_SILU)
+        x = silu_lanes(x);
+    else if (activation == Q8_LEAKY_RELU)
+        x = leaky_relu_lanes(x, splat(0.01F));
     return canonical(x);
 }
 
@@ -197,6 +212,10 @@ static void activate(q8_activation activation, const float *in, size_t n, float 
         SWEEP(n, BLOCK, activate_part, Q8_TANH, in, out);
     else if (activation == Q8_SIGMOID)
         SWEEP(n, BLOCK, activate_part, Q8_SIGMOID, in, out);
+    else if (activation == Q8_SILU)
+        SWEEP(n, BLOCK, activate_part, Q8_SILU, in, out);
+    else if (activation == Q8_LEAKY_RELU)
+        SWEEP(n, BLOCK, activate_part, Q8_LEAKY_RELU, in, out);
     else
         SWEEP(n, BLOCK, activate_part, Q8_NO_ACTIVATION, in, out);
 }

@@ -1,5 +1,7 @@
 /* The reference table: portable C that follows docs/arithmetic.md one element at a time. */
+#include "kernels/vector/combine.h"
 #include "kernels/vector/functions.h"
+#include "kernels/vector/reduce.h"
 #include "kernels/vector/rotate.h"
 
 INLINE floats at_least(floats x, floats limit)
@@ -314,6 +316,12 @@ const q8_vector_kernels q8_vector_scalar = {
     .sum_quantized = sum_quantized,
     .activate = activate,
     .softmax = softmax,
+    .log_softmax = log_softmax,
+    .evaluate = evaluate,
+    .combine = combine,
+    .replace = replace,
+    .reduce_row = reduce_row,
+    .reduce_columns = reduce_columns,
     .total = total,
     .total_squares = total_squares,
     .normalize = normalize,

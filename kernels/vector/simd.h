@@ -8,9 +8,11 @@
 #pragma once
 
 #include "kernels/vector/attention.h"
+#include "kernels/vector/combine.h"
 #include "kernels/vector/functions.h"
 #include "kernels/vector/multiply.h"
 #include "kernels/vector/normalize.h"
+#include "kernels/vector/reduce.h"
 #include "kernels/vector/residual_norm.h"
 #include "kernels/vector/rotate.h"
 
@@ -480,6 +482,7 @@ static float rotate_blocks(const float *in, size_t first, size_t blocks, float *
         .activate = activate, .softmax = softmax, .total = total, .total_squares = total_squares, \
         .normalize = normalize, .standardize = standardize, .rotate = rotate,                     \
         .add_scaled = add_scaled, .keep_larger = keep_larger, .normalize_sum = normalize_sum,     \
-        .attend = attend, .multiply_floats = multiply_floats,                                     \
-        .float_multiply_adds_per_ns = 4 * (size_t)LANES,                                          \
+        .attend = attend, .multiply_floats = multiply_floats, .log_softmax = log_softmax,         \
+        .evaluate = evaluate, .combine = combine, .replace = replace, .reduce_row = reduce_row,   \
+        .reduce_columns = reduce_columns, .float_multiply_adds_per_ns = 4 * (size_t)LANES,        \
     }

@@ -19,10 +19,41 @@ typedef enum {
     Q8_GELU_TANH,
     Q8_TANH,
     Q8_SIGMOID,
+    Q8_SILU,
+    Q8_LEAKY_RELU, /* with the default slope */
     Q8_FUSED_GELU, /* what a rotated layer makes of gelu; it has no word of its own */
 } q8_activation;
 
 enum { Q8_ACTIVATIONS = Q8_FUSED_GELU + 1 };
+
+typedef enum { Q8_ABS, Q8_EXP, Q8_LOG, Q8_SQRT, Q8_ERF, Q8_SOFTPLUS } q8_function;
+
+enum { Q8_FUNCTIONS = Q8_SOFTPLUS + 1 };
+
+/** A function of two values, a and b. */
+typedef enum {
+    Q8_ADD,
+    Q8_SUBTRACT,
+    Q8_MULTIPLY,
+    Q8_DIVIDE,
+    Q8_AT_LEAST, /* b if a < b, or else a */
+    Q8_AT_MOST,  /* b if a > b, or else a */
+    Q8_LEAK,     /* a * b if a < 0, or else a */
+    Q8_ELU,      /* (e^a - 1) * b if a < 0, or else a */
+} q8_combination;
+
+enum { Q8_COMBINATIONS = Q8_ELU + 1 };
+
+typedef enum {
+    Q8_REDUCE_SUM,
+    Q8_REDUCE_MEAN,
+    Q8_REDUCE_MAX,
+    Q8_REDUCE_MIN,
+    Q8_REDUCE_L1,
+    Q8_REDUCE_L2,
+} q8_reduction;
+
+enum { Q8_REDUCTIONS = Q8_REDUCE_L2 + 1 };
 
 /** One 8-bit input of a quantized sum. */
 typedef struct {
@@ -171,6 +202,22 @@ struct q8_vector_kernels {
 
     /** Of one row. */
     void (*softmax)(const float *in, size_t n, float *out);
+
+    /** Of one row, which `out` may not be. */
+    void (*log_softmax)(const float *in, size_t n, float *out);
+
+    void (*evaluate)(q8_function function, const float *in, size_t n, float *out);
+
+    /** `out` may be either operand, unless that is a single value. */
+    void (*combine)(q8_combination how, q8_broadcast a, q8_broadcast b, size_t n, float *out);
+
+    /** Puts `value` in place of each element that equals `missing`, or is NaN as that is. */
+    void (*replace)(const float *in, size_t n, float missing, q8_broadcast value, float *out);
+
+    /** These two agree on the same values. The second takes `n` columns of a matrix. */
+    float (*reduce_row)(q8_reduction mode, const float *in, size_t n);
+    void (*reduce_columns)(q8_reduction mode, const float *in, size_t rows, size_t stride, size_t n,
+                           float *out);
 
     /** Σ x and Σ (x - mean)² in float64, for each of `rows` adjacent rows of `n` elements. */
     void (*total)(const float *in, size_t rows, size_t n, double *totals);

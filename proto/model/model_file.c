@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "kernels/gemm/gemm.h"
+#include "kernels/ops/table.h"
 #include "proto/model/steps.h"
 
 static const char format_key[] = "q8d_format";
@@ -133,8 +134,9 @@ q8_status q8_model_set_checksum(q8_passes *passes, q8_model *model, q8_error *er
 static bool is_in_first_format(const q8_step *step)
 {
     const char *activation = q8_word_name(q8_activation_words, q8_step_word(step, "activation"));
+    const q8_op_def *as_step = q8_op_find(activation); /* NULL for "none" */
     return q8_op_is_in_first_release(step->op) && !q8_step_gives(step, "precision") &&
-           !q8_step_gives(step, "residual") && strcmp(activation, "gelu_tanh") != 0;
+           !q8_step_gives(step, "residual") && (!as_step || q8_op_is_in_first_release(as_step));
 }
 
 /* The oldest format that can hold the model, so that older replicas read whatever they can run. */
