@@ -1,6 +1,9 @@
 """The manual says what the server does."""
 
+import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 
@@ -8,46 +11,110 @@ import pytest
 
 from checkpoints import mlp, write
 from client import npy_body
-from daemon import ROOT
+from daemon import BINARY, PATIENCE, ROOT, environment
 from samples import floats
 from source_tables import error_codes
 from text_folders import TextFolder
 
 
+def pages(*patterns) -> list[str]:
+    return sorted(str(page.relative_to(ROOT)) for glob in patterns for page in ROOT.glob(glob))
+
+
+REFERENCE_WITH_EXAMPLES = ["docs/api.md", "docs/open-inference.md", "docs/text-routes.md"]
+# The published models that the manual names, with the labels of their heads.
+TEXT_MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": [],
+    "cross-encoder/ms-marco-MiniLM-L6-v2": ["LABEL_0"],
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ["NEGATIVE", "POSITIVE"],
+}
+
+
 def shell_examples(page):
-    """Each command of the page, with the output that the page shows."""
+    """Each command of the page, with the output that a comment on the next line shows."""
     for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        # tests/ship/test_bare.py runs those that build and test.
-        if not block.startswith("scripts/run"):
-            yield from re.findall(r"(?m)^([^#\s].*(?:\n +.*)*)\n(?:# (.*)\n)?", block)
+        yield from re.findall(r"(?m)^([^#\s].*(?:\n +.*)*)\n(?:# (.*)\n)?", block)
 
 
-def check_shell_examples(server, page, folder):
-    examples = list(shell_examples(page))
-    assert examples
-    for command, shown in examples:
-        line = command.replace("localhost:8000", f"localhost:{server.port}")
-        result = subprocess.run(line, shell=True, cwd=folder, capture_output=True, text=True)
+@pytest.fixture
+def clone(tmp_path, rng):
+    """A reader's folder, where small random models stand in for downloaded and trained ones."""
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/q8d").symlink_to(BINARY)
+    for name, labels in TEXT_MODELS.items():
+        TextFolder(tmp_path / ".cache/models" / name, labels=labels)
+    write(tmp_path / "mlp.safetensors", mlp(rng, (9, 7, 2)))
+    write(tmp_path / "batch.npy", npy_body(floats(rng, 4, 9)))
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", pages("README.md", "docs/guides/*.md", *REFERENCE_WITH_EXAMPLES))
+def test_shell_examples(start_server, clone, page):
+    """Runs them in order. Each command that serves gets a free port, and ends the one before."""
+    settings = {"PATH": f"{clone}/bin:{os.environ['PATH']}", "no_proxy": "localhost"}
+    server, compared = None, 0
+    for command, shown in shell_examples(page):
+        if command.startswith("scripts/test"):
+            continue  # tests/ship/test_bare.py runs it
+        if command.startswith(("scripts/run", "q8d serve")):
+            if server:
+                server.stop()
+            program = ("bash", "-c", f"cd {shlex.quote(str(clone))} && exec {command}")
+            built = {"Q8D_BINARY": str(BINARY)} if command.startswith("scripts/run") else {}
+            # Without an endpoint that works, a model that has no stand-in fails to download.
+            own = {"Q8D_PORT": "0", "HF_ENDPOINT": (clone / "no-hub").as_uri()}
+            server = start_server(program=program, port=None, env=settings | built | own)
+            continue
+        if "localhost:8000" in command:
+            command = command.replace("localhost:8000", f"localhost:{server.port}")
+        result = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command],
+            cwd=clone,
+            env=environment(settings),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
         assert result.returncode == 0, (command, result.stderr)
         if shown:
             pattern = ".*".join(map(re.escape, shown.split("...")))
-            assert re.fullmatch(pattern, result.stdout.strip()), (command, result.stdout)
+            assert re.fullmatch(pattern, result.stdout.strip(), re.DOTALL), (command, result.stdout)
+            compared += 1
+    assert compared
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/open-inference.md"])
-def test_shell_examples(start_server, tmp_path, rng, page):
-    server = start_server("--models", ROOT / "examples/models")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    write(tmp_path / "mlp.safetensors", mlp(rng, (9, 7, 2)))
-    write(tmp_path / "batch.npy", npy_body(floats(rng, 4, 9)))
-    check_shell_examples(server, page, tmp_path)
+def prose(path) -> str:
+    return re.sub(r"(?s)```.*?```", "", path.read_text())
 
 
-def test_shell_examples_of_the_text_routes(start_server, tmp_path):
-    """Small random models have the names of the published ones."""
-    TextFolder(tmp_path / "all-MiniLM-L6-v2")
-    TextFolder(tmp_path / "ms-marco-MiniLM-L6-v2", labels=["LABEL_0"])
-    check_shell_examples(start_server("--models", tmp_path), "docs/text-routes.md", tmp_path)
+def anchors(path) -> set[str]:
+    """The headings, as GitHub names them."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(path))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def relative_links(page) -> list[str]:
+    text = re.sub(r"`[^`\n]*`", "", prose(ROOT / page))
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", text) if "://" not in link]
+
+
+def test_every_link_resolves():
+    def resolves(page, link):
+        name, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / name if name else ROOT / page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    manual = pages("*.md", "docs/**/*.md", "examples/*.md")
+    links = [(page, link) for page in manual for link in relative_links(page)]
+    assert links
+    assert [link for link in links if not resolves(*link)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {link.partition("#")[0] for link in relative_links("README.md")}
+    assert set(pages("docs/**/*.md")) - linked == set()
 
 
 def test_the_operator_reference_is_current(client):

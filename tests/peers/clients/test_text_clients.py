@@ -157,7 +157,8 @@ def test_tritonclient(server, embeddings, logits, is_binary):
 
 def test_the_python_examples_of_the_manual(start_server):
     server = start_server(*models_flag(EMBEDDER), *models_flag(RERANKER))
-    page = (ROOT / "docs/text-routes.md").read_text().replace("http://localhost:8000", server.url)
+    page = (ROOT / "docs/guides/embeddings.md").read_text()
+    page = page.replace("http://localhost:8000", server.url)
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     printed = [subprocess.check_output([sys.executable, "-c", e], text=True) for e in examples]
     assert printed == ["384\n", "384\n", "(1, 384)\n", "A cat sleeps.\n"]
