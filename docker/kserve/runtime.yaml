@@ -11,7 +11,7 @@ spec:
   protocolVersions: [v2]
   containers:
     - name: kserve-container
-      image: registry.example.com/q8d:0.1.0  # where you pushed the image
+      image: registry.example.com/q8d:0.2.0  # where you pushed the image
       # KServe puts the name of the InferenceService in place of {{.Name}}.
       args: [serve, --port=8080, "--models={{.Name}}=/mnt/models", --log-format=json]
       resources:

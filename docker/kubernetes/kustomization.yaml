@@ -5,4 +5,4 @@ resources: [deployment.yaml, service.yaml, autoscaler.yaml, disruption-budget.ya
 images:
   - name: q8d
     newName: registry.example.com/q8d  # where you pushed the image
-    newTag: 0.1.0
+    newTag: 0.2.0
