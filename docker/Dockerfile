@@ -16,13 +16,8 @@ COPY examples/digit.json examples/
 COPY examples/models examples/models
 RUN meson setup build --prefix=/usr --strip && meson install -C build
 
-# The program, the libraries that it loads, and the example. A new volume at /state takes over
-# that folder's owner.
-RUN mkdir /image \
-    && ldd /usr/bin/q8d | grep -o '/[^ ]*' | xargs cp -L --parents -t /image /usr/bin/q8d \
-    && cp -r /usr/share/q8d/models /image/models \
-    && chmod -R a+rX /image \
-    && install -d -o 65532 -g 65532 /image/state
+COPY docker/assemble docker/
+RUN bash docker/assemble /image
 
 FROM scratch
 COPY --from=build /image /

@@ -26,3 +26,13 @@ configure_file(input: 'q8d.service.in', output: 'q8d.service',
   configuration: {'bindir': get_option('prefix') / get_option('bindir')},
   install_dir: 'lib/systemd/system', # not libdir, which may name an architecture
 )
+
+# xxHash is compiled in, so its notice is the first comment of the very header that is used.
+xxhash_header = dependency('libxxhash').get_variable(pkgconfig: 'includedir') / 'xxhash.h'
+configure_file(input: 'NOTICES.in', output: 'NOTICES',
+  configuration: {
+    'version': meson.project_version(),
+    'xxhash': import('fs').read(xxhash_header).split('*/')[0] + '*/',
+  },
+  install_dir: get_option('datadir') / 'doc/q8d',
+)

@@ -81,6 +81,22 @@ def test_the_program_does_not_need_the_library(installed):
     assert "libq8" not in output_of("readelf", "-d", installed.find("bin/q8d"))
 
 
+def test_the_notices_credit_the_code_and_data_that_are_installed(installed):
+    notices = installed.find("doc/q8d/NOTICES").read_text()
+    assert re.search(r"Copyright \(C\) [\d-]+ Yann Collet", notices)
+    assert "Redistributions in binary form" in notices and "SUCH DAMAGE." in notices
+    assert "Alpaydin" in notices and "CC BY 4.0" in notices
+
+
+def test_the_version_is_the_same_everywhere(installed, client):
+    (version,) = installed.flags("--modversion")
+    assert client.get("/").json()["version"] == version
+    assert json.loads((ROOT / "proto/openapi.json").read_text())["info"]["version"] == version
+    assert f"newTag: {version}\n" in (ROOT / "docker/kubernetes/kustomization.yaml").read_text()
+    assert f"/q8d:{version} " in (ROOT / "docker/kserve/runtime.yaml").read_text()
+    assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
+
+
 @pytest.mark.parametrize("header", [header.name for header in HEADERS])
 @pytest.mark.parametrize("compiler", ["cc -xc -std=c99", "c++ -xc++ -std=c++11"])
 def test_each_header_compiles_alone(installed, header, compiler):
