@@ -85,6 +85,7 @@ class Image:
 
     def __init__(self, name):
         description = json.loads(run("buildah", "inspect", "--type=image", name))
+        self._image = name
         self.config = description["Docker"]["config"]
         self.name = run("buildah", "from", "--pull-never", name)
         self.root = Path(run("buildah", "mount", self.name))
@@ -94,6 +95,16 @@ class Image:
 
     def __exit__(self, *exception):
         run("buildah", "rm", self.name)
+
+    def convert(self, source, target, *options):
+        """Runs the image's `q8d convert` as root, who may write to the target's folder."""
+        container = run("buildah", "from", "--pull-never", self._image)
+        volumes = [f"--volume={source}:/source:ro", f"--volume={target.parent}:/target"]
+        command = ["q8d", "convert", "/source", "-o", f"/target/{target.name}", *options]
+        try:
+            run("buildah", "run", "--user=0:0", *volumes, container, *command)
+        finally:
+            run("buildah", "rm", container)
 
 
 @contextmanager

@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
+import numpy as np
+
 from client import Client
 from daemon import tls_settings
-from engine import readme_request, wait_until
+from engine import Image, readme_request, wait_until
+from text_folders import TextFolder
 
 # A published port reaches a container by another address than 127.0.0.1, and so does this.
 OUTSIDE = "127.0.0.2"
@@ -19,16 +23,43 @@ def assert_serves(client, name):
     assert reply.output().tolist() == [[127 * 127, -127]]
 
 
+def files_of(image):
+    """The size of each file, by its path inside the image."""
+    files = (path for path in image.root.rglob("*") if path.is_file())
+    return {path.relative_to(image.root): path.lstat().st_size for path in files}
+
+
 def test_contents(image, capsys):
-    files = [path for path in image.root.rglob("*") if path.is_file()]
-    size = sum(path.stat().st_size for path in files)
+    files = files_of(image)
+    size = sum(files.values())
     with capsys.disabled():
         print(f"\n{len(files)} files, {size / 1e6:.2f} MB")
-    assert size < 12e6
-    others = [str(path.relative_to(image.root)) for path in files if ".so" not in path.name]
+    assert size <= 13e6
+    notices = ("usr/share/doc/", "usr/share/common-licenses/")
+    others = [x for x in map(str, files) if ".so" not in x and not x.startswith(notices)]
     assert sorted(others) == ["models/digits.safetensors", "usr/bin/q8d"]
     assert image.config["User"] == "65532:65532"
     assert list(image.config["ExposedPorts"]) == ["8000/tcp"]
+
+
+def test_every_library_has_the_notice_of_its_package(image):
+    """Against the lists of files that dpkg keeps in the stage that built the image."""
+    libraries = {path.name for path in files_of(image) if ".so" in path.name}
+    assert "libc.so.6" in libraries
+    documents = image.root / "usr/share/doc"
+    credited = set()
+    with Image("localhost/q8d-build") as build:
+        for line in (documents / "q8d/packages").read_text().splitlines():
+            package = line.split()[0]
+            notice = (documents / package / "copyright").read_text()
+            assert notice == (build.root / "usr/share/doc" / package / "copyright").read_text()
+            for name in re.findall(r"/usr/share/common-licenses/([\w.-]*\w)", notice):
+                assert (image.root / "usr/share/common-licenses" / name).is_file(), package
+            (listing,) = build.root.glob(f"var/lib/dpkg/info/{package}:*.list")
+            credited |= {os.path.basename(path) for path in listing.read_text().splitlines()}
+    assert libraries <= credited
+    own = (documents / "q8d/NOTICES").read_text()
+    assert "Yann Collet" in own and "CC BY 4.0" in own
 
 
 def test_with_no_settings_it_answers_and_refuses_uploads(container):
@@ -72,6 +103,28 @@ def test_a_mounted_model_directory(container, tmp_path):
     mounted.send(signal.SIGHUP)
     mounted.program.wait_for_log("rescan finished")
     assert_serves(client, "second")
+
+
+def test_a_text_model_from_its_folder_and_from_a_converted_file(container, image, tmp_path):
+    models = tmp_path / "models"
+    folder = TextFolder(models / "folder")
+    image.convert(folder.path, models / "file.safetensors", "--precision=float32")
+    container(env={"Q8D_PRECISION": "float32"}, volumes={"/models": models}).start()
+    texts = ["The cat sat on the mat.", "Héllo, 猫"]  # the image has no locale files
+    client = Client(OUTSIDE, 8000)
+    replies = [
+        client.post("/v1/embeddings", {"model": name, "input": texts}).ok().json()["data"]
+        for name in ("folder", "file")
+    ]
+    assert replies[0] == replies[1]
+    embeddings = [entry["embedding"] for entry in replies[0]]
+    np.testing.assert_allclose(embeddings, folder.expected(texts), atol=1e-4)
+
+
+def test_the_page_needs_no_files(container):
+    container().start()
+    page = Client(OUTSIDE, 8000).get("/ui").ok()
+    assert page.headers["Content-Type"].startswith("text/html")
 
 
 def test_uploads_with_an_admin_key_outlast_the_container(container, image, tmp_path):

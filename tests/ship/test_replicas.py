@@ -14,6 +14,7 @@ import pytest
 from client import Client, json_body, npy_body
 from daemon import ROOT
 from engine import is_ready, readme_request, run, wait_until
+from text_folders import TextFolder
 
 DOCKER = ROOT / "docker"
 BALANCER = "127.0.0.1"
@@ -21,12 +22,14 @@ WIDTH = 64
 INPUT = np.full((1, WIDTH), 127, np.float32)
 SMALL = json_body({"input": INPUT})
 LARGE = npy_body(INPUT.repeat(256, axis=0))  # too large for HAProxy to send twice
+TEXTS = ["The cat sat on the mat.", "Héllo, 猫"]
+TEXT = json_body({"model": "text", "input": TEXTS})
 
 
 class Cluster:
     """Replicas named q8d-1, q8d-2 and so on in DNS, as compose has them, behind HAProxy."""
 
-    def __init__(self, folder, container, spawn):
+    def __init__(self, folder, image, container, spawn):
         self._container, self._spawn = container, spawn
         self._hosts = folder / "hosts"
         self._hosts.touch()
@@ -42,6 +45,8 @@ class Cluster:
             (ROOT / "examples/models/digits.safetensors").read_bytes()
         )
         self.write_model(version=1)
+        self.text_folder = TextFolder(folder / "text")
+        image.convert(self.text_folder.path, self.models / "text.safetensors")
         self.replicas, self.addresses = {}, {}
 
     def write_model(self, version):
@@ -77,21 +82,33 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(tmp_path, container, spawn, cleanup):
+def cluster(tmp_path, image, container, spawn, cleanup):
     resolver = tmp_path / "resolv.conf"
     resolver.write_text("nameserver 127.0.0.1\n")
     run("mount", "--bind", resolver, "/etc/resolv.conf")  # in the tests' mount namespace only
     cleanup.callback(run, "umount", "/etc/resolv.conf")
-    return Cluster(tmp_path, container, spawn)
+    return Cluster(tmp_path, image, container, spawn)
+
+
+def version_of(client, body):
+    (version,) = np.unique(client.post("/v1/models/m/infer", body).output().round(3))
+    return float(version)
+
+
+def embeddings_of(client, body):
+    data = client.post("/v1/embeddings", body).ok().json()["data"]
+    return tuple(tuple(entry["embedding"]) for entry in data)
 
 
 class Load:
     """For a `with` block, a keep-alive client for each body sends it over and over, never retrying.
 
-    `outcomes` then counts the model versions that answered, and anything else that happened.
+    `outcomes` then counts the model versions that answered, or whatever else `ask` returns, and
+    anything that went wrong.
     """
 
-    def __init__(self, bodies):
+    def __init__(self, bodies, ask=version_of):
+        self._ask = ask
         self._done = threading.Event()
         self._seen = [[] for _ in bodies]
         self._threads = [
@@ -113,19 +130,14 @@ class Load:
         client = Client(BALANCER, 8000)
         while not self._done.is_set():
             try:
-                seen.append(version_of(client, body))
+                seen.append(self._ask(client, body))
             except Exception as failure:
                 seen.append(repr(failure))
 
 
-def version_of(client, body):
-    (version,) = np.unique(client.post("/v1/models/m/infer", body).output().round(3))
-    return float(version)
-
-
 def test_rolling_restarts_and_a_model_update_fail_no_request(cluster, capsys):
     cluster.start(3)
-    with Load([SMALL] * 6 + [LARGE] * 2) as load:
+    with Load([SMALL] * 6 + [LARGE] * 2) as load, Load([TEXT] * 2, embeddings_of) as text_load:
         for restart in range(20):
             number = restart % 3 + 1
             cluster.replicas[number].stop()
@@ -139,7 +151,10 @@ def test_rolling_restarts_and_a_model_update_fail_no_request(cluster, capsys):
                     assert version_of(Client(cluster.addresses[each], 8000), SMALL) == 2
     with capsys.disabled():
         print(f"\nanswers by model version: {dict(load.outcomes)}")
+        print(f"answers of the text model: {text_load.outcomes.total()}")
     assert set(load.outcomes) == {1, 2}
+    (embeddings,) = text_load.outcomes  # the same from every replica, whatever it was merged with
+    assert (embeddings * cluster.text_folder.expected(TEXTS)).sum(axis=1).min() > 0.999
 
 
 def test_a_crash_fails_no_small_request_and_the_replica_is_found_at_a_new_address(cluster):
