@@ -171,6 +171,8 @@ def documented_differences(name):
 
 def depends_on_unicode_version(character):
     """True if the system's libunistring may know it as other than Unicode 14 does."""
+    if character == "\U0001171e":  # a spacing mark since Unicode 16
+        return True
     if unicodedata.unidata_version != "14.0.0":
         return ord(character) < 0x40000 and not is_settled(character)
     return ord(character) < 0x40000 and unicodedata.category(character) == "Cn"
