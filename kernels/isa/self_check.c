@@ -19,6 +19,7 @@ static const struct {
 static const int input_divisors[] = {1, 4, 32};
 
 enum { FLOAT_ROWS = 11, FLOAT_DEPTH = 9 };
+enum { REDUCED_ROWS = 11, REDUCED_COLUMNS = 19 };
 enum { QUERIES = 19, KEYS = 11, HEAD_WIDTH = 37 };
 
 typedef struct {
@@ -35,6 +36,8 @@ typedef struct {
     float dequantized[2][LENGTH], added[LENGTH], activated[Q8_ACTIVATIONS][LENGTH], softmax[LENGTH];
     float rotated[DEPTH], rotated_peak, float_products[FLOAT_ROWS * COLUMNS];
     float pooled[2][LENGTH], normalized_sum[DEPTH], attended[QUERIES * HEAD_WIDTH];
+    float evaluated[Q8_FUNCTIONS][LENGTH], combined[Q8_COMBINATIONS][LENGTH], replaced[LENGTH];
+    float log_softmax[LENGTH], reduced[Q8_REDUCTIONS][1 + REDUCED_COLUMNS];
     int8_t prepared[LENGTH], quantized[2][LENGTH], summed[LENGTH];
 } results;
 
@@ -96,6 +99,23 @@ static void run_vector(const q8_vector_kernels *vector, const samples *in, resul
     vector->multiply_floats(&(q8_float_product){in->floats, FLOAT_ROWS, FLOAT_DEPTH, in->floats,
                                                 COLUMNS, 0.3F, in->floats, out->float_products,
                                                 COLUMNS});
+}
+
+static void run_functions(const q8_vector_kernels *vector, const samples *in, results *out)
+{
+    const q8_broadcast values = {in->values, false};
+    const q8_broadcast scales = {in->scales, false};
+    for (q8_function function = Q8_ABS; (int)function < Q8_FUNCTIONS; function++)
+        vector->evaluate(function, in->values, LENGTH, out->evaluated[function]);
+    for (q8_combination how = Q8_ADD; (int)how < Q8_COMBINATIONS; how++)
+        vector->combine(how, values, scales, LENGTH, out->combined[how]);
+    vector->replace(in->values, LENGTH, in->values[1], scales, out->replaced);
+    vector->log_softmax(in->values, LENGTH, out->log_softmax);
+    for (q8_reduction mode = Q8_REDUCE_SUM; (int)mode < Q8_REDUCTIONS; mode++) {
+        out->reduced[mode][0] = vector->reduce_row(mode, in->values, LENGTH);
+        vector->reduce_columns(mode, in->floats, REDUCED_ROWS, REDUCED_COLUMNS, REDUCED_COLUMNS,
+                               out->reduced[mode] + 1);
+    }
 }
 
 static q8_status run_encoder(const q8_vector_kernels *vector, const samples *in, results *out,
@@ -160,6 +180,7 @@ static q8_status compare(const q8_isa *const isas[2], bool *agrees, q8_arena *ar
     make_samples(in);
     for (size_t i = 0; i < 2; i++) {
         run_vector(isas[i]->vector, in, &out[i]);
+        run_functions(isas[i]->vector, in, &out[i]);
         Q8_TRY(run_encoder(isas[i]->vector, in, &out[i], arena, err));
         Q8_TRY(run_gemm(isas[i], in, &out[i], arena, err));
     }

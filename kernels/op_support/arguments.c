@@ -60,7 +60,8 @@ static q8_status apply_default(const q8_arg_def *def, q8_arg *arg, q8_error *err
     return is_word ? q8_word_parse(def->words, def->default_text, &arg->word, err) : Q8_OK;
 }
 
-/* The tensors of a list have one shape, so a constant among them is stacked as the others are. */
+/* The tensors of a list have the same rows, so a constant among them is stacked as the others are.
+ */
 static q8_status convert_list(q8_node *node, const char *name, q8_arg *arg, q8_error *err)
 {
     if (arg->count == 0 || arg->count > Q8_MAX_LIST)

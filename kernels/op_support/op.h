@@ -131,7 +131,7 @@ typedef enum {
     Q8_ROLE_NONE,
     Q8_ROLE_LAYER,   /* output column i is the input times row i of `weight`, or of its `indices` */
     Q8_ROLE_RANKING, /* gives the `k` best values of each row, and their indices */
-    Q8_ROLE_SOFTMAX,
+    Q8_ROLE_SOFTMAX, /* or its logarithm */
     Q8_ROLE_SIGMOID,
     Q8_ROLE_ODD, /* f(-x) = -f(x), unless an argument moves the zero or makes codes unsigned */
 } q8_role;

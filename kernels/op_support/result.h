@@ -13,7 +13,8 @@
     {.name = "out_zero_point", .kind = Q8_ARG_INTEGERS, .flags = Q8_ARG_SINGLE,           \
      Q8_DEFAULT_INT(0), .help = "The zero point of a quantized output."},                   \
     {.name = "activation", .kind = Q8_ARG_WORD, .words = q8_activation_words,             \
-     .help = "A function applied to the float32 result, before any quantizing."}
+     .help = "A function applied to the float32 result, before any quantizing; "          \
+             "leaky_relu has its default slope."}
 // clang-format on
 
 typedef struct {

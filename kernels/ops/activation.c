@@ -110,5 +110,6 @@ const q8_op_def q8_op_log_softmax = {
     .args = softmax_args,
     .outputs = {"output"},
     .keeps_shape = true,
+    .role = Q8_ROLE_SOFTMAX,
     .plan = plan_softmax,
 };

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "kernels/op_support/broadcast.h"
 #include "kernels/op_support/convert.h"
 #include "kernels/ops/table.h"
 #include "proto/classifier/columns.h"
@@ -43,6 +44,22 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
 
 /* ---- What a request asks for ---- */
 
+/* Arithmetic with a constant for each column would spread one picked column over all of them. */
+static q8_status check_later_steps(const q8_graph *graph, const q8_step *layer, q8_error *err)
+{
+    for (const q8_step *step = layer + 1; step < graph->steps + graph->step_count; step++) {
+        size_t slot;
+        Q8_EACH_SLOT (slot, at, step) {
+            const q8_tensor *constant = graph->slots[slot].tensor;
+            if (step->op->args[at.arg].flags & Q8_ARG_BROADCAST && constant &&
+                q8_length_from_end(&constant->shape, 0) > 1)
+                return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but %s needs them all",
+                               layer->error_prefix, step->error_prefix);
+        }
+    }
+    return Q8_OK;
+}
+
 static q8_status apply_shortlist(q8_classifier *classifier, q8_graph *graph,
                                  const q8_tensor *indices, q8_error *err)
 {
@@ -56,6 +73,7 @@ static q8_status apply_shortlist(q8_classifier *classifier, q8_graph *graph,
     if (indices->dtype != Q8_INT32)
         return q8_fail(err, Q8_ETYPE, "indices: are %s; expected int32 or int64",
                        q8_dtype_name(indices->dtype));
+    Q8_TRY(check_later_steps(graph, layer, err));
     classifier->shortlist = indices;
     classifier->shortlisted = layer->results[0];
     return q8_graph_set_argument(graph, layer, "indices", indices, err);

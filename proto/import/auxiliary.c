@@ -58,7 +58,7 @@ static const struct {
     {"lora_*", "base_layer.weight", false, Q8_LOSS_DOUBTFUL, ADAPTED},
     {"lora_*", NULL, false, Q8_LOSS_DOUBTFUL, ADAPTED},
     {"running_mean running_var moving_mean moving_variance", NULL, false, Q8_LOSS_FATAL,
-     "this is a BatchNorm, which q8d cannot run; " Q8_BATCH_NORM_ADVICE},
+     "this is a BatchNorm; " Q8_BATCH_NORM_ADVICE},
     {"bias bias_quantized intercept_ beta", NULL, false, Q8_LOSS_DOUBTFUL,
      "the layer runs without its bias; name it as \"bias\" in the layer's step"},
 };

@@ -5,11 +5,10 @@
 
 #include "proto/base/value.h"
 
-/** What to do with a BatchNorm, wherever it lies among the layers. */
-#define Q8_BATCH_NORM_ADVICE                                                                     \
-    "if its weight is positive, save in its place P.std = sqrt(running_var + eps) / weight and " \
-    "P.mean = running_mean - bias * P.std, and run standardize:P there; or, only if it comes "   \
-    "straight after a layer, fold it in with torch.nn.utils.fuse_linear_bn_eval()"
+/** What to do with a BatchNorm that is left out or mistaken for another layer. */
+#define Q8_BATCH_NORM_ADVICE                                                                   \
+    "among the layers, batch_norm:P runs it from P.running_mean, P.running_var, P.weight and " \
+    "P.bias, and from P.epsilon if that is not 1e-5"
 
 /** What leaving a tensor out does to a model. */
 typedef enum {

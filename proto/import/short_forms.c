@@ -320,15 +320,22 @@ static const char *prefix_of(q8_arena *arena, const q8_value *tensors, const cha
     return word;
 }
 
-/* In place of PREFIX.weight, there may be PREFIX.kernel or just PREFIX. */
-static q8_status use_other_weight(q8_arena *arena, const q8_value *tensors, const char *prefix,
-                                  q8_value *step, q8_error *err)
+/* What may follow PREFIX in place of an argument's own name. The first that is there counts. */
+static const struct {
+    const char *argument, *ending;
+} other_endings[] = {{"weight", ".kernel"}, {"weight", ""}, {"slope", ".weight"}};
+
+static q8_status use_other_name(q8_arena *arena, const q8_value *tensors, const char *prefix,
+                                const char *argument, q8_value *step, q8_error *err)
 {
-    const char *kernel = q8_sprintf(arena, err, "%s.kernel", prefix);
-    Q8_TRY_ALLOC(kernel, err);
-    const char *name = q8_value_member(tensors, kernel) ? kernel : prefix;
-    if (q8_value_member(tensors, name))
-        q8_fields_put_string(step, "weight", name);
+    for (size_t i = 0; i < Q8_LENGTH(other_endings); i++) {
+        if (strcmp(other_endings[i].argument, argument) != 0 || q8_value_member(step, argument))
+            continue;
+        const char *name = q8_sprintf(arena, err, "%s%s", prefix, other_endings[i].ending);
+        Q8_TRY_ALLOC(name, err);
+        if (q8_value_member(tensors, name))
+            q8_fields_put_string(step, argument, name);
+    }
     return Q8_OK;
 }
 
@@ -376,15 +383,16 @@ static q8_status use_prefix(q8_arena *arena, q8_document *document, const q8_op_
     const q8_value *tensors = &document->tensors;
     q8_name_list wanted = {0};
     for (const q8_arg_def *arg = op->args; arg->name; arg++) {
-        if (arg->flags & Q8_ARG_DATA)
+        const bool is_second_operand = arg != op->args && arg->flags & Q8_ARG_BROADCAST;
+        if (q8_arg_is_data(arg) && !is_second_operand)
             continue;
         const char *name = q8_sprintf(arena, err, "%s.%s", prefix, arg->name);
         Q8_TRY_ALLOC(name, err);
         q8_name_list_add(&wanted, name);
         if (q8_value_member(tensors, name))
             q8_fields_put_string(step, arg->name, name);
-        else if (strcmp(arg->name, "weight") == 0)
-            Q8_TRY(use_other_weight(arena, tensors, prefix, step, err));
+        else
+            Q8_TRY(use_other_name(arena, tensors, prefix, arg->name, step, err));
     }
     if (op->role == Q8_ROLE_LAYER)
         return complete_layer(arena, document, prefix, step, err);

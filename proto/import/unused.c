@@ -265,7 +265,7 @@ static q8_loss judge_as_batch_norm(const review *r, const unused_tensor *tensor,
     if (!before && r->drops_matrix && !fits_beside_layer(r, tensor, true))
         return Q8_LOSS_NONE;
     q8_error_set(finding, Q8_EUNKNOWN,
-                 "'%.*s' is a BatchNorm, which q8d cannot run; " Q8_BATCH_NORM_ADVICE,
+                 "'%.*s' is a BatchNorm, but is not used; " Q8_BATCH_NORM_ADVICE,
                  module_length(tensor), tensor->name);
     return before && !before->is_standardized ? Q8_LOSS_FATAL : Q8_LOSS_DOUBTFUL;
 }
@@ -283,7 +283,7 @@ static q8_loss judge_as_vector_layer(const review *r, const unused_tensor *tenso
     q8_error_set(finding, Q8_EUNKNOWN,
                  "'%.*s' looks like a normalization, a scaler or a PReLU of this model, but is not "
                  "used; among the layers, layer_norm:P runs a LayerNorm from P.weight and P.bias, "
-                 "and standardize:P a scaler from P.mean and P.std",
+                 "standardize:P a scaler from P.mean and P.std, and leaky_relu:P a PReLU",
                  length, tensor->name);
     return Q8_LOSS_DOUBTFUL;
 }
@@ -340,6 +340,16 @@ static unused_tensor tensor_at(const q8_document *document, size_t index)
     return tensor;
 }
 
+/* A BatchNorm's count of training steps has no part in its result. */
+static bool is_unused(const review *r, size_t index)
+{
+    if (q8_steps_use_tensor(r->reader, index))
+        return false;
+    const unused_tensor tensor = tensor_at(r->document, index);
+    return strcmp(tensor.leaf, "num_batches_tracked") != 0 ||
+           !uses_sibling(r, &tensor, "running_mean");
+}
+
 static q8_loss judge_tensor(const review *r, size_t index, q8_error *finding)
 {
     static judge *const judges[] = {
@@ -360,8 +370,7 @@ static q8_status judge_all(const review *r, q8_notes *notes, q8_loss *worst, q8_
     bool has_slight = false;
     for (size_t i = 0; i < q8_min(r->document->tensors.count, most); i++) {
         q8_error finding;
-        const q8_loss loss =
-            q8_steps_use_tensor(r->reader, i) ? Q8_LOSS_NONE : judge_tensor(r, i, &finding);
+        const q8_loss loss = is_unused(r, i) ? judge_tensor(r, i, &finding) : Q8_LOSS_NONE;
         if (loss == Q8_LOSS_NONE || (loss == Q8_LOSS_SLIGHT && has_slight))
             continue;
         has_slight |= loss == Q8_LOSS_SLIGHT;
@@ -380,7 +389,7 @@ q8_status q8_review_unused(const q8_step_reader *reader, q8_document *document, 
     q8_name_list unused = {0};
     const size_t dropped_before = document->notes.dropped_count;
     for (size_t i = 0; i < document->tensors.count; i++) {
-        if (q8_steps_use_tensor(reader, i))
+        if (!is_unused(&r, i))
             continue;
         const unused_tensor tensor = tensor_at(document, i);
         q8_name_list_add(&unused, tensor.name);

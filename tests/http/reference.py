@@ -7,13 +7,27 @@ operators' are, and are taken to be valid. Results are arrays, without their par
 import functools
 import itertools
 import math
+import re
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 F32 = np.float32
 NAN = np.uint32(0x7FC00000).view(F32)
+
+
+def _run_page():
+    text = (Path(__file__).parents[2] / "docs/arithmetic.md").read_text()
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, names)
+    return SimpleNamespace(**names)
+
+
+PAGE = _run_page()  # what the Python in docs/arithmetic.md defines
 
 
 @dataclass(frozen=True)
@@ -190,7 +204,9 @@ def rotate(rows, is_weight=False):
 
 
 def activate(x, activation):
-    """Only relu; see SMOOTH for the others."""
+    """See SMOOTH for the other activations."""
+    if activation in ("silu", "leaky_relu"):
+        return FUNCTIONS[activation](x)
     assert activation in (None, "relu")
     return _computed(x if activation is None else np.where(x <= 0, F32(0), x))
 
@@ -378,6 +394,95 @@ def quantized_elemwise_add(
 @_ieee
 def standardize(input, mean=0, std=1):
     return _computed((real(input) - F32(mean)) / F32(std))
+
+
+def _of_floats(function):
+    """Makes an operator of a function whose arguments are all float32."""
+
+    @_ieee
+    def operator(input, **others):
+        others = {name: real(_as_tensor(value)) for name, value in others.items()}
+        return _computed(function(real(_as_tensor(input)), **others))
+
+    return operator
+
+
+def _as_tensor(value):
+    return value if isinstance(value, Quantized | np.ndarray) else np.array(value, F32)
+
+
+def _clip(x, **limits):
+    low, high = limits.get("min", NAN), limits.get("max", NAN)
+    x = np.where(x < low, low, x)
+    return np.where(x > high, high, x)
+
+
+def _impute(x, value, missing=NAN):
+    return np.where(np.isnan(x) if np.isnan(missing) else x == missing, value, x)
+
+
+def _batch_norm(x, running_mean, running_var, weight=1, bias=-0.0, epsilon=1e-5):
+    factor = F32(weight) / np.sqrt(running_var + F32(epsilon))
+    return np.moveaxis((np.moveaxis(x, 1, -1) - running_mean) * factor + F32(bias), -1, 1)
+
+
+# The operators that take only floats. Some have the names of Python's own functions.
+FUNCTIONS = {
+    name: _of_floats(function)
+    for name, function in {
+        "add": lambda x, other: x + other,
+        "subtract": lambda x, other: x - other,
+        "multiply": lambda x, other: x * other,
+        "divide": lambda x, other: x / other,
+        "abs": np.abs,
+        "sqrt": np.sqrt,
+        "exp": PAGE.exp,
+        "log": PAGE.log,
+        "erf": PAGE.erf,
+        "softplus": PAGE.softplus,
+        "silu": PAGE.silu,
+        "log_softmax": PAGE.log_softmax,
+        "elu": lambda x, alpha=1: PAGE.elu(x, F32(alpha)),
+        "leaky_relu": lambda x, slope=0.01: np.where(x < 0, x * F32(slope), x),
+        "clip": _clip,
+        "impute": _impute,
+        "batch_norm": _batch_norm,
+    }.items()
+}
+
+REDUCTIONS = {
+    "sum": PAGE.interleaved_sum,
+    "mean": lambda x: PAGE.interleaved_sum(x) / x.shape[-1],
+    "max": lambda x: x.max(-1, initial=-np.inf) + 0.0,
+    "min": lambda x: x.min(-1, initial=np.inf) + 0.0,
+    "l1": lambda x: PAGE.interleaved_sum(abs(x)),
+    "l2": lambda x: np.sqrt(PAGE.interleaved_sum(x * x)),
+}
+
+
+@_ieee
+def reduce(input, mode, axis=-1, keep_axis=False):
+    output = _computed(REDUCTIONS[mode](np.moveaxis(real(input), axis, -1).astype(np.float64)))
+    return np.expand_dims(output, axis) if keep_axis else output
+
+
+def concat(inputs, axis=-1):
+    types = {"real" if isinstance(x, Quantized) else x.dtype for x in inputs}
+    are_alike = len(types) == 1 and not isinstance(inputs[0], Quantized)
+    return np.concatenate([x if are_alike else real(x) for x in inputs], axis)
+
+
+def reshape(input, shape):
+    x = _codes(input)
+    return x.reshape([length or x.shape[axis] for axis, length in enumerate(shape)])
+
+
+def transpose(input, axes=None):
+    return _codes(input).transpose(axes)
+
+
+def take(input, indices, axis=-1):
+    return np.asarray(_codes(input).take(indices, axis))
 
 
 def top_k(input, k):

@@ -54,7 +54,7 @@ def operand(rng, kind, *shape):
 def assert_matches_reference(client, op, /, **arguments):
     """Returns the operator's output, having found it equal to the reference's in every bit."""
     output = client.op(op, **arguments)
-    assert_same(output, getattr(reference, op)(**arguments))
+    assert_same(output, (reference.FUNCTIONS.get(op) or getattr(reference, op))(**arguments))
     return output
 
 

@@ -1,22 +1,11 @@
 """The code and formulas of docs/arithmetic.md give the server's bits."""
 
-import re
-
 import numpy as np
 import pytest
 
-from daemon import ROOT
+from reference import PAGE
 
-PAGE = ROOT / "docs/arithmetic.md"
 WIDTHS = [1, 7, 8, 33, 1000, 150_000]
-
-
-@pytest.fixture(scope="module")
-def page():
-    """What the page's Python defines."""
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], names)
-    return names
 
 
 def assert_same_bits(actual, expected):
@@ -25,25 +14,25 @@ def assert_same_bits(actual, expected):
 
 
 @pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "tanh", "sigmoid"])
-def test_activations(client, page, rng, name):
+def test_activations(client, rng, name):
     any_bits = rng.integers(0, 2**32, 50_000, np.uint32).view(np.float32)
     ordinary = np.float32([0, -0.0, np.inf, -np.inf, *rng.normal(0, 5, 50_000)])
     x = np.concatenate([any_bits, ordinary])
     with np.errstate(all="ignore"):
-        assert_same_bits(client.op(name, input=x), page[name](x))
+        assert_same_bits(client.op(name, input=x), getattr(PAGE, name)(x))
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-def test_softmax(client, page, rng, width):
+def test_softmax(client, rng, width):
     x = np.float32(rng.normal(0, 10, width))
-    assert_same_bits(client.op("softmax", input=x), page["softmax"](x))
+    assert_same_bits(client.op("softmax", input=x), PAGE.softmax(x))
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-def test_normalizations(client, page, rng, width):
+def test_normalizations(client, rng, width):
     def total(row):
         pieces = np.split(row, range(65536, width, 65536))
-        return np.cumsum([page["interleaved_sum"](piece) for piece in pieces])[-1]
+        return np.cumsum([PAGE.interleaved_sum(piece) for piece in pieces])[-1]
 
     x, weight, bias = np.float32(rng.normal(3, 10, (3, width)))
     wide = x.astype(np.float64)

@@ -365,12 +365,11 @@ def test_the_advice_for_a_batch_norm_works_after_an_activation(client, path, rng
     layers = under("0", weight=WEIGHT, bias=BIAS) | under("3", weight=last)
     norm = under("2", running_mean=mean, running_var=var, weight=weight, bias=bias)
     message = client.put(path, safetensors_body(layers | norm), layers="0,relu,3").json()["error"]
-    assert "P.std = sqrt(running_var + eps) / weight" in message
-    assert "P.mean = running_mean - bias * P.std" in message and "only if" in message
+    assert "batch_norm:P" in message
 
-    std = np.sqrt(var + 1e-5) / weight
-    body = safetensors_body(layers | under("2", std=std, mean=mean - bias * std))
-    assert client.put(path, body, layers="0,relu,standardize:2,3").ok(201).json()["warnings"] == []
+    body = safetensors_body(layers | norm | {"2.num_batches_tracked": np.int64(9)})
+    stored = client.put(path, body, layers="0,relu,batch_norm:2,3").ok(201).json()
+    assert stored["warnings"] == [] and "dropped" not in stored
     hidden = (np.maximum(x @ WEIGHT.T + BIAS, 0) - mean) / np.sqrt(var + 1e-5) * weight + bias
     assert_near(client.post(f"{path}/infer", x).output(), hidden @ last.T)
 

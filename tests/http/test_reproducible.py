@@ -67,6 +67,9 @@ CALLS = [
     ("top_k", matrix, {"k": 9}),
     *((op, matrix, {}) for op in ["relu", *reference.SMOOTH]),
     *((op, matrix, {}) for op in ["softmax", "l2_normalize", "layer_norm"]),
+    *((op, matrix, {}) for op in ["exp", "log", "erf", "softplus", "elu", "silu", "log_softmax"]),
+    ("divide", lambda rng: matrix(rng) | {"other": wild(rng, 1003)}, {}),
+    *(("reduce", matrix, {"mode": m, "axis": axis}) for m in ("l2", "min") for axis in (0, 1)),
 ]
 
 

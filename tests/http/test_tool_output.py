@@ -253,7 +253,7 @@ def test_labels_must_fit_the_output_that_they_name(client, path, rng, labels, ke
     [
         ("ReLU", "did you mean 'relu'"),
         (" relu", "did you mean 'relu'"),
-        ("silu", "gelu"),
+        ("mish", "gelu"),
         ("Dropout", "leave it out"),
         ("pooler", "these? pooler.dense.weight"),
         ("standardize:sc", "takes sc.mean, sc.std"),

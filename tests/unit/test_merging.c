@@ -5,6 +5,7 @@
 #define STEPS(steps) "{'steps': [" steps "]}"
 #define CLASSIFIER(steps) "{'steps': [" steps "], 'labels': ['a', 'b', 'c', 'd', 'e']}"
 #define VIEW_OF_INDICES(op) "{'op': '" op "', 'dtype': 'disable', 'input': 'indices'}"
+#define ROW_SUMS "{'op': 'reduce', 'mode': 'sum', 'output': 'sums'}"
 #define FLOATS(shape) "{'input': " shape "}"
 #define CODES(dtype, more) "{'input': {'dtype': '" dtype "', 'data': " more "}}"
 
@@ -35,6 +36,25 @@ static const struct {
     {"{'steps': [{'op': 'relu', 'input': 'a', 'output': 'x'}, {'op': 'relu', 'input': 'b'}],"
      " 'outputs': ['x', 'output']}",
      "{'a': <2,4>, 'b': <3,4>}", 0},
+    {STEPS("{'op': 'add', 'other': 2}"), FLOATS("<3,4>"), 3},
+    {STEPS("{'op': 'add', 'other': <1,4>}"), FLOATS("<3,4>"), 3},
+    {STEPS("{'op': 'add', 'other': <3,4>}"), FLOATS("<3,4>"), 0},
+    {STEPS("{'op': 'add', 'other': <3,4>}"), FLOATS("<1,4>"), 0},
+    {STEPS("{'op': 'add', 'other': <1,1,4>}"), FLOATS("<1,4>"), 0},
+    {STEPS("{'op': 'add', 'input': 'a', 'other': 'b'}"), "{'a': <1,4>, 'b': <1,1,4>}", 0},
+    /* Alone, each of these gives the right shape. Stacked, its rows would become columns. */
+    {STEPS(ROW_SUMS ", {'op': 'divide', 'input': 'input', 'other': 'sums'}"), FLOATS("<1,4>"), 0},
+    {STEPS(ROW_SUMS ", {'op': 'divide', 'input': 'input', 'other': 'sums'}"), FLOATS("<4,4>"), 0},
+    {STEPS(ROW_SUMS ", {'op': 'add', 'other': <3>}"), FLOATS("<3,4>"), 0},
+    {STEPS(ROW_SUMS ", {'op': 'clip', 'max': <3>}"), FLOATS("<3,4>"), 0},
+    {STEPS(ROW_SUMS ", {'op': 'log_softmax'}"), FLOATS("<1,4>"), 0},
+    {STEPS(ROW_SUMS ", {'op': 'concat', 'inputs': ['sums']}"), FLOATS("<1,4>"), 0},
+    {STEPS("{'op': 'reduce', 'mode': 'max', 'axis': -2, 'keep_axis': true}"), FLOATS("<1,4>"), 0},
+    {STEPS("{'op': 'take', 'indices': [0], 'axis': 0}"), FLOATS("<1,4>"), 0},
+    {STEPS("{'op': 'transpose'}"), FLOATS("<1,1>"), 0},
+    {STEPS("{'op': 'reshape', 'shape': [1, -1]}"), FLOATS("<1,4>"), 0},
+    {STEPS("{'op': 'reshape', 'shape': [-1, 2]}"), FLOATS("<3,4>"), 0},
+    {STEPS("{'op': 'reshape', 'shape': [-1, 2, 2]}"), FLOATS("<3,4>"), 3},
 };
 
 START_TEST(only_independent_rows_of_one_count_are_mergeable)
@@ -108,6 +128,15 @@ static const merge_case merges[] = {
     {"{'steps': [{'op': 'sum', 'inputs': ['a', 'b'], 'output': 'h'}," LAYER "],"
      " 'outputs': ['h', 'output']}",
      "{'a': <#,4>, 'b': {'dtype': 'int8', 'data': <#,4>, 'scale': 2}}", ""},
+    {STEPS("{'op': 'divide', 'input': <1,3,1>, 'other': 'input'}"), FLOATS("<#,1,4>"), ""},
+    {STEPS("{'op': 'multiply', 'input': 'a', 'other': 'b'}"), "{'a': <#,4>, 'b': <#,1>}", ""},
+    {STEPS(ROW_SUMS ", {'op': 'add', 'other': [2]}, {'op': 'reshape', 'shape': [-1, 1]}"),
+     FLOATS("<#,4>"), ""},
+    {STEPS("{'op': 'concat', 'inputs': [<2,1>, 'input']}"), FLOATS("<2,4>"), ""},
+    {STEPS("{'op': 'transpose', 'axes': [0, 2, 1]}, {'op': 'take', 'indices': [[1], [-2]]},"
+           "{'op': 'reshape', 'shape': [0, -1]}"),
+     CODES("int8", "<#,2,3>, 'scale': 2"), ""},
+    {STEPS("{'op': 'batch_norm', 'running_mean': <2>, 'running_var': <2>}"), FLOATS("<#,2,5>"), ""},
     {CLASSIFIER(LAYER), FLOATS("<#,4>"), "top_k=2"},
     {CLASSIFIER(LAYER ", {'op': 'softmax'}"), FLOATS("<#,4>"), "top_k=3"},
     {CLASSIFIER(LAYER), FLOATS("<#,4>"), "top_k=2&indices=4,0,2"},

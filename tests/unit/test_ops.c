@@ -112,10 +112,12 @@ static q8_shape shape_at(int index)
 
 START_TEST(operators_of_one_tensor)
 {
-    const char *const names[] = {"maxabsolute", "nchw_to_nhwc", "nhwc_to_nchw", "relu",
-                                 "gelu",        "gelu_tanh",    "tanh",         "sigmoid",
-                                 "softmax",     "l2_normalize", "layer_norm",   "standardize",
-                                 "copy"};
+    const char *const names[] = {
+        "maxabsolute", "nchw_to_nhwc", "nhwc_to_nchw", "relu",    "gelu",
+        "gelu_tanh",   "tanh",         "sigmoid",      "softmax", "l2_normalize",
+        "layer_norm",  "standardize",  "copy",         "silu",    "leaky_relu",
+        "elu",         "abs",          "exp",          "log",     "sqrt",
+        "erf",         "softplus",     "log_softmax",  "clip",    "transpose"};
     const q8_tensor *inputs[] = {noise(Q8_FLOAT32, shape_at(_i)),
                                  spiked(noise(Q8_FLOAT32, shape_at(_i))),
                                  packed(quantized(noise(Q8_UINT8, shape_at(_i)), 0))};
@@ -129,6 +131,39 @@ START_TEST(operators_of_one_tensor)
     CHECK("layer_norm", input, ARG("residual", inputs[1]), ARG("weight", FLOATS(width)));
     CHECK("standardize", input, ARG("mean", FLOATS(width)), ARG("std", positive(width)));
     CHECK("top_k", ARG("input", inputs[1]), ARG("k", number(3)));
+}
+END_TEST
+
+START_TEST(broadcasts)
+{
+    const size_t *dims = shapes[_i];
+    const named_arg input = ARG("input", spiked(noise(Q8_FLOAT32, shape_at(_i))));
+    CHECK("add", input, ARG("other", packed(quantized(noise(Q8_INT8, shape_at(_i)), 0))));
+    CHECK("subtract", input, ARG("other", FLOATS(dims[1], 1)));
+    CHECK("multiply", input, ARG("other", FLOATS(2, dims[0], 1, dims[2])));
+    CHECK("divide", ARG("input", number(3)), ARG("other", input.tensor));
+    CHECK("leaky_relu", input, ARG("slope", FLOATS(dims[2])));
+    CHECK("clip", input, ARG("min", INT8S(dims[2])), ARG("max", number(1)));
+    CHECK("impute", input, ARG("value", FLOATS(dims[2])));
+    CHECK("batch_norm", input, ARG("weight", FLOATS(dims[1])), ARG("bias", INT8S(dims[1])),
+          ARG("running_mean", FLOATS(dims[1])), ARG("running_var", positive(dims[1])));
+}
+END_TEST
+
+START_TEST(operators_along_an_axis)
+{
+    const q8_tensor *floats = spiked(noise(Q8_FLOAT32, shape_at(_i)));
+    const q8_tensor *codes = packed(quantized(noise(Q8_INT8, shape_at(_i)), Q8_NO_AXIS));
+    for (int i = 0; i < 3; i++) {
+        const named_arg axis = ARG("axis", number(i));
+        const size_t length = shapes[_i][i];
+        CHECK("reduce", ARG("input", floats), axis, WORD("mode", "max"));
+        CHECK("reduce", ARG("input", codes), axis, WORD("mode", "l2"));
+        CHECK("concat", ARG("inputs", floats), ARG("inputs", codes), axis);
+        CHECK("take", ARG("input", codes), ARG("indices", indices_below(length ? 5 : 0, length)),
+              axis);
+    }
+    CHECK("reshape", ARG("input", codes), ARG("shape", number(-1)));
 }
 END_TEST
 
@@ -313,6 +348,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, sequences);
     tcase_add_test(tests, embeddings);
     tcase_add_loop_test(tests, operators_of_one_tensor, 0, Q8_LENGTH(shapes));
+    tcase_add_loop_test(tests, broadcasts, 0, Q8_LENGTH(shapes));
+    tcase_add_loop_test(tests, operators_along_an_axis, 0, Q8_LENGTH(shapes));
     tcase_add_loop_test(tests, quantizing, 0, Q8_LENGTH(shapes));
     tcase_add_loop_test(tests, weights, 0, Q8_LENGTH(shapes));
     tcase_add_loop_test(tests, sums, 0, Q8_LENGTH(shapes));

@@ -36,11 +36,15 @@ static request least_request(const q8_op_def *op, q8_shape data)
                                strcmp(def->name, "scale") == 0;
         if (!is_needed)
             continue;
-        *next = (named_arg){def->name, number(1), "int8"};
+        *next = (named_arg){def->name, number(1), def->words ? def->words[0].name : NULL};
+        if (strcmp(def->name, "dtype") == 0)
+            next->word = "int8";
         if (def->flags & Q8_ARG_DATA)
             next->tensor = spec(Q8_INT8, q8_op_arg_index(op, "offsets") < 0 ? data : matrix);
         else if (strcmp(def->name, "weight") == 0)
             next->tensor = is_conv ? FLOATS(2, 1, 1) : FLOATS(2, data.dims[2]);
+        else if (strcmp(def->name, "shape") == 0)
+            next->tensor = number(-1);
         next++;
     }
     return what;
@@ -89,6 +93,13 @@ START_TEST(small_requests_for_huge_results_show_in_the_work)
     const q8_node *repeated = PLAN("take_weight", ARG("weight", FLOATS(1, 1 << 20)),
                                    ARG("indices", spec(Q8_INT32, SHAPE(1 << 20))));
     ck_assert_uint_ge(repeated->work, HUGE_SIZE);
+    const named_arg row = ARG("input", FLOATS(1, 1 << 20));
+    const q8_node *table = PLAN("multiply", row, ARG("other", FLOATS(1 << 20, 1)));
+    ck_assert_uint_ge(table->work, HUGE_SIZE);
+    ck_assert_uint_ge(buffer_bytes(table), HUGE_SIZE);
+    const named_arg many = ARG("indices", spec(Q8_INT32, SHAPE(1 << 20)));
+    ck_assert_uint_ge(PLAN("take", row, many, ARG("axis", number(0)))->work, HUGE_SIZE);
+    ck_assert_uint_ge(PLAN("reduce", tall, WORD("mode", "sum"))->work, HUGE_SIZE);
     ck_assert_uint_ge(
         PLAN("choose_qparams", tall, WORD("dtype", "int8"), ARG("axis", number(0)))->work,
         HUGE_SIZE);
@@ -111,6 +122,10 @@ START_TEST(large_calls_have_short_tiles)
     const named_arg row = ARG("input", FLOATS(1 << 24));
     assert_sliced(PLAN("quantize", row, WORD("dtype", "uint8")));
     assert_sliced(PLAN("layer_norm", row));
+    assert_sliced(PLAN("add", row, ARG("other", FLOATS(3, 1))));
+    assert_sliced(PLAN("transpose", ARG("input", FLOATS(3, 1 << 24))));
+    assert_sliced(PLAN("take", ARG("input", FLOATS(3, 1 << 24)), ARG("indices", number(1)),
+                       ARG("axis", number(0))));
     assert_sliced(PLAN("top_k", row, ARG("k", number(10))));
     assert_sliced(PLAN("top_k", row, ARG("k", number(1 << 24))));
 }

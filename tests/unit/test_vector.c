@@ -290,6 +290,40 @@ static void run_standardize(const q8_vector_kernels *k, const trial *t, float *o
         k->standardize(input(t, t->x, t->n * sizeof *out, out), t->n, mean, std, out);
 }
 
+static void run_log_softmax(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    k->log_softmax(t->x, t->n, out);
+}
+
+static void run_evaluate(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    k->evaluate((q8_function)(t->first % Q8_FUNCTIONS), input(t, t->x, t->n * sizeof *out, out),
+                t->n, out);
+}
+
+static void run_combine(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    const bool is_single = t->term_count % 3 == 0;
+    const q8_broadcast a = {is_single ? t->x : input(t, t->x, t->n * sizeof *out, out), is_single};
+    const q8_broadcast b = {t->y, t->term_count % 2};
+    k->combine((q8_combination)(t->first % Q8_COMBINATIONS), a, b, t->n, out);
+}
+
+static void run_replace(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    const float missing = t->first < t->n ? t->x[t->first] : NAN;
+    k->replace(input(t, t->x, t->n * sizeof *out, out), t->n, missing,
+               (q8_broadcast){t->y, t->term_count % 2}, out);
+}
+
+static void run_reductions(const q8_vector_kernels *k, const trial *t, float *out)
+{
+    const q8_reduction mode = (q8_reduction)(t->term_count % Q8_REDUCTIONS);
+    const size_t width = 1 + t->first;
+    out[0] = k->reduce_row(mode, t->x, t->n);
+    k->reduce_columns(mode, t->x + t->n % width, t->n / width, width, width, out + 1);
+}
+
 static const struct {
     const char *name;
     void (*run)(const q8_vector_kernels *k, const trial *t, float *out);
@@ -308,6 +342,11 @@ static const struct {
     {"totals", run_totals},
     {"normalize", run_normalize},
     {"standardize", run_standardize},
+    {"log_softmax", run_log_softmax},
+    {"evaluate", run_evaluate},
+    {"combine", run_combine},
+    {"replace", run_replace},
+    {"reductions", run_reductions},
 };
 
 /** The margins are compared too, which catches a stray write. */

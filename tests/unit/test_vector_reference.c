@@ -101,6 +101,8 @@ START_TEST(activations_reach_their_limits)
         [Q8_GELU_TANH] = {0, 0, 0, 0, FLT_MAX, INFINITY, NAN},
         [Q8_TANH] = {-1, -1, -0.0F, 0, 1, 1, NAN},
         [Q8_SIGMOID] = {0, 0, 0.5F, 0.5F, 1, 1, NAN},
+        [Q8_SILU] = {-0.0F, -0.0F, -0.0F, 0, FLT_MAX, INFINITY, NAN},
+        [Q8_LEAKY_RELU] = {-INFINITY, -FLT_MAX * 0.01F, -0.0F, 0, FLT_MAX, INFINITY, NAN},
     };
     for (size_t activation = 0; activation < Q8_LENGTH(expected); activation++) {
         float actual[Q8_LENGTH(x)];
@@ -173,13 +175,18 @@ static double exact_sigmoid(double x)
     return 1 / (1 + exp(-x));
 }
 
+static double exact_silu(double x)
+{
+    return x * exact_sigmoid(x);
+}
+
 static const struct {
     q8_activation activation;
     double (*exact)(double x);
     double floor; /* the error is relative to the result, or to this if that is larger */
 } functions[] = {
     {Q8_GELU, exact_gelu, 1}, {Q8_FUSED_GELU, exact_gelu, 1},    {Q8_GELU_TANH, exact_gelu_tanh, 1},
-    {Q8_TANH, tanh, FLT_MIN}, {Q8_SIGMOID, exact_sigmoid, 1e-3},
+    {Q8_TANH, tanh, FLT_MIN}, {Q8_SIGMOID, exact_sigmoid, 1e-3}, {Q8_SILU, exact_silu, 1},
 };
 
 /** Walks the floats of both signs up to `end`, by their bits. */

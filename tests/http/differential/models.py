@@ -160,6 +160,55 @@ def encoder(rng, n, k):
     return Model(tensors, steps, {"input": (k,)}, RANKING, vocabulary=21)
 
 
+def normalized_mlp(rng, n, k):
+    """What PyTorch's modules and scikit-learn's pipelines put around their layers."""
+    function = str(rng.choice(["silu", "elu", "softplus", "erf", "abs"]))
+    steps = [
+        {"op": "impute", "value": "fill"},
+        {"op": "clip", "min": -3, "max": "limits"},
+        _linear("first.", activation=str(rng.choice(["silu", "leaky_relu"]))),
+        {"op": "batch_norm", "running_mean": "mean", "running_var": "var", "bias": "shift"},
+        {"op": "leaky_relu", "slope": "slopes"},
+        {"op": function},
+        _linear(),
+        {"op": "log_softmax"},
+    ]
+    n = max(n, 2)
+    tensors = _weights(rng, 21, k, "first.") | _weights(rng, n, 21)
+    tensors |= {"fill": floats(rng, k), "limits": 2 + floats(rng, k), "var": floats(rng, 21) ** 2}
+    tensors |= {name: floats(rng, 21) for name in ("mean", "shift", "slopes")}
+    return Model(tensors, steps, {"input": (k,)}, RANKING, _labels(n), takes_nan=True)
+
+
+def arithmetic(rng, n, k):
+    mode = str(rng.choice(list(reference.REDUCTIONS)))
+    steps = [
+        {"op": "subtract", "input": "center", "other": "input"},
+        {"op": "multiply", "other": "gate", "output": "gated"},
+        {"op": "reduce", "mode": mode, "keep_axis": True},
+        {"op": "abs"},
+        {"op": "add", "other": 1.5},
+        {"op": str(rng.choice(["sqrt", "log", "exp"])), "output": "norm"},
+        {"op": "divide", "input": "gated", "other": "norm"},
+    ]
+    return Model({"center": floats(rng, 1, k)}, steps, {"input": (k,), "gate": (1,)}, ("top_k",))
+
+
+def rearranger(rng, n, k):
+    """Half of these mix the rows of a request, so their requests must not be merged."""
+    mixing = [{"op": "take", "indices": [-1, 0, 0], "axis": 0}] * int(rng.integers(2))
+    steps = [
+        {"op": "abs", "output": "magnitudes"},
+        {"op": "concat", "inputs": ["input", "magnitudes"]},
+        {"op": "reshape", "shape": [0, 2, -1]},
+        {"op": "transpose", "axes": [0, 2, 1]},
+        {"op": "take", "indices": rng.integers(-k, k, min(n, 50)).tolist(), "axis": 1},
+        *mixing,
+        {"op": "reduce", "mode": "sum"},
+    ]
+    return Model({}, steps, {"input": (k,)}, ("top_k",))
+
+
 def adder(rng, n, k):
     steps = [{"op": "sum", "inputs": ["input", "other"]}]
     return Model({}, steps, {"input": (k,), "other": (k,)}, ("top_k", "uint8"))
@@ -190,6 +239,9 @@ KINDS = (
     residual,
     branches,
     encoder,
+    normalized_mlp,
+    arithmetic,
+    rearranger,
     adder,
     quantizer,
     convolution,
@@ -225,6 +277,12 @@ OPERATORS = {
     "standardize": reference.standardize,
     "quantize": _quantize,
     "dequantize": reference.dequantize,
+    **reference.FUNCTIONS,
+    "reduce": reference.reduce,
+    "concat": reference.concat,
+    "reshape": reference.reshape,
+    "transpose": reference.transpose,
+    "take": reference.take,
     "softmax": reference.softmax,
     "l2_normalize": reference.l2_normalize,
     "layer_norm": reference.layer_norm,
