@@ -25,10 +25,11 @@ def release():
 
 @pytest.fixture(scope="module")
 def scenarios():
-    """Without encoders, which the release lacks, and two classes with a sigmoid, which it stored
+    """Without operators that the release lacks, and two classes with a sigmoid, which it stored
     wrongly."""
     every = Generator(seed=2, precisions=["int8"]).sweep(4096, every_measure=False)
-    every = (scenario for scenario in every if not scenario.model.vocabulary)
+    newer = {"embedding", "batch_norm", "reduce"}
+    every = (s for s in every if not newer & {step["op"] for step in s.model.steps})
     return [s for s in every if not (s.model.widened and s.model.steps[-1]["op"] == "sigmoid")]
 
 

@@ -123,6 +123,31 @@ START_TEST(a_declared_spec_is_kept_and_carried_forward)
 }
 END_TEST
 
+START_TEST(open_lengths_of_a_declared_spec_fit_what_a_step_asks)
+{
+    const struct {
+        const char *steps;
+        q8_shape shape;
+        const char *output;
+    } cases[] = {
+        {"{'op': 'add', 'other': <4>}", SHAPE(ANY, ANY), "float32 ? 4"},
+        {"{'op': 'add', 'other': <5,1,1>}", SHAPE(ANY, 4), "float32 5 ? 4"},
+        {"{'op': 'concat', 'inputs': ['input', <2,3>]}", SHAPE(ANY, ANY), "float32 2 ?"},
+        {"{'op': 'concat', 'inputs': ['input', 'input'], 'axis': 1}", SHAPE(ANY, 4), "float32 ? 8"},
+        {"{'op': 'take', 'indices': 9, 'axis': 1}", SHAPE(ANY, ANY, 4), "float32 ? 4"},
+        {"{'op': 'reshape', 'shape': [-1, 4]}", SHAPE(ANY, 6), "float32 ? 4"},
+        {"{'op': 'reshape', 'shape': [0, -1]}", SHAPE(ANY, 2, 3), "float32 ? 6"},
+        {"{'op': 'transpose'}", SHAPE(ANY, 2, 3), "float32 3 2 ?"},
+        {"{'op': 'reduce', 'mode': 'l2', 'axis': 1}", SHAPE(ANY, ANY, 3), "float32 ? 3"},
+    };
+    for (size_t i = 0; i < Q8_LENGTH(cases); i++) {
+        q8_graph *graph = graph_of(cases[i].steps);
+        ASSERT_OK(check_declared(graph, Q8_FLOAT32, cases[i].shape, false));
+        ck_assert_str_eq(spec_text(graph, "output"), cases[i].output);
+    }
+}
+END_TEST
+
 /* Some request could get past each of these graphs, but not the declared one. */
 START_TEST(with_a_declared_spec_every_failure_counts)
 {
@@ -353,6 +378,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, a_mismatch_names_its_step_unless_the_graph_was_accepted, 0,
                         Q8_LENGTH(mismatches));
     tcase_add_test(cases, a_declared_spec_is_kept_and_carried_forward);
+    tcase_add_test(cases, open_lengths_of_a_declared_spec_fit_what_a_step_asks);
     tcase_add_test(cases, with_a_declared_spec_every_failure_counts);
     tcase_add_test(cases, a_plan_needs_no_data_and_takes_no_memory_for_the_run);
     tcase_add_test(cases, intermediates_take_turns_in_their_memory);
