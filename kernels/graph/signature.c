@@ -209,7 +209,7 @@ static variable *infer_broadcast(checker *c, const q8_step *step, bool *is_settl
     q8_shape *shape = &v->pattern->shape;
     if (!*is_settled || q8_length_from_end(&constant->shape, 0) != count)
         return NULL;
-    if (width_of(v->pattern) == Q8_ANY_LENGTH)
+    if (shape->rank > 0 && width_of(v->pattern) == Q8_ANY_LENGTH)
         shape->dims[shape->rank - 1] = count;
     return width_of(v->pattern) == count ? v : NULL;
 }

@@ -60,6 +60,11 @@ static q8_status apply_default(const q8_arg_def *def, q8_arg *arg, q8_error *err
     return is_word ? q8_word_parse(def->words, def->default_text, &arg->word, err) : Q8_OK;
 }
 
+static bool is_constant(const q8_tensor *tensor)
+{
+    return tensor->data || tensor->packed;
+}
+
 /* The tensors of a list have the same rows, so a constant among them is stacked as the others are.
  */
 static q8_status convert_list(q8_node *node, const char *name, q8_arg *arg, q8_error *err)
@@ -72,10 +77,10 @@ static q8_status convert_list(q8_node *node, const char *name, q8_arg *arg, q8_e
     Q8_TRY_ALLOC(tensors, err);
     arg->tensors = tensors;
     for (size_t i = 0; i < arg->count; i++) {
-        const bool is_constant = tensors[i]->data || tensors[i]->packed;
+        const bool repeats = is_constant(tensors[i]) && node->stacked_calls > 1;
         Q8_TRY(q8_tensor_check_unrotated(tensors[i], name, err));
         Q8_TRY(q8_plan_unpacked(node, &tensors[i], err));
-        if (is_constant && node->stacked_calls > 1)
+        if (repeats)
             Q8_TRY(q8_plan_repeated(node, &tensors[i], node->stacked_calls, err));
     }
     return Q8_OK;
@@ -169,10 +174,10 @@ q8_status q8_op_plan(q8_node *node, q8_error *err)
     bool has_free_rows = true;
     for (int i = 0; defs[i].name; i++) {
         q8_arg *arg = &node->args[i];
-        arg->is_constant = arg->tensor && (arg->tensor->data || arg->tensor->packed);
-        const bool fits_any_rows = defs[i].flags & Q8_ARG_BROADCAST && arg->is_constant;
+        if (defs[i].flags & Q8_ARG_BROADCAST && arg->is_given)
+            arg->is_constant = is_constant(arg->tensor);
         if (defs[i].flags & Q8_ARG_DATA && arg->is_given)
-            has_free_rows &= survey_data(node, arg) || fits_any_rows;
+            has_free_rows &= survey_data(node, arg) || arg->is_constant;
         if (defs[i].kind != Q8_ARG_SIZES)
             Q8_TRY(accept(node, &defs[i], arg, err));
     }

@@ -70,7 +70,7 @@ typedef struct {
     const q8_tensor *tensor;         /* the other kinds but Q8_ARG_TENSORS; NULL if there is none */
     const q8_tensor *const *tensors; /* Q8_ARG_TENSORS */
     size_t count;
-    bool is_constant; /* set by q8_op_plan(): the one tensor came with its values */
+    bool is_constant; /* set by q8_op_plan() for Q8_ARG_BROADCAST */
     bool was_float;   /* set by q8_op_plan() when it packs a weight */
 } q8_arg;
 
