@@ -8,7 +8,7 @@ server_deps = [
 
 # A folder may use only those listed before it; scripts/lint checks that.
 server_sources = []
-foreach folder : ['base', 'disk', 'sched', 'store', 'http', 'routes', 'convert', 'cli']
+foreach folder : ['base', 'disk', 'sched', 'store', 'http', 'ui', 'routes', 'convert', 'cli']
   subdir(folder)
 endforeach
 

@@ -74,6 +74,11 @@ need_promtool() {
         need_packages "$package"
 }
 
+# need_chromium: the browser in which the page is tested, and a font for it.
+need_chromium() {
+    command -v chromium >/dev/null || need_packages chromium fonts-liberation
+}
+
 # configure FOLDER [OPTION...]: sets up a meson build folder, with the tests unless an option says
 # otherwise. Prints nothing unless that fails.
 configure() {

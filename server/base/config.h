@@ -24,6 +24,7 @@ typedef struct {
 
     const char *api_key_file, *admin_key_file;
     bool open_writes;
+    q8_strings cors_origins;
     const char *tls_cert, *tls_key;
 
     int log_format;

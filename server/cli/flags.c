@@ -110,6 +110,7 @@ static q8_status set_flag(q8_arena *arena, const q8_flag *flag, const char *text
         *(const char **)field = text;
         return Q8_OK;
     case Q8_FLAG_PATHS:
+    case Q8_FLAG_LIST:
         return append(arena, field, text, err);
     case Q8_FLAG_WORD:
         *(int *)field = -1;
@@ -144,13 +145,14 @@ const char *q8_flag_variable(const char *name)
 static q8_status set_from_variable(q8_arena *arena, const q8_flag *flag, const char *value,
                                    void *settings, q8_error *err)
 {
-    if (flag->kind != Q8_FLAG_PATHS)
+    if (flag->kind != Q8_FLAG_PATHS && flag->kind != Q8_FLAG_LIST)
         return set_flag(arena, flag, value, settings, err);
     char *rest = q8_copy(arena, value, strlen(value), err);
     Q8_TRY_ALLOC(rest, err);
-    for (const char *path; (path = strsep(&rest, ":"));) {
-        if (*path)
-            Q8_TRY(set_flag(arena, flag, path, settings, err));
+    const char *separators = flag->kind == Q8_FLAG_PATHS ? ":" : ", ";
+    for (const char *item; (item = strsep(&rest, separators));) {
+        if (*item)
+            Q8_TRY(set_flag(arena, flag, item, settings, err));
     }
     return Q8_OK;
 }

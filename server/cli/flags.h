@@ -7,6 +7,7 @@ typedef enum {
     Q8_FLAG_SWITCH,  /* bool */
     Q8_FLAG_TEXT,    /* const char * */
     Q8_FLAG_PATHS,   /* q8_strings; it may be repeated, and a variable separates with ':' */
+    Q8_FLAG_LIST,    /* the same, but a variable separates with ',' */
     Q8_FLAG_WORD,    /* int: one of `words`, or -1 for a default of "auto" */
     Q8_FLAG_COUNT,   /* size_t within [min, max] */
     Q8_FLAG_SIZE,    /* size_t: bytes, with a binary suffix */

@@ -5,6 +5,7 @@
 #include "server/base/machine.h"
 #include "server/cli/flags.h"
 #include "server/cli/server.h"
+#include "server/http/cors.h"
 
 enum {
     MAX_THREADS = 1023, /* libuv's pool holds one more */
@@ -57,11 +58,13 @@ static const q8_flag flags[] = {
     {"shutdown-delay", Q8_FLAG_SECONDS, FIELD(shutdown_delay_ms), "TIME", "auto",
      "Keep serving this long after SIGTERM; auto is 5s, or 0 on loopback", .max = DAY_MS},
     {"api-key-file", Q8_FLAG_TEXT, FIELD(api_key_file), "FILE", NULL,
-     .help = "Require one of its keys, one to a line, for all but health"},
+     .help = "Require one of its keys, one to a line, for all but health and /ui"},
     {"admin-key-file", Q8_FLAG_TEXT, FIELD(admin_key_file), "FILE", NULL,
      .help = "Require one of its keys to change models"},
     {"open-writes", Q8_FLAG_SWITCH, FIELD(open_writes),
      .help = "With no admin key, let remote clients change models too"},
+    {"cors-origin", Q8_FLAG_LIST, FIELD(cors_origins), "ORIGIN", NULL,
+     .help = "Let this site's pages call the computing routes; may be repeated"},
     {"tls-cert", Q8_FLAG_TEXT, FIELD(tls_cert), "FILE", NULL,
      .help = "Serve HTTPS with this PEM certificate chain"},
     {"tls-key", Q8_FLAG_TEXT, FIELD(tls_key), "FILE", NULL, .help = "Its PEM private key"},
@@ -94,6 +97,8 @@ static q8_status run_serve(void *settings, q8_strings operands, q8_error *err)
     q8_flags_warn_of_unknown_variables(&q8_command_serve);
     if (!config->tls_cert != !config->tls_key)
         return q8_fail(err, Q8_EMISSING, "--tls-cert and --tls-key go together");
+    for (size_t i = 0; i < config->cors_origins.count; i++)
+        Q8_TRY_IN(q8_cors_check_origin(config->cors_origins.items[i], err), err, "--cors-origin");
     const size_t memory = q8_allowed_memory();
     if (config->threads == Q8_AUTO)
         config->threads = q8_min(q8_allowed_cpus(), MAX_THREADS);

@@ -109,6 +109,19 @@ bool q8_prefers_json(const q8_request *request)
            (is_named ? json->quality >= binary->quality : json->quality > binary->quality);
 }
 
+bool q8_prefers_html(const q8_request *request)
+{
+    /* Java's HttpURLConnection sends this for every program that names no type. */
+    static const char java_default[] = "text/html, image/gif, image/jpeg,";
+    const char *accept = q8_request_header(request, MHD_HTTP_HEADER_ACCEPT);
+    if (!accept || strncmp(accept, java_default, strlen(java_default)) == 0)
+        return false;
+    preference pair[] = {{.names = {"text/html"}},
+                         {.names = {"*/*", "application/*", "application/json"}}};
+    q8_header_items(request, MHD_HTTP_HEADER_ACCEPT, note_preferences, pair);
+    return pair[0].quality > pair[1].quality;
+}
+
 bool q8_accepts_gzip(const q8_request *request)
 {
     preference pair[] = {{.names = {"*", "x-gzip", "gzip"}}, {.names = {"*", "identity"}}};

@@ -17,4 +17,7 @@ bool q8_header_items(const q8_request *request, const char *name, q8_item_fn *vi
 /** Whether Accept prefers JSON to binary, or names JSON and likes the two equally. */
 bool q8_prefers_json(const q8_request *request);
 
+/** Whether Accept prefers HTML to JSON, as that of a browser does when it opens an address. */
+bool q8_prefers_html(const q8_request *request);
+
 bool q8_accepts_gzip(const q8_request *request);

@@ -3,6 +3,7 @@ server_sources += files(
   'body.c',
   'conditions.c',
   'connection.c',
+  'cors.c',
   'handshake.c',
   'headers.c',
   'http.c',

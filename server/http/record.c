@@ -40,7 +40,8 @@ void q8_record_begin(q8_request *request)
 static q8_entry *entry_of(const q8_request *request)
 {
     const char *name = request->parameters[0];
-    if (!name || strstr(request->route->pattern, "{op}"))
+    if (!name || strstr(request->route->pattern, "{op}") ||
+        strstr(request->route->pattern, "{file}"))
         return NULL;
     return q8_catalog_find(&request->http->store->catalog, name);
 }

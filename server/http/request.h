@@ -60,6 +60,7 @@ struct q8_request {
     const q8_route *route;
     const char *parameters[Q8_MAX_PATH_PARAMETERS]; /* a route that chooses a model adds its name */
     char allowed_methods[40];                       /* for a 405 */
+    const char *allowed_origin; /* the other site that may read the reply, or NULL */
 
     uint64_t started_ns;            /* when its headers had arrived, or 0 */
     const char *id, *logged_method; /* copies, or NULL */

@@ -4,6 +4,7 @@
 #include "proto/json/print.h"
 #include "server/http/conditions.h"
 #include "server/http/connection.h"
+#include "server/http/cors.h"
 #include "server/http/listing.h"
 
 /* Several pieces cost libmicrohttpd more than copying this much does. */
@@ -227,6 +228,7 @@ enum MHD_Result q8_response_send(q8_request *request)
     q8_request_count_memory(request, &request->arena);
     if (request->id)
         MHD_add_response_header(response, Q8_REQUEST_ID, request->id);
+    q8_cors_add_headers(request, response);
     if (request->http->is_draining)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     const enum MHD_Result result = MHD_queue_response(request->mhd, request->status, response);

@@ -21,6 +21,9 @@ q8_json q8_object_reply(q8_request *request);
 q8_status q8_read_only_argument(q8_request *request, const char *key, const q8_word *words,
                                 int *word, q8_error *err);
 
+/* page.c */
+q8_handler q8_get_root_in_browser, q8_get_page, q8_get_page_file;
+
 /* models.c; the first parameter is a model's name */
 q8_handler q8_list_models, q8_get_model, q8_precheck_put, q8_put_model, q8_delete_model;
 

@@ -4,6 +4,7 @@ server_sources += files(
   'mistakes.c',
   'model_choice.c',
   'models.c',
+  'page.c',
   'routes.c',
   'statistics.c',
   'status.c',

@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/http/cors.h"
+#include "server/http/headers.h"
 #include "server/routes/handlers.h"
 
 #define V2_MODEL "/v2/models/{name}"
@@ -48,9 +50,15 @@ static const q8_route routes[] = {
     {"GET", "/v2/health/ready", Q8_ACCESS_OPEN, q8_get_ready, Q8_BODY_NONE, NULL, NULL},
     {"GET", "/metrics", Q8_ACCESS_USE, q8_get_metrics, Q8_BODY_NONE, NULL, NULL},
     {"GET", "/openapi.json", Q8_ACCESS_USE, q8_get_openapi, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/ui", Q8_ACCESS_OPEN, q8_get_page, Q8_BODY_NONE, NULL, NULL},
+    {"GET", "/ui/{file}", Q8_ACCESS_OPEN, q8_get_page_file, Q8_BODY_NONE, NULL, NULL},
     {"GET", "/", Q8_ACCESS_USE, q8_get_root, Q8_BODY_NONE, NULL, NULL},
     {"POST", "/", Q8_ACCESS_USE, q8_post_root, Q8_BODY_DATA, NULL, q8_tei_write_error},
 };
+
+/* Headers choose these two. A browser sends no key with either. */
+static const q8_route root_in_browser = {"GET", "/", Q8_ACCESS_OPEN, q8_get_root_in_browser, Q8_BODY_NONE, NULL, NULL};
+static const q8_route preflight = {"OPTIONS", "*", Q8_ACCESS_OPEN, q8_cors_answer_preflight, Q8_BODY_NONE, NULL, NULL};
 // clang-format on
 
 typedef struct {
@@ -117,22 +125,57 @@ static q8_status check_not_overdrawn(const q8_budget *budget, q8_error *err)
     return q8_fail(err, Q8_EBUSY, "unsent replies fill %s; try again shortly", budget->limit_name);
 }
 
+/* `parameters` has room for Q8_MAX_PATH_PARAMETERS. */
+static const q8_route *find_route(const char *method, const char *path, segment *parameters)
+{
+    for (size_t i = 0; i < Q8_LENGTH(routes); i++) {
+        memset(parameters, 0, Q8_MAX_PATH_PARAMETERS * sizeof *parameters);
+        if (strcmp(routes[i].method, method) == 0 &&
+            path_matches(routes[i].pattern, path, parameters))
+            return &routes[i];
+    }
+    return NULL;
+}
+
+/* These are the routes that --cors-origin opens. */
+static bool is_computing(const q8_route *route)
+{
+    return route && route->access == Q8_ACCESS_USE && route->body != Q8_BODY_NONE &&
+           route->handle != q8_post_v2_index;
+}
+
+/* Any other OPTIONS is refused like every method that a route does not take. */
+static q8_status match_preflight(q8_request *request, const char *method, q8_error *err)
+{
+    segment parameters[Q8_MAX_PATH_PARAMETERS];
+    if (is_computing(find_route(method, request->path, parameters)))
+        request->allowed_origin = q8_cors_named_origin(request);
+    if (!request->allowed_origin)
+        return refuse(request, err);
+    request->route = &preflight;
+    return Q8_OK;
+}
+
 q8_status q8_routes_match(q8_request *request, q8_error *err)
 {
+    const char *asked_method = q8_cors_preflight_method(request);
+    if (asked_method)
+        return match_preflight(request, asked_method, err);
     const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
-    for (size_t i = 0; i < Q8_LENGTH(routes); i++) {
-        segment parameters[Q8_MAX_PATH_PARAMETERS] = {0};
-        if (strcmp(routes[i].method, method) == 0 &&
-            path_matches(routes[i].pattern, request->path, parameters)) {
-            request->route = &routes[i];
-            Q8_TRY(q8_access_check(request, routes[i].access, err));
-            /* A scrape never overdraws, and is needed most when memory is short. */
-            if (request->route->access == Q8_ACCESS_USE && request->route->handle != q8_get_metrics)
-                Q8_TRY(check_not_overdrawn(request->http->request_budget, err));
-            return decode_parameters(request, parameters, err);
-        }
-    }
-    return refuse(request, err);
+    segment parameters[Q8_MAX_PATH_PARAMETERS];
+    const q8_route *route = find_route(method, request->path, parameters);
+    if (!route)
+        return refuse(request, err);
+    if (route->handle == q8_get_root && q8_prefers_html(request))
+        route = &root_in_browser;
+    request->route = route;
+    if (is_computing(route))
+        request->allowed_origin = q8_cors_named_origin(request);
+    Q8_TRY(q8_access_check(request, route->access, err));
+    /* A scrape never overdraws, and is needed most when memory is short. */
+    if (route->access == Q8_ACCESS_USE && route->handle != q8_get_metrics)
+        Q8_TRY(check_not_overdrawn(request->http->request_budget, err));
+    return decode_parameters(request, parameters, err);
 }
 
 q8_error_writer *q8_routes_error_writer(const q8_request *request)

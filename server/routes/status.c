@@ -33,15 +33,16 @@ q8_status q8_read_only_argument(q8_request *request, const char *key, const q8_w
 
 q8_status q8_get_root(q8_request *request, q8_error *err)
 {
-    static const q8_metadata links[] = {{"models", "/v1/models"},
-                                        {"ops", "/v1/ops"},
-                                        {"health", "/v2/health/ready"},
-                                        {"metrics", "/metrics"},
-                                        {"openapi", "/openapi.json"}};
+    static const q8_metadata links[] = {{"models", "/v1/models"},       {"ops", "/v1/ops"},
+                                        {"health", "/v2/health/ready"}, {"metrics", "/metrics"},
+                                        {"openapi", "/openapi.json"},   {"ui", "/ui"}};
+    Q8_TRY(q8_reply_header(&request->reply, MHD_HTTP_HEADER_VARY, MHD_HTTP_HEADER_ACCEPT, err));
     q8_json json = q8_object_reply(request);
     q8_json_string(&json, "name", "q8d");
     q8_json_string(&json, "version", Q8_VERSION);
     q8_json_string(&json, "isa", request->http->runtime->engine.isa->name);
+    q8_json_bool(&json, "may_change",
+                 q8_access_check(request, Q8_ACCESS_CHANGE, &(q8_error){0}) == Q8_OK);
     q8_json_object(&json, "links");
     for (size_t i = 0; i < Q8_LENGTH(links); i++)
         q8_json_string(&json, links[i].key, links[i].value);

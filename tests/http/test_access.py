@@ -33,12 +33,12 @@ def key_flags(folder, **keys):
 def routes():
     """Each method and path of the server's own table."""
     for method, pattern in route_table():
-        yield method, pattern.format(name="m", version=1, op="relu")
+        yield method, pattern.format(name="m", version=1, op="relu", file="main.js")
 
 
 def documented_refusal(method, path, key, is_local, keys, has_open_writes):
     """401, 403 or None, by the table in docs/deployment.md."""
-    if path.startswith(("/v2/health/", "/health")):
+    if path.startswith(("/v2/health/", "/health", "/ui")):
         return None
     is_change = method in ("PUT", "DELETE") or path.endswith(("/load", "/unload"))
     if is_change and "admin" in keys:
