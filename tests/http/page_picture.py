@@ -2,7 +2,7 @@
 
     Q8D_BINARY=build/release/server/q8d .cache/venv/bin/python tests/http/page_picture.py PATH...
 
-It takes two minutes, which is how long the charts take to fill.
+It takes half a minute. Run it on a quiet machine, since its latencies are in the picture.
 """
 
 import json
@@ -14,7 +14,7 @@ from browser import choose, chromium, run
 from daemon import ROOT, Server
 
 MODEL = "all-MiniLM-L6-v2"
-SECONDS = 120
+SECONDS = 30
 
 
 def send_light_load(client):
@@ -23,7 +23,7 @@ def send_light_load(client):
     while (elapsed := time.monotonic() - start) < SECONDS:
         client.post("/v1/embeddings", {"model": MODEL, "input": "A cat sleeps on the sofa."}).ok()
         client.post("/v1/models/digits/infer", digit).ok()
-        time.sleep(0.08 + 0.04 * math.sin(elapsed / 9))
+        time.sleep(0.08 + 0.04 * math.sin(elapsed / 4))
 
 
 def main(paths):
