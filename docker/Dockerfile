@@ -4,7 +4,8 @@ ARG BASE=docker.io/library/debian:bookworm-slim
 FROM ${BASE} AS build
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
     gcc libc6-dev meson pkg-config \
-    libgnutls28-dev libjansson-dev libmicrohttpd-dev libuv1-dev libunistring-dev libxxhash-dev nettle-dev zlib1g-dev
+    libgnutls28-dev libjansson-dev libmicrohttpd-dev libuv1-dev libunistring-dev libxxhash-dev nettle-dev zlib1g-dev \
+    libprotobuf-c-dev protobuf-c-compiler
 
 WORKDIR /src
 COPY meson.build meson_options.txt ./

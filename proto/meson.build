@@ -1,6 +1,6 @@
 # A folder may use only those listed before it; scripts/lint checks that.
 proto_sources = []
-foreach folder : ['base', 'json', 'formats', 'text', 'classifier', 'model', 'import', 'call', 'api']
+foreach folder : ['base', 'json', 'formats', 'text', 'classifier', 'model', 'onnx', 'import', 'call', 'api']
   subdir(folder)
 endforeach
 
@@ -16,6 +16,7 @@ proto_sources += configure_file(
 proto_deps = [
   kernels_dep,
   dependency('jansson'),
+  dependency('libprotobuf-c'),
   dependency('libxxhash'),
   dependency('nettle'),
   dependency('zlib'),

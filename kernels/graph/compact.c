@@ -34,6 +34,10 @@ static q8_status copy_slots(compactor *c, q8_error *err)
         slot.name = q8_copy(graph->arena, slot.name, strlen(slot.name), err);
         if (slot.tensor)
             slot.tensor = q8_copy(graph->arena, slot.tensor, sizeof *slot.tensor, err);
+        if (q8_slot_is_declared(&slot)) {
+            slot.spec = q8_copy(graph->arena, slot.spec, sizeof *slot.spec, err);
+            Q8_TRY_ALLOC(slot.spec, err);
+        }
         if (!slot.name || (slot.kind == Q8_SLOT_CONSTANT && !slot.tensor))
             return q8_failure(err);
         Q8_TRY(q8_graph_add_slot(graph, slot, &c->new_slots[i], err));

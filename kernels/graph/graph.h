@@ -22,6 +22,8 @@ typedef enum {
 typedef struct {
     q8_dtype dtype;
     q8_shape shape;
+    /* Or NULL. An input that has this static name, such as "int64", holds requests to its spec. */
+    const char *declared_type;
 } q8_tensor_spec;
 
 typedef struct {
@@ -33,6 +35,11 @@ typedef struct {
     bool takes_integers;        /* some step takes nothing else here */
     bool is_list;               /* and takes them as ids, indices, zero points or sizes */
 } q8_slot;
+
+static inline bool q8_slot_is_declared(const q8_slot *slot)
+{
+    return slot->spec && slot->spec->declared_type;
+}
 
 /** An argument of a step: a word, or slots (one, unless the argument is a list). */
 typedef struct {

@@ -403,7 +403,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
     *specs = q8_alloc(passes->arena, count * sizeof **specs, err);
     Q8_TRY_ALLOC(c.variables && c.values && patterns && *specs, err);
     for (size_t i = 0; i < count; i++) {
-        static const q8_tensor_spec list = {Q8_INT32, {1, {Q8_ANY_LENGTH}}};
+        static const q8_tensor_spec list = {Q8_INT32, .shape = {1, {Q8_ANY_LENGTH}}};
         const q8_slot *slot = &graph->slots[i];
         const q8_tensor_spec *spec = slot->spec ? slot->spec : slot->is_list ? &list : NULL;
         patterns[i] = spec ? (pattern){.shape = spec->shape} : any_rows;
@@ -424,8 +424,9 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
     }
     for (size_t i = 0; i < count; i++) {
         const q8_tensor *constant = graph->slots[i].tensor;
-        (*specs)[i] = (q8_tensor_spec){c.values[i]->dtype,
-                                       constant ? constant->shape : c.variables[i].pattern->shape};
+        (*specs)[i] = (q8_tensor_spec){
+            c.values[i]->dtype, constant ? constant->shape : c.variables[i].pattern->shape,
+            graph->slots[i].spec ? graph->slots[i].spec->declared_type : NULL};
     }
     return Q8_OK;
 }

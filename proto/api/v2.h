@@ -23,6 +23,7 @@ q8_status q8_v2_parameters(const q8_value *owner, const q8_value **parameters, q
 
 /** The protocol's name of a type, such as "FP32". */
 const char *q8_v2_datatype(q8_dtype dtype);
+const char *q8_v2_port_datatype(const q8_port *port);
 
 /** An item of a request's `inputs`. */
 typedef struct {

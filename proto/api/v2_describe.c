@@ -18,7 +18,7 @@ static void write_ports(q8_json *json, const char *key, q8_ports ports, const di
         q8_json_object(json, NULL);
         q8_json_string(json, "name", port->name);
         q8_output_printf(q8_json_item(json, words->type_key), "\"%s%s\"", words->type_prefix,
-                         q8_v2_datatype(port->spec.dtype));
+                         q8_v2_port_datatype(port));
         q8_json_shape(json, words->shape_key, &port->spec.shape, words->first_axis);
         q8_json_close(json);
     }

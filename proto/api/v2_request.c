@@ -31,6 +31,15 @@ const char *q8_v2_datatype(q8_dtype dtype)
     return datatypes[dtype].name;
 }
 
+const char *q8_v2_port_datatype(const q8_port *port)
+{
+    for (size_t i = 0; i < Q8_LENGTH(datatypes); i++) {
+        if (strcmp(datatypes[i].numpy_name, q8_port_type(port)) == 0)
+            return datatypes[i].name;
+    }
+    return q8_v2_datatype(port->spec.dtype);
+}
+
 static q8_status read_list(q8_arena *arena, const q8_value *object, const char *key, q8_value *list,
                            q8_error *err)
 {
@@ -196,7 +205,7 @@ static q8_status read_bare_tensor(q8_call *call, q8_error *err)
         return q8_fail(err, Q8_EINVAL,
                        "a body with no JSON is one tensor, but there are %zu inputs",
                        inputs->count);
-    const char *dtype = q8_dtype_name(inputs->items[0].spec.dtype);
+    const char *dtype = q8_port_type(&inputs->items[0]);
     q8_shape shape;
     call->body.format = Q8_FORMAT_RAW;
     Q8_TRY(q8_call_default_shape(call, dtype, &shape, err));

@@ -19,9 +19,6 @@ static const char pickle[] =
 static const char keras[] =
     "an HDF5 or Keras file; save its arrays with numpy.savez, and upload Keras kernels with "
     "weight_layout=in_out";
-static const char onnx[] =
-    "an ONNX model; take its weights out with onnx.numpy_helper.to_array and save them with "
-    "numpy.savez or safetensors";
 static const char parquet[] =
     "a Parquet or Arrow file; read it with pandas and send " Q8_FRAME_ADVICE;
 static const char compressed[] = "compressed with something other than gzip; decompress it";
@@ -69,13 +66,6 @@ static q8_status refuse(const char *description, q8_error *err)
     return q8_fail(err, Q8_EFORMAT, "this is %s", description);
 }
 
-/* A protocol buffer that starts with a small ir_version, and then another field of a model. */
-static bool is_onnx(const unsigned char *bytes, size_t size)
-{
-    return size >= 3 && bytes[0] == 0x08 && bytes[1] < 0x20 && bytes[2] &&
-           strchr("\x12\x1A\x22\x28\x32\x3A\x42", bytes[2]);
-}
-
 static bool starts_like_json(q8_bytes body)
 {
     const char first = *(const char *)body.data;
@@ -111,8 +101,6 @@ q8_status q8_refuse_foreign_body(q8_bytes body, q8_error *err)
     for (size_t i = 0; i < Q8_LENGTH(bodies); i++)
         if (q8_starts_with(body.data, body.size, bodies[i].mark))
             return refuse(bodies[i].description, err);
-    if (is_onnx(body.data, body.size))
-        return refuse(onnx, err);
     if (first == '\'')
         return q8_fail(err, Q8_EMALFORMED,
                        "the body starts with a single quote, which the shell did not remove; put "

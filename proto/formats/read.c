@@ -4,6 +4,13 @@
 #include "proto/formats/binary.h"
 #include "proto/formats/files.h"
 
+/* A protocol buffer that starts with a small ir_version, and then another field of a model. */
+static bool starts_like_onnx(const unsigned char *bytes)
+{
+    return bytes[0] == 0x08 && bytes[1] < 0x20 && bytes[2] &&
+           strchr("\x12\x1A\x22\x28\x32\x3A\x42", bytes[2]);
+}
+
 q8_format q8_sniff(const void *start, size_t have, size_t size)
 {
     if (q8_starts_with(start, have, Q8_NPY_MAGIC))
@@ -14,6 +21,8 @@ q8_format q8_sniff(const void *start, size_t have, size_t size)
         return Q8_FORMAT_JSON;
     /* Text never has the three zero bytes of such a length, however large `size` is. */
     const uint64_t header = q8_load(start, Q8_SAFETENSORS_LENGTH_BYTES);
+    if (header >> 40 && starts_like_onnx(start))
+        return Q8_FORMAT_ONNX;
     const bool fits = header && header >> 40 == 0 && header <= size - Q8_SAFETENSORS_LENGTH_BYTES;
     return fits ? Q8_FORMAT_SAFETENSORS : Q8_FORMAT_JSON;
 }
@@ -30,6 +39,10 @@ static q8_status read_body(q8_passes *passes, const void *bytes, size_t size,
         return q8_read_npz(passes, body, &out->root, err);
     case Q8_FORMAT_SAFETENSORS:
         return q8_read_safetensors(passes, body, max_header_values, out, err);
+    case Q8_FORMAT_ONNX:
+        return q8_fail(err, Q8_EFORMAT,
+                       "this is an ONNX model; store it with PUT /v1/models/NAME, as curl -T does, "
+                       "and then send tensors to /v1/models/NAME/infer");
     default:
         Q8_TRY(q8_refuse_foreign_body(body, err));
         return q8_read_json(passes, bytes, size, &out->root, err);

@@ -10,11 +10,13 @@ typedef enum {
     Q8_FORMAT_NPZ,
     Q8_FORMAT_SAFETENSORS,
     Q8_FORMAT_RAW,
+    Q8_FORMAT_ONNX,
 } q8_format;
 
 /**
  * Recognises a body from its first `have` bytes and its whole `size`: the .npy and .npz magic, a
- * safetensors header length that fits, and otherwise JSON. Eight bytes are enough.
+ * safetensors header length that fits, the first fields of an ONNX model, and otherwise JSON. Eight
+ * bytes are enough.
  */
 q8_format q8_sniff(const void *start, size_t have, size_t size);
 
@@ -25,9 +27,9 @@ typedef struct {
 } q8_body;
 
 /**
- * Reads a body of any format but raw; `format` is known on return. A file of a kind that people
- * send by mistake, such as a pickle, is Q8_EFORMAT with a message that says what to do. An element
- * type that cannot be converted is an error only once that tensor is used.
+ * Reads a body of any format but raw and ONNX; `format` is known on return. A file of a kind that
+ * people send by mistake, such as a pickle, is Q8_EFORMAT with a message that says what to do. An
+ * element type that cannot be converted is an error only once that tensor is used.
  */
 q8_status q8_read_body(q8_passes *passes, const void *bytes, size_t size, q8_body *out,
                        q8_error *err);

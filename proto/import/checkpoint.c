@@ -114,13 +114,24 @@ static q8_status join(void *context, q8_error *err)
     return q8_text_folder_describe(j->passes, c, j->body, err);
 }
 
+q8_status q8_read_model_body(q8_passes *passes, q8_bytes bytes, q8_onnx_data_files data_files,
+                             q8_body *body, q8_error *err)
+{
+    if (q8_sniff(bytes.data, bytes.size, bytes.size) == Q8_FORMAT_ONNX)
+        return q8_onnx_translate(passes, bytes, data_files, body, err);
+    return q8_read_body(passes, bytes.data, bytes.size, body, err);
+}
+
 q8_status q8_checkpoint_parse(q8_passes *passes, q8_checkpoint *checkpoint, q8_body *body,
                               q8_error *err)
 {
     for (size_t i = 0; i < checkpoint->part_count; i++) {
         q8_part *part = &checkpoint->parts[i];
-        Q8_TRY_IN(q8_read_body(passes, part->bytes.data, part->bytes.size, &part->body, err), err,
+        Q8_TRY_IN(q8_read_model_body(passes, part->bytes, part->data_files, &part->body, err), err,
                   "%s", short_path(part));
+        if (part->body.format == Q8_FORMAT_ONNX && checkpoint->part_count > 1)
+            return q8_fail(err, Q8_EINVAL, "%s is a whole model in ONNX, so give it alone",
+                           short_path(part));
     }
     const joiner state = {passes, checkpoint, body, .owners.arena = passes->arena};
     joiner *j = q8_copy(passes->arena, &state, sizeof state, err);

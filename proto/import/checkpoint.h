@@ -2,13 +2,14 @@
 #pragma once
 
 #include "kernels/base/names.h"
-#include "proto/formats/read.h"
+#include "proto/onnx/onnx.h"
 
 /* Names that Hugging Face's libraries give, as patterns for fnmatch(). */
 #define Q8_WEIGHTS_FILE "model.safetensors"
 #define Q8_INDEX_FILE "*.safetensors.index.json"
 #define Q8_SHARD_FILE "*[0-9]-of-[0-9]*.safetensors"
 #define Q8_PICKLE_FILE "pytorch_model*.bin"
+#define Q8_ONNX_FILE "model.onnx"
 #define Q8_CONFIG_FILE "config.json"
 #define Q8_MODULES_FILE "modules.json"
 #define Q8_LIBRARY_CONFIG_FILE "config_sentence_transformers.json"
@@ -34,6 +35,7 @@ typedef struct {
     q8_bytes bytes;
     q8_bytes config;                    /* the config.json beside it */
     q8_bytes side_files[Q8_SIDE_FILES]; /* `data` is NULL for those that are not there */
+    q8_onnx_data_files data_files;      /* that an ONNX file names */
     q8_body body;
 } q8_part;
 
@@ -61,6 +63,10 @@ typedef struct {
 
 /** What follows the last slash. */
 const char *q8_base_name(const char *path);
+
+/** q8_read_body(), or for an ONNX file its translation. */
+q8_status q8_read_model_body(q8_passes *passes, q8_bytes bytes, q8_onnx_data_files data_files,
+                             q8_body *body, q8_error *err);
 
 /**
  * Adds the passes that make one body of all parts, of which there is at least one. Among several,

@@ -8,6 +8,7 @@
 #include "proto/import/auxiliary.h"
 #include "proto/import/metadata.h"
 #include "proto/import/unused.h"
+#include "proto/model/input_types.h"
 #include "proto/model/model_file.h"
 
 /* What a document can say besides its tensors. */
@@ -229,7 +230,8 @@ q8_status q8_document_read(q8_arena *arena, const q8_body *body, const q8_value 
                            q8_document *document, q8_error *err)
 {
     *document = (q8_document){.is_model_file = q8_is_model_file(body),
-                              .keeps_floats = q8_model_file_keeps_floats(body)};
+                              .keeps_floats = q8_model_file_keeps_floats(body),
+                              .is_onnx = body->format == Q8_FORMAT_ONNX};
     sorted_fields fields = {0};
     Q8_TRY(sort_fields(arena, body, query, &fields, err));
     Q8_TRY(q8_metadata_read(arena, body, &fields.settings, document, err));
@@ -360,10 +362,12 @@ static q8_status read_weight_set(q8_step_reader *reader, q8_document *document, 
 }
 
 /* Asked for int8, a folder keeps nothing exact, so that its tensors are those of a set of weights.
- */
+ * The precisions of an ONNX file are only defaults. */
 static void forget_named_precisions(const q8_document *document, q8_graph *graph)
 {
-    if (!document->tokenizer || document->precision != Q8_PRECISION_INT8)
+    const bool is_chosen = document->states_precision || document->has_default_precision;
+    if (document->is_onnx ? !is_chosen
+                          : !document->tokenizer || document->precision != Q8_PRECISION_INT8)
         return;
     for (q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         if (q8_step_gives(step, "precision"))
@@ -406,6 +410,8 @@ q8_status q8_document_graph(q8_passes *passes, q8_document *document, q8_tensor_
     Q8_TRY(
         check_precision(document, q8_graph_set_precision(graph, precision_setting(document)), err));
     Q8_TRY(settle_loose_labels(graph, document, err));
+    if (document->input_types && !document->text_settings)
+        Q8_TRY_IN(q8_declare_inputs(graph, document->input_types, err), err, Q8_INPUT_TYPES_KEY);
     if (!document->text_settings)
         return q8_review_unused(&reader, document, err);
     Q8_TRY(q8_text_model_declare_inputs(graph, err));

@@ -18,11 +18,14 @@ typedef struct {
     q8_loose_labels loose_labels;
     const q8_value *activations; /* or NULL: those that its folder records */
     const char *text_settings;   /* or NULL: the JSON that makes it a text model */
+    const char *input_types;     /* or NULL: the JSON that declares them */
     const q8_value *tokenizer;   /* or NULL: its folder's, which joins the tensors */
     q8_scaling scaling;
     q8_precision precision; /* of the layers that name none, unless it is int8 and not stated */
     bool states_precision;
-    bool keeps_floats; /* see q8_step_reader */
+    bool has_default_precision; /* a command line gave `precision`, for models that state none */
+    bool is_onnx;               /* so the precisions in its steps yield to either of those */
+    bool keeps_floats;          /* see q8_step_reader */
     bool is_in_out, drops_unused;
     bool is_model_file; /* q8d wrote it, so no doubt about it is a reason to refuse it */
     q8_notes notes;

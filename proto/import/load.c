@@ -36,8 +36,10 @@ static q8_status read_document(void *context, q8_error *err)
     loader *l = context;
     Q8_TRY(q8_document_read(l->passes->arena, l->body, l->query, &l->document, err));
     if (!l->document.states_precision && !l->document.is_model_file &&
-        l->default_precision != Q8_USUAL_PRECISION)
+        l->default_precision != Q8_USUAL_PRECISION) {
         l->document.precision = (q8_precision)l->default_precision;
+        l->document.has_default_precision = true;
+    }
     /* No set of weights in format 1 has a float matrix, so keeping one shows a false format. */
     l->document.keeps_floats |= is_unchanged(l) && q8_document_is_weight_set(&l->document);
     return q8_document_graph(l->passes, &l->document, NULL, NULL, &l->graph, err);

@@ -4,6 +4,7 @@
 
 #include "proto/classifier/labels.h"
 #include "proto/import/text_folder.h"
+#include "proto/model/input_types.h"
 #include "proto/model/text_model.h"
 
 static const char *text_of(const q8_value *metadata, const char *key)
@@ -148,6 +149,10 @@ q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *setti
     const q8_value *metadata = &body->metadata;
     if (metadata->count == 0)
         return Q8_OK;
+    if (document->is_onnx && takes_tensors_apart(settings))
+        return q8_fail(err, Q8_EINVAL,
+                       "an ONNX file says what its model does, so leave out layers, steps, inputs, "
+                       "outputs and weight_layout");
     const bool replaces_steps =
         q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
     const q8_value *folder =
@@ -165,6 +170,8 @@ q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *setti
         return read_free_form(arena, body, replaces_steps, settings, document, err);
     if (!replaces_steps && q8_value_member(metadata, Q8_TEXT_SETTINGS_KEY))
         document->text_settings = text_of(metadata, Q8_TEXT_SETTINGS_KEY);
+    if (!replaces_steps && q8_value_member(metadata, Q8_INPUT_TYPES_KEY))
+        document->input_types = text_of(metadata, Q8_INPUT_TYPES_KEY);
     for (size_t i = 0; !replaces_steps && i < Q8_LENGTH(step_keys); i++)
         Q8_TRY(add_setting(arena, q8_value_member(metadata, step_keys[i]), step_keys[i], settings,
                            err));

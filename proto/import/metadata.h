@@ -20,8 +20,8 @@ bool q8_metadata_has_steps(const q8_value *metadata);
 /**
  * Adds to the OBJECT `settings`, which has room, those that it lacks and the body's metadata has.
  * Steps in `settings` replace those of the file, with the inputs and outputs that go with them.
- * Also fills in the document's `notes`, `loose_labels`, `activations`, `text_settings` and
- * `tokenizer`.
+ * Also fills in the document's `notes`, `loose_labels`, `activations`, `input_types`,
+ * `text_settings` and `tokenizer`.
  */
 q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
                            q8_document *document, q8_error *err);

@@ -1,4 +1,5 @@
 /* A model as JSON: its steps in a form that reads back as the same graph, and its description. */
+#include "proto/model/input_types.h"
 #include "proto/model/model.h"
 
 static q8_status write_slot(q8_json *json, const char *key, const q8_slot *slot, q8_error *err)
@@ -80,7 +81,7 @@ static void write_ports(q8_json *json, const char *key, q8_ports ports)
 {
     q8_json_array(json, key);
     for (const q8_port *port = ports.items; port < ports.items + ports.count; port++)
-        write_spec(json, port->name, q8_dtype_name(port->spec.dtype), &port->spec.shape, NULL);
+        write_spec(json, port->name, q8_port_type(port), &port->spec.shape, NULL);
     q8_json_close(json);
 }
 
@@ -141,6 +142,8 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
     q8_json_strings(&json[Q8_TEXT_LABELS], NULL, model->labels.items, model->labels.count);
     if (model->text)
         q8_json_borrow(&json[Q8_TEXT_TASK], NULL, model->text->settings);
+    if (model->inputs.count && model->inputs.items[0].spec.declared_type)
+        write_ports(&json[Q8_TEXT_TYPES], NULL, model->inputs);
     const q8_notes *notes = parts->notes;
     if (notes->warning_count)
         q8_json_strings(&json[Q8_TEXT_WARNINGS], NULL, notes->warnings, notes->warning_count);

@@ -15,6 +15,7 @@ enum {
     Q8_TEXT_OUTPUTS,
     Q8_TEXT_LABELS,
     Q8_TEXT_TASK,    /* a text model's settings; from here on, a file leaves out what is empty */
+    Q8_TEXT_TYPES,   /* those that its inputs declare */
     Q8_HASHED_TEXTS, /* those above are in its checksum, in this order */
     Q8_TEXT_WARNINGS = Q8_HASHED_TEXTS,
     Q8_TEXT_DROPPED,
@@ -28,6 +29,12 @@ typedef struct {
     size_t slot;
     q8_tensor_spec spec;
 } q8_port;
+
+/** The NumPy name of its type. */
+static inline const char *q8_port_type(const q8_port *port)
+{
+    return port->spec.declared_type ? port->spec.declared_type : q8_dtype_name(port->spec.dtype);
+}
 
 typedef struct {
     q8_port *items;

@@ -9,12 +9,14 @@
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/ops/table.h"
+#include "proto/model/input_types.h"
 #include "proto/model/steps.h"
 
 static const char format_key[] = "q8d_format";
 static const char checksum_key[] = "q8d_checksum";
 static const char *const text_keys[] = {
-    "steps", "inputs", "outputs", "labels", Q8_TEXT_SETTINGS_KEY, Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
+    "steps",         "inputs",      "outputs", "labels", Q8_TEXT_SETTINGS_KEY, Q8_INPUT_TYPES_KEY,
+    Q8_WARNINGS_KEY, Q8_DROPPED_KEY};
 
 enum { TILE_BYTES = 128 << 10, HASHED_BYTES_PER_NS = 4 };
 
@@ -142,7 +144,7 @@ static bool is_in_first_format(const q8_step *step)
 /* The oldest format that can hold the model, so that older replicas read whatever they can run. */
 static const char *format_of(const q8_model *model)
 {
-    bool is_first = !model->text;
+    bool is_first = !model->text && !*model->texts[Q8_TEXT_TYPES];
     for (size_t i = 0; i < model->tensors.count; i++)
         is_first &= model->tensors.items[i].tensor->precision == Q8_PRECISION_INT8;
     for (size_t i = 0; i < model->graph.step_count; i++)

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "proto/model/input_types.h"
+
 bool q8_op_is_in_first_release(const q8_op_def *op)
 {
     static const char *const names[] = {"fully_connected",
@@ -59,9 +61,13 @@ q8_status q8_read_tensor(q8_passes *passes, const q8_value *value, q8_tensor_rea
 q8_status q8_read_input(q8_passes *passes, const q8_slot *input, const q8_value *value,
                         const q8_tensor **out, q8_error *err)
 {
-    const q8_tensor_reading reading = {.bare_dtype = input->takes_integers ? Q8_INT32 : Q8_FLOAT32,
-                                       .takes_booleans = !input->takes_integers};
+    const bool is_declared = q8_slot_is_declared(input);
+    const q8_dtype usual = input->takes_integers ? Q8_INT32 : Q8_FLOAT32;
+    const q8_dtype dtype = is_declared ? input->spec->dtype : usual;
+    const q8_tensor_reading reading = {.bare_dtype = dtype, .takes_booleans = dtype == Q8_FLOAT32};
     Q8_TRY(q8_read_tensor(passes, value, reading, input->name, out, err));
+    if (is_declared)
+        Q8_TRY(q8_check_declared(input, *out, err));
     return q8_tensor_check_unrotated(*out, input->name, err);
 }
 

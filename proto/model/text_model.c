@@ -166,11 +166,11 @@ q8_status q8_text_model_prompt(const q8_text_model *model, const char *name, q8_
 enum { EXAMPLE_TEXTS = 2, EXAMPLE_TOKENS = 4 };
 
 static const q8_tensor_spec example[Q8_TEXT_MODEL_INPUTS] = {
-    [Q8_INPUT_IDS] = {Q8_INT32, {1, {EXAMPLE_TOKENS}}},
-    [Q8_INPUT_POSITIONS] = {Q8_INT32, {1, {EXAMPLE_TOKENS}}},
-    [Q8_INPUT_TYPES] = {Q8_INT32, {1, {EXAMPLE_TOKENS}}},
-    [Q8_INPUT_OFFSETS] = {Q8_INT32, {1, {EXAMPLE_TEXTS + 1}}},
-    [Q8_INPUT_SKIP] = {Q8_INT32, {1, {EXAMPLE_TEXTS}}},
+    [Q8_INPUT_IDS] = {Q8_INT32, .shape = {1, {EXAMPLE_TOKENS}}},
+    [Q8_INPUT_POSITIONS] = {Q8_INT32, .shape = {1, {EXAMPLE_TOKENS}}},
+    [Q8_INPUT_TYPES] = {Q8_INT32, .shape = {1, {EXAMPLE_TOKENS}}},
+    [Q8_INPUT_OFFSETS] = {Q8_INT32, .shape = {1, {EXAMPLE_TEXTS + 1}}},
+    [Q8_INPUT_SKIP] = {Q8_INT32, .shape = {1, {EXAMPLE_TEXTS}}},
 };
 
 q8_status q8_text_model_declare_inputs(q8_graph *graph, q8_error *err)

@@ -37,7 +37,8 @@ need_packages() {
 # need_build_packages [PACKAGE...]: what the server is built with, and any others.
 need_build_packages() {
     need_packages build-essential meson pkg-config libmicrohttpd-dev libjansson-dev libuv1-dev \
-        libgnutls28-dev libunistring-dev libxxhash-dev nettle-dev zlib1g-dev "$@"
+        libgnutls28-dev libunistring-dev libxxhash-dev nettle-dev zlib1g-dev \
+        libprotobuf-c-dev protobuf-c-compiler "$@"
 }
 
 # need_venv FOLDER REQUIREMENTS: makes a Python environment in FOLDER, unless one is there, and

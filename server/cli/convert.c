@@ -158,6 +158,7 @@ static q8_status try_precision(q8_converter *converter, const q8_body *body, con
     Q8_TRY(q8_document_read(arena, body, query, &document, err));
     /* As a default, it may apply to nothing; but then int8 would yield to a file's floats. */
     document.states_precision = false;
+    document.has_default_precision = true;
     document.precision = precision;
     document.keeps_floats &= precision != Q8_PRECISION_INT8;
     Q8_TRY(q8_document_graph(&(q8_passes){.arena = arena}, &document, NULL, NULL, &other, err));
@@ -224,8 +225,10 @@ static q8_status read_arrays(q8_converter *converter, const char *path, const ch
     if (q8_is_folder(path))
         return q8_fail(err, Q8_EFORMAT, "'%s' is a folder; %s", path, advice);
     const q8_status status = read_inputs(converter, (q8_strings){&path, 1}, output, body, err);
-    if ((status == Q8_EFORMAT || status == Q8_EMALFORMED) && !q8_has_model_extension(path))
-        return q8_fail(err, status,
+    const bool is_foreign = status == Q8_EFORMAT || status == Q8_EMALFORMED;
+    if ((is_foreign && !q8_has_model_extension(path)) ||
+        (status == Q8_OK && body->format == Q8_FORMAT_ONNX))
+        return q8_fail(err, is_foreign ? status : Q8_EFORMAT,
                        "'%s' is not .npy, .npz, safetensors or JSON; load it in Python, and %s",
                        path, advice);
     return status;
@@ -327,7 +330,7 @@ static const q8_flag flags[] = {
     {"weight-scaling", Q8_FLAG_TEXT, FIELD(query[SCALING]), "WORD",
      .help = "What gets a scale: output (the default), or tensor"},
     {"precision", Q8_FLAG_TEXT, FIELD(query[PRECISION]), "WORD",
-     .help = "int8 (the default), rotated (that of text models) or float32"},
+     .help = "int8, rotated or float32; the default depends on the kind of model"},
     {"drop-unused", Q8_FLAG_SWITCH, FIELD(drops_unused),
      .help = "Leave out the tensors that no step uses"},
     {"check", Q8_FLAG_TEXT, FIELD(samples), "SAMPLES.npy",

@@ -74,6 +74,7 @@ static void name_outcomes(const q8_converter *converter, q8_check *check)
         is_mixed |= layer && precision != chosen;
         chosen = precision;
     }
+    bool is_reached = false;
     for (int setting = 0; setting < Q8_PRECISIONS; setting++) {
         bool is_used = false;
         bool is_written = true;
@@ -86,7 +87,10 @@ static void name_outcomes(const q8_converter *converter, q8_check *check)
             check->outcomes[setting].name = precision_name(setting);
         if (is_used && is_written)
             chosen = setting;
+        is_reached |= is_written;
     }
+    if (!is_reached && is_mixed)
+        chosen = Q8_MIXED;
     check->written = &check->outcomes[chosen];
     if (!check->written->name)
         check->outcomes[chosen].name = is_mixed ? "mixed" : precision_name(chosen);
@@ -151,7 +155,7 @@ static q8_status run_all(checker *c, const q8_body *expected, q8_error *err)
     Q8_TRY(list_layers(c, err));
     name_outcomes(c->converter, c->check);
     Q8_TRY(run_reference(c, expected, err));
-    for (int i = 0; i < Q8_PRECISIONS; i++) {
+    for (int i = 0; i < Q8_OUTCOMES; i++) {
         q8_outcome *outcome = &c->check->outcomes[i];
         if (!outcome->name || run_precision(c, i, err) == Q8_OK)
             continue;

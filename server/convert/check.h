@@ -16,11 +16,14 @@ typedef struct {
     double error;        /* in percent, on the inputs that the layer has in float32 */
 } q8_layer_loss;
 
+/** The outcome of an ONNX file whose layers get different precisions by default. */
+enum { Q8_MIXED = Q8_PRECISIONS, Q8_OUTCOMES };
+
 typedef struct {
     size_t rows, width;
-    q8_outcome outcomes[Q8_PRECISIONS]; /* by the value of --precision */
-    const q8_outcome *written;          /* one of those */
-    q8_outcome unrounded;               /* the float32 run against --expect, if that is given */
+    q8_outcome outcomes[Q8_OUTCOMES]; /* by the value of --precision, then Q8_MIXED */
+    const q8_outcome *written;        /* one of those */
+    q8_outcome unrounded;             /* the float32 run against --expect, if that is given */
     q8_layer_loss *layers;
     size_t layer_count;
     size_t fixed_count; /* of the layers that --precision does not apply to */

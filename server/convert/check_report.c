@@ -47,7 +47,7 @@ static void write_line(const q8_check *check, line_kind kind, const char *label,
     char text[64];
     snprintf(text, sizeof text, "%s", label);
     int width = LABEL_WIDTH;
-    for (size_t i = 0; i < Q8_PRECISIONS; i++) {
+    for (size_t i = 0; i < Q8_OUTCOMES; i++) {
         if (!check->outcomes[i].name)
             continue;
         q8_output_printf(out, "  %-*s", width - 2, text);
@@ -67,7 +67,7 @@ static void write_table(const q8_check *check, q8_output *out)
     write_line(check, LARGEST, "largest difference", out);
     if (check->width > 1)
         write_line(check, AGREEMENT, "top-1 agreement", out);
-    for (size_t i = 0; i < Q8_PRECISIONS; i++) {
+    for (size_t i = 0; i < Q8_OUTCOMES; i++) {
         const q8_outcome *outcome = &check->outcomes[i];
         if (outcome->failure)
             q8_output_printf(out, "The precision %s fails: %s\n", outcome->name, outcome->failure);

@@ -34,20 +34,6 @@ static q8_status read_json(q8_checkpoint *c, const char *path, q8_value *value, 
     return Q8_OK;
 }
 
-/* ---- Ways to read a file. `like` holds what is known of its parts beforehand. ---- */
-
-typedef q8_status reader(q8_checkpoint *c, const char *path, q8_part like, q8_error *err);
-
-static q8_status read_part(q8_checkpoint *c, const char *path, q8_part like, q8_error *err)
-{
-    like.path = path;
-    Q8_TRY(read_file(c, path, &like.bytes, err));
-    c->parts = q8_grow(c->arena, c->parts, c->part_count, &c->part_capacity, sizeof like, err);
-    Q8_TRY_ALLOC(c->parts, err);
-    c->parts[c->part_count++] = like;
-    return Q8_OK;
-}
-
 /* A checkpoint may come from anywhere, so the names in it must not lead out of its folder. */
 static q8_status check_entry_name(const q8_value *name, q8_error *err)
 {
@@ -57,6 +43,38 @@ static q8_status check_entry_name(const q8_value *name, q8_error *err)
         return q8_fail(err, Q8_EMALFORMED,
                        "'%.100s' is outside the folder, or hidden; expected a plain name",
                        name->string);
+    return Q8_OK;
+}
+
+static q8_status read_external_data(q8_checkpoint *c, q8_part *onnx, q8_error *err)
+{
+    const q8_folder folder = {.path = q8_parent_path(c->arena, onnx->path, err)};
+    Q8_TRY_ALLOC(folder.path, err);
+    Q8_TRY(q8_onnx_list_data_files(c->arena, onnx->bytes, &onnx->data_files, err));
+    for (size_t i = 0; i < onnx->data_files.count; i++) {
+        q8_onnx_data_file *file = &onnx->data_files.items[i];
+        const q8_value name = q8_string_value(file->name);
+        if (check_entry_name(&name, err) != Q8_OK ||
+            read_file(c, q8_folder_path(c->arena, &folder, file->name, err), &file->bytes, err) !=
+                Q8_OK)
+            return q8_fail_in(err, "external data");
+    }
+    return Q8_OK;
+}
+
+/* ---- Ways to read a file. `like` holds what is known of its parts beforehand. ---- */
+
+typedef q8_status reader(q8_checkpoint *c, const char *path, q8_part like, q8_error *err);
+
+static q8_status read_part(q8_checkpoint *c, const char *path, q8_part like, q8_error *err)
+{
+    like.path = path;
+    Q8_TRY(read_file(c, path, &like.bytes, err));
+    if (q8_sniff(like.bytes.data, like.bytes.size, like.bytes.size) == Q8_FORMAT_ONNX)
+        Q8_TRY_IN(read_external_data(c, &like, err), err, "%s", q8_base_name(path));
+    c->parts = q8_grow(c->arena, c->parts, c->part_count, &c->part_capacity, sizeof like, err);
+    Q8_TRY_ALLOC(c->parts, err);
+    c->parts[c->part_count++] = like;
     return Q8_OK;
 }
 
@@ -264,6 +282,9 @@ static q8_status read_folder(q8_checkpoint *c, const char *path, q8_error *err)
     const size_t parts_before = c->part_count;
     q8_folder folder;
     Q8_TRY(q8_folder_list(c->arena, path, &folder, err));
+    if (!q8_folder_has_checkpoint(&folder) && q8_folder_find(&folder, Q8_ONNX_FILE))
+        return read_part(c, q8_folder_path(c->arena, &folder, Q8_ONNX_FILE, err), (q8_part){0},
+                         err);
     Q8_TRY(read_weights(c, &folder, NULL, err));
     Q8_TRY(read_for_text(c, &folder, Q8_LIBRARY_CONFIG_FILE, &c->library_config, err));
     if (q8_folder_find(&folder, Q8_MODULES_FILE))

@@ -14,7 +14,9 @@
 
 static const char stored_extension[] = ".safetensors";
 static const char json_extension[] = ".json";
-static const char *const extensions[] = {stored_extension, ".npy", ".npz", json_extension};
+static const char onnx_extension[] = ".onnx";
+static const char *const extensions[] = {stored_extension, ".npy", ".npz", json_extension,
+                                         onnx_extension};
 
 /* The entry of `extensions` that a file name ends in, or NULL. */
 static const char *known_extension(const char *file)
@@ -29,7 +31,7 @@ static const char *known_extension(const char *file)
 
 bool q8_has_model_extension(const char *file)
 {
-    return known_extension(file);
+    return known_extension(file) && known_extension(file) != onnx_extension;
 }
 
 /* ---- Fingerprints ---- */
@@ -74,6 +76,12 @@ static q8_status add_source(q8_sources *sources, q8_source source, const char *r
 {
     Q8_TRY_ALLOC(source.name, err);
     Q8_TRY(mix_in_path(sources->arena, root, FOLDER_LEVELS, &source.fingerprint, err));
+    /* Exporters give these names to external data. */
+    for (const char *joint = "._"; *joint && known_extension(root) == onnx_extension; joint++) {
+        const char *data = q8_sprintf(sources->arena, err, "%s%cdata", root, *joint);
+        Q8_TRY_ALLOC(data, err);
+        Q8_TRY(mix_in_path(sources->arena, data, 0, &source.fingerprint, err));
+    }
     source.fingerprint |= 1;
     sources->items = q8_grow(sources->arena, sources->items, sources->count, &sources->capacity,
                              sizeof source, err);
@@ -118,10 +126,14 @@ static q8_status add_subfolder(q8_sources *sources, const char *path, q8_error *
         return Q8_OK;
     q8_folder folder;
     q8_error ignored;
-    const bool is_source = q8_folder_list(sources->arena, path, &folder, &ignored) == Q8_OK
-                               ? q8_folder_has_checkpoint(&folder)
-                               : q8_model_check_name(q8_base_name(path), &ignored) == Q8_OK;
-    return is_source ? add_checkpoint(sources, path, path, err) : Q8_OK;
+    const bool is_listed = q8_folder_list(sources->arena, path, &folder, &ignored) == Q8_OK;
+    const bool is_source = is_listed ? q8_folder_has_checkpoint(&folder)
+                                     : q8_model_check_name(q8_base_name(path), &ignored) == Q8_OK;
+    if (is_source || !is_listed || !q8_folder_find(&folder, Q8_ONNX_FILE))
+        return is_source ? add_checkpoint(sources, path, path, err) : Q8_OK;
+    const q8_source onnx = {
+        .name = folder_name(sources->arena, path, err), .path = path, .is_onnx = true};
+    return add_source(sources, onnx, path, err);
 }
 
 static q8_status add_entry(q8_sources *sources, const q8_folder *folder, const char *name,
@@ -134,8 +146,10 @@ static q8_status add_entry(q8_sources *sources, const q8_folder *folder, const c
     const char *extension = known_extension(name);
     if (!extension || (is_stored && extension != stored_extension) || q8_is_special_file(path))
         return Q8_OK;
-    const q8_source source = {
-        .path = path, .is_stored = is_stored, .is_optional = extension == json_extension};
+    const q8_source source = {.path = path,
+                              .is_stored = is_stored,
+                              .is_optional = extension == json_extension,
+                              .is_onnx = extension == onnx_extension};
     return add_file(sources, source, err);
 }
 
@@ -173,9 +187,12 @@ static q8_status name_sources(q8_sources *sources, size_t first, const q8_locati
                        location->name);
     q8_name_list files = {0};
     size_t count = 0;
+    bool has_others = false;
+    for (size_t i = first; i < sources->count; i++)
+        has_others |= !sources->items[i].is_onnx;
     for (q8_source *s = &sources->items[first]; s < sources->items + sources->count; s++) {
         s->name = location->name;
-        if (!s->is_optional) {
+        if (!s->is_optional && !(s->is_onnx && has_others)) {
             q8_name_list_add(&files, q8_base_name(s->path));
             count++;
         }
@@ -201,6 +218,21 @@ q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_er
     sources->count = first;
     const q8_source source = {.name = location->name, .path = location->path, .failure = failure};
     return add_source(sources, source, location->path, err);
+}
+
+q8_status q8_sources_put_onnx_last(q8_sources *sources, q8_error *err)
+{
+    q8_source *onnx = q8_alloc(sources->arena, sources->count * sizeof *onnx, err);
+    Q8_TRY_ALLOC(onnx, err);
+    size_t others = 0;
+    size_t count = 0;
+    for (size_t i = 0; i < sources->count; i++) {
+        const q8_source source = sources->items[i];
+        *(source.is_onnx ? &onnx[count++] : &sources->items[others++]) = source;
+    }
+    for (size_t i = 0; i < count; i++)
+        sources->items[others + i] = onnx[i];
+    return Q8_OK;
 }
 
 q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *location,

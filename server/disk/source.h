@@ -7,6 +7,7 @@ typedef struct {
     const char *name, *path;
     bool is_stored;          /* it lies in the state directory */
     bool is_optional;        /* it is skipped if it turns out to be no model */
+    bool is_onnx;            /* found in a folder: it yields its name, and is skipped if it fails */
     uint64_t fingerprint;    /* changes when its files do; never 0 */
     const q8_error *failure; /* or NULL: why its location gives no one model of this name */
 } q8_source;
@@ -27,7 +28,7 @@ typedef struct {
     bool is_stored;
 } q8_location;
 
-/** True if the name ends as that of a file which q8d reads does. */
+/** True if the name ends as that of a file of tensors does. */
 bool q8_has_model_extension(const char *file);
 
 /** Reads PATH or NAME=PATH. An argument that exists is a path, whatever it holds. It blocks. */
@@ -39,6 +40,9 @@ q8_status q8_location_parse(q8_arena *arena, const char *argument, q8_location *
  * named location concerns only that name, so it becomes a source that fails when read. It blocks.
  */
 q8_status q8_sources_add(q8_sources *sources, const q8_location *location, q8_error *err);
+
+/** Moves the ONNX files behind the other sources, which so get their names and memory first. */
+q8_status q8_sources_put_onnx_last(q8_sources *sources, q8_error *err);
 
 /** A source on its way into memory. Zero it to begin. */
 typedef struct {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/formats/read.h"
+#include "proto/import/checkpoint.h"
 #include "proto/import/load.h"
 #include "proto/model/model_file.h"
 #include "server/http/conditions.h"
@@ -178,7 +179,7 @@ static q8_status load_upload(void *context, q8_error *err)
     q8_request *request = u->request;
     q8_passes *passes = &request->job.passes;
     Q8_TRY(q8_read_query(passes->arena, request->query, &u->query, err));
-    Q8_TRY(q8_read_body(passes, u->bytes.data, u->bytes.size, &u->body, err));
+    Q8_TRY(q8_read_model_body(passes, u->bytes, (q8_onnx_data_files){0}, &u->body, err));
     Q8_TRY(q8_model_load(passes, &request->http->runtime->engine, request->http->model_budget,
                          &u->body, &u->query, Q8_USUAL_PRECISION, &request->model, err));
     return q8_passes_then(passes, write_file, u, err);

@@ -14,6 +14,7 @@ typedef struct {
     char checksum[Q8_CHECKSUM_DIGITS + 1];
     bool is_read_only;    /* it comes from --models */
     bool is_from_json;    /* of a file that a scan would skip if it were no model */
+    bool is_from_onnx;    /* likewise, an ONNX file that could have been skipped */
     uint64_t fingerprint; /* of the files it was loaded from, or 0 */
     q8_usage *usage;      /* of all its versions, or NULL */
     q8_link task_link;    /* while it has a text model */

@@ -146,6 +146,7 @@ static q8_status serve(scan *s, const q8_source *source, q8_error *err)
     entry = q8_store_serve(s->store, source->name, s->model, source->path);
     entry->is_read_only = !source->is_stored;
     entry->is_from_json = source->is_optional;
+    entry->is_from_onnx = source->is_onnx;
     entry->fingerprint = source->fingerprint;
     return Q8_OK;
 }
@@ -161,6 +162,21 @@ static void report_failure(scan *s, const q8_source *source, q8_error *err)
     q8_log(Q8_ERROR, "%s%s", err->message, is_serving ? "; the old version keeps serving" : "");
 }
 
+/* Older releases passed over ONNX files, so none may keep a server from starting. */
+static void skip_onnx(scan *s, const q8_source *source, const char *reason)
+{
+    q8_log(Q8_WARNING, "skipped %s: %s", source->path, reason);
+    s->offer_counts[q8_names_get(&s->offered, source->name)]--;
+}
+
+/* ONNX files come last, so by now all other sources of the name have proved to be models or not. */
+static bool is_name_taken(const scan *s, const q8_source *onnx)
+{
+    const q8_entry *entry = q8_catalog_find(&s->store->catalog, onnx->name);
+    return s->offer_counts[q8_names_get(&s->offered, onnx->name)] > 1 ||
+           (entry && !entry->is_read_only);
+}
+
 static void after_loading(q8_job *job)
 {
     scan *s = Q8_OWNER(job, scan, job);
@@ -171,8 +187,14 @@ static void after_loading(q8_job *job)
                              !(entry && entry->is_from_json);
     const bool is_skipped = is_no_model || s->change->is_cancelled;
     s->offer_counts[q8_names_get(&s->offered, source->name)] -= is_skipped;
-    if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK))
-        report_failure(s, source, &job->error);
+    const bool may_skip =
+        source->is_onnx && s->change->kind != Q8_CHANGE_LOAD && !(entry && entry->is_from_onnx);
+    if (!is_skipped && (job->error.status != Q8_OK || serve(s, source, &job->error) != Q8_OK)) {
+        if (may_skip)
+            skip_onnx(s, source, job->error.message);
+        else
+            report_failure(s, source, &job->error);
+    }
     if (!is_skipped)
         q8_outcomes_add(&s->store->file_loads, job->error.status == Q8_OK);
     q8_model_release(s->model);
@@ -249,7 +271,10 @@ static void load_next(scan *s)
     const uint64_t start = uv_hrtime();
     while (s->next < s->sources.count && s->change->error.status == Q8_OK) {
         const q8_source *source = &s->sources.items[s->next];
-        if (needs_loading(s, source)) {
+        const bool is_needed = needs_loading(s, source);
+        if (is_needed && source->is_onnx && is_name_taken(s, source)) {
+            skip_onnx(s, source, "another model has its name");
+        } else if (is_needed) {
             s->model = NULL;
             s->file_arena.budget = file_budget(s, source);
             s->content = (q8_source_content){0};
@@ -280,6 +305,7 @@ static q8_status add_all_sources(scan *s, q8_error *err)
     const q8_location stored = {.path = config->state_dir, .is_stored = true};
     if (stored.path && s->change->kind != Q8_CHANGE_RESCAN)
         Q8_TRY(q8_sources_add(&s->sources, &stored, err));
+    Q8_TRY(q8_sources_put_onnx_last(&s->sources, err));
     return count_offers(s, err);
 }
 
@@ -289,14 +315,14 @@ static void list_sources(q8_disk_task *task)
     add_all_sources(s, &s->change->error);
 }
 
-/* A file that is unchanged keeps its name against newcomers. */
+/* A file that is unchanged keeps its name against newcomers, unless it is ONNX. */
 static void claim_unchanged(scan *s)
 {
     for (const uint64_t start = uv_hrtime(); s->next < s->sources.count;) {
         const size_t index = s->next++;
         const q8_source *source = &s->sources.items[index];
         const q8_entry *entry = q8_catalog_find(&s->store->catalog, source->name);
-        if (entry && entry->fingerprint == source->fingerprint &&
+        if (entry && entry->fingerprint == source->fingerprint && !source->is_onnx &&
             q8_names_set(&s->claimed, source->name, index, &s->change->error) != Q8_OK) {
             end_scan(s);
             return;

@@ -18,6 +18,7 @@ LIBRARY_HEADERS = [
     "unictype.h",
     "unigbrk.h",
     "uninorm.h",
+    "protobuf-c",
     "unistr.h",
     "unistring",
     "unitypes.h",
@@ -36,6 +37,7 @@ def test_every_source_compiles(tmp_path):
         for path in Path("/usr/include").glob(pattern):
             (headers / path.name).symlink_to(path)
     run("meson", "setup", build, "--werror", cwd=ROOT)
+    run("ninja", "-C", build, "proto/onnx/schema.pb-c.h")
     units = json.loads((build / "compile_commands.json").read_text())
     assert any(unit["file"].endswith("server/disk/files.c") for unit in units)
     for unit in units:
