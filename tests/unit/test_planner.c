@@ -107,7 +107,7 @@ END_TEST
 
 static q8_status check_declared(q8_graph *graph, q8_dtype dtype, q8_shape shape, bool was_accepted)
 {
-    const q8_tensor_spec declared = {dtype, shape};
+    const q8_tensor_spec declared = {.dtype = dtype, .shape = shape};
     graph->slots[slot_named(graph, "input")].spec =
         q8_copy(&arena, &declared, sizeof declared, &err);
     return check(graph, was_accepted);
