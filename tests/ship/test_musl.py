@@ -13,7 +13,6 @@ LIBRARY_HEADERS = [
     "jansson*.h",
     "microhttpd.h",
     "nettle",
-    "protobuf-c",
     "unicase.h",
     "unictype.h",
     "unigbrk.h",
