@@ -122,7 +122,8 @@ q8_status q8_call_default_shape(const q8_call *call, const char *dtype, q8_shape
     const size_t size = call->message.body.size;
     const q8_ports *inputs = &call->model->inputs;
     *shape = inputs->count ? inputs->items[0].spec.shape : (q8_shape){0};
-    if (shape->rank < 2 || (shape->rank == 2 && shape->dims[1] == Q8_ANY_LENGTH))
+    const bool is_list = shape->rank == 1 && inputs->items[0].spec.declared_type;
+    if (!is_list && (shape->rank < 2 || (shape->rank == 2 && shape->dims[1] == Q8_ANY_LENGTH)))
         *shape = (q8_shape){2, {1, q8_max(size / element_bytes, 1)}};
     const size_t row = q8_shape_product(shape, 1, shape->rank);
     if (row == Q8_ANY_LENGTH || row == 0)

@@ -91,6 +91,8 @@ bool q8_onnx_broadcast(q8_onnx_graph *g, const q8_shape *a, const q8_shape *b, q
         size_t *length = &out->dims[out->rank - place];
         if (least == 1 || least == most)
             *length = most;
+        else if (most == 1)
+            *length = 0;
         else if (q8_onnx_is_symbol(least))
             *length = q8_onnx_new_symbol(g);
         else if (q8_onnx_match_lengths(g, least, most))

@@ -25,6 +25,28 @@ static q8_status run_copy(const fuzz_target *target, const char *bytes, size_t s
     return status;
 }
 
+static size_t allocations_left;
+
+static bool fails_once(void)
+{
+    return allocations_left && --allocations_left == 0;
+}
+
+static void fail_each_allocation(const fuzz_target *target, const char *path, q8_bytes seed)
+{
+    q8_allocation_fails = fails_once;
+    for (size_t turn = 1; allocations_left == 0; turn++) {
+        q8_error err;
+        allocations_left = turn;
+        const q8_status status = run_copy(target, seed.data, seed.size, &err);
+        if (allocations_left == 0 && !q8_status_is_shortage(status))
+            fuzz_fail("%s: the failure of allocation %zu gave %s: %s", path, turn,
+                      q8_status_name(status), err.message);
+    }
+    allocations_left = 0;
+    q8_allocation_fails = NULL;
+}
+
 static void replay_file(const fuzz_target *target, const char *path)
 {
     static char bytes[LARGEST_SEED];
@@ -40,6 +62,8 @@ static void replay_file(const fuzz_target *target, const char *path)
     const bool is_refused = run_copy(target, bytes, size, &err) != Q8_OK;
     if (is_refused != is_bad)
         fuzz_fail("%s: %s", path, is_refused ? err.message : "it was accepted");
+    if (target->fails_allocations)
+        fail_each_allocation(target, path, (q8_bytes){bytes, size});
 }
 
 int main(int argc, char **argv)

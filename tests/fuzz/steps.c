@@ -3,6 +3,7 @@
  * an operator. After the body of a put may come a line "infer?QUERY" and a second body.
  *
  * A model that loads must load again from its own file, with the same checksum and the same reply.
+ * The target for ONNX files, which is here too, checks the same.
  */
 #include <string.h>
 
@@ -118,6 +119,50 @@ static q8_status put_and_infer(q8_arena *arena, request put, q8_model **models, 
         return Q8_OK;
     return infer_with_both(arena, models, (q8_bytes){infer + 1, put.body.size - document.size - 1},
                            err);
+}
+
+/* A request that gives each input of the model ones, in the shape that it declares. */
+static q8_status write_ones(q8_arena *arena, const q8_model *model, q8_bytes *text, q8_error *err)
+{
+    enum { OPEN_LENGTH = 3, MOST_VALUES = 4096 };
+    q8_output out = {.arena = arena};
+    q8_json json = {.out = &out};
+    q8_output_printf(&out, "infer?\n");
+    q8_json_object(&json, NULL);
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        q8_shape shape = model->inputs.items[i].spec.shape;
+        for (int axis = 0; axis < shape.rank; axis++)
+            shape.dims[axis] = shape.dims[axis] == Q8_ANY_LENGTH ? OPEN_LENGTH : shape.dims[axis];
+        q8_json_object(&json, model->inputs.items[i].name);
+        q8_json_shape(&json, "shape", &shape, 0);
+        q8_json_array(&json, "data");
+        for (size_t count = q8_min(q8_shape_count(&shape), MOST_VALUES); count; count--)
+            q8_json_integer(&json, NULL, 1);
+        q8_json_close_to(&json, 1);
+    }
+    q8_json_close(&json);
+    *text = (q8_bytes){q8_output_join(&out, err), q8_output_size(&out)};
+    return text->data ? Q8_OK : q8_failure(err);
+}
+
+static q8_status import_and_infer(q8_arena *arena, q8_bytes file, q8_model **models, q8_error *err)
+{
+    q8_bytes ones;
+    if (q8_sniff(file.data, file.size, file.size) != Q8_FORMAT_ONNX)
+        return q8_fail(err, Q8_EFORMAT, "this is no ONNX file");
+    Q8_TRY(fuzz_load_model(arena, file, "", &models[0], err));
+    Q8_TRY(reload(arena, models[0], &models[1], err));
+    Q8_TRY(write_ones(arena, models[0], &ones, err));
+    return infer_with_both(arena, models, ones, err);
+}
+
+q8_status fuzz_onnx(q8_passes *passes, q8_bytes input, q8_error *err)
+{
+    q8_model *models[2] = {0};
+    const q8_status status = import_and_infer(passes->arena, input, models, err);
+    q8_model_release(models[0]);
+    q8_model_release(models[1]);
+    return status;
 }
 
 q8_status fuzz_steps(q8_passes *passes, q8_bytes input, q8_error *err)

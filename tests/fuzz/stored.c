@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/isa/isa.h"
+#include "proto/import/checkpoint.h"
 #include "proto/import/load.h"
 #include "targets.h"
 
@@ -37,9 +38,10 @@ q8_status fuzz_load_model(q8_arena *arena, q8_bytes bytes, const char *query_tex
     q8_body body;
     *model = NULL;
     Q8_TRY(q8_read_query(arena, query_text, &query, err));
-    Q8_TRY(q8_read_body(&passes, bytes.data, bytes.size, &body, err));
+    Q8_TRY(q8_read_model_body(&passes, bytes, (q8_onnx_data_files){0}, &body, err));
     Q8_TRY(q8_model_load(&passes, &fuzz_runtime()->engine, &budget, &body, &query,
-                         Q8_PRECISION_INT8, model, err));
+                         body.format == Q8_FORMAT_ONNX ? Q8_USUAL_PRECISION : Q8_PRECISION_INT8,
+                         model, err));
     return q8_passes_finish(&passes, err);
 }
 

@@ -5,19 +5,13 @@
 #include <stdlib.h>
 
 const fuzz_target fuzz_targets[] = {
-    {"inflate", fuzz_inflate},
-    {"json", fuzz_json},
-    {"npy", fuzz_npy},
-    {"npz", fuzz_npz},
-    {"numbers", fuzz_numbers},
-    {"query", fuzz_query},
-    {"safetensors", fuzz_safetensors},
-    {"steps", fuzz_steps},
-    {"text_routes", fuzz_text_routes},
-    {"texts", fuzz_texts},
-    {"tokenizer", fuzz_tokenizer},
-    {"v2", fuzz_v2},
-    {0},
+    {"inflate", .run = fuzz_inflate}, {"json", .run = fuzz_json},
+    {"npy", .run = fuzz_npy},         {"npz", .run = fuzz_npz},
+    {"numbers", .run = fuzz_numbers}, {"onnx", .run = fuzz_onnx, .fails_allocations = true},
+    {"query", .run = fuzz_query},     {"safetensors", .run = fuzz_safetensors},
+    {"steps", .run = fuzz_steps},     {"text_routes", .run = fuzz_text_routes},
+    {"texts", .run = fuzz_texts},     {"tokenizer", .run = fuzz_tokenizer},
+    {"v2", .run = fuzz_v2},           {0},
 };
 
 q8_status fuzz_run(const fuzz_target *target, q8_bytes input, q8_error *err)

@@ -8,11 +8,12 @@
 typedef q8_status fuzz_fn(q8_passes *passes, q8_bytes input, q8_error *err);
 
 fuzz_fn fuzz_json, fuzz_numbers, fuzz_npy, fuzz_npz, fuzz_safetensors, fuzz_query, fuzz_inflate;
-fuzz_fn fuzz_steps, fuzz_text_routes, fuzz_texts, fuzz_tokenizer, fuzz_v2;
+fuzz_fn fuzz_onnx, fuzz_steps, fuzz_text_routes, fuzz_texts, fuzz_tokenizer, fuzz_v2;
 
 typedef struct {
     const char *name;
     fuzz_fn *run;
+    bool fails_allocations; /* the replay of a seed fails each of its allocations in turn */
 } fuzz_target;
 
 /** Ends with a NULL name. */

@@ -23,3 +23,8 @@ def error_codes() -> list[str]:
         (ROOT / f).read_text() for f in ("kernels/base/status.h", "server/http/errors.h")
     )
     return sorted(re.findall(r'X\(Q8_E\w+, "(\w+)"\)', source))
+
+
+def onnx_operators() -> list[str]:
+    source = (ROOT / "proto/onnx/operators.c").read_text()
+    return re.findall(r'\{"(\w+)",\s+q8_onnx_op_', source)

@@ -127,7 +127,6 @@ FOREIGN = {
     "pickle 5": (pickle.dumps(np.eye(2), protocol=5), "pickle", "numpy.savez"),
     "pt": (pytorch_archive(), "PyTorch", "save_file"),
     "old pt": (pickle.dumps(PYTORCH_MAGIC, protocol=2) + bytes(9), "PyTorch", "save_file"),
-    "ONNX": (b"\x08\x0a\x12\x07pytorch\x1a\x052.5.0:\x00B\x02\x10\x11", "ONNX", "to_array"),
     "comment": (b'// my layer\n{"weight": [[1]]}', "comment", "remove"),
     "Markdown": (b'```json\n{"weight": [[1]]}\n```\n', "Markdown", "remove"),
     "LFS": (LFS_POINTER.encode(), "Git LFS pointer", "git lfs pull"),

@@ -6,7 +6,6 @@ import pickle
 import pytest
 import safetensors.torch
 import torch
-from onnx import helper
 from sklearn.linear_model import LogisticRegression
 
 from checkpoints import exported
@@ -38,9 +37,3 @@ def test_torch_save_gets_advice(client, model_name, is_zip):
 def test_pickled_classifier_gets_advice(client, model_name):
     reply = client.put(f"/v1/models/{model_name}", pickle.dumps(LogisticRegression()))
     reply.error(400, "unsupported_format", "pickle", "numpy.savez")
-
-
-def test_onnx_model_gets_advice(client, model_name):
-    model = helper.make_model(helper.make_graph([], "empty", [], []))
-    reply = client.put(f"/v1/models/{model_name}", model.SerializeToString())
-    reply.error(400, "unsupported_format", "ONNX", "to_array")
