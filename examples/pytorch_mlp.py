@@ -1,12 +1,11 @@
-"""Trains a small PyTorch network, uploads its state_dict, and asks q8d for labels.
+"""Trains a small PyTorch network, uploads its ONNX export, and asks q8d for labels.
 
-pip install torch safetensors numpy requests
+pip install torch onnxscript requests
 """
 
 import os
 
 import requests
-import safetensors.torch
 import torch
 
 MODEL = os.environ.get("Q8D_URL", "http://localhost:8000") + "/v1/models/example-pytorch"
@@ -29,13 +28,13 @@ def main() -> None:
         torch.nn.functional.cross_entropy(network(points), classes).backward()
         optimizer.step()
 
-    # Sequential names its layers by position. The file does not record the ReLU between them.
-    # With under 200 weights there is no memory to save, so they stay in float32.
-    reply = requests.put(
-        MODEL,
-        safetensors.torch.save(network.state_dict()),
-        params={"layers": "0,relu,2,softmax", "labels": ",".join(LABELS), "precision": "float32"},
+    # The file records the whole network, so q8d needs only the names of its classes.
+    exported = torch.onnx.export(
+        network.eval(), (points[:2],), dynamic_shapes=({0: "batch"},), verbose=False
     )
+    assert exported
+    file = exported.model_proto.SerializeToString()  # or save it, and use curl -T
+    reply = requests.put(MODEL, file, params={"labels": ",".join(LABELS)})
     assert reply.ok, reply.text
 
     points, classes = make_points(1000)

@@ -44,6 +44,35 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
 
 /* ---- What a request asks for ---- */
 
+/* True if the step works on the layer's columns alone, and treats them all alike. */
+static bool suits_any_columns(const q8_graph *graph, const q8_step *layer, const q8_step *step)
+{
+    bool suits = step->op->keeps_shape || step->op->args[0].flags & Q8_ARG_BROADCAST ||
+                 q8_step_is(step, Q8_ROLE_RANKING);
+    size_t slot;
+    Q8_EACH_SLOT (slot, at, step) {
+        const q8_step *maker = q8_graph_producer(graph, slot);
+        const q8_tensor *constant = graph->slots[slot].tensor;
+        suits &= constant ? q8_tensor_count(constant) == 1 : maker && maker >= layer;
+    }
+    return suits;
+}
+
+/* Nobody wrote the steps of an imported graph with a shortlist in mind. */
+static q8_status check_imported_steps(const q8_graph *graph, const q8_step *layer, q8_error *err)
+{
+    bool is_imported = false;
+    for (size_t i = 0; i < graph->slot_count; i++)
+        is_imported |= q8_slot_is_declared(&graph->slots[i]);
+    for (const q8_step *step = layer + 1; is_imported && step < graph->steps + graph->step_count;
+         step++) {
+        if (!suits_any_columns(graph, layer, step))
+            return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but %s needs them all",
+                           layer->error_prefix, step->error_prefix);
+    }
+    return Q8_OK;
+}
+
 /* Arithmetic with a constant for each column would spread one picked column over all of them. */
 static q8_status check_later_steps(const q8_graph *graph, const q8_step *layer, q8_error *err)
 {
@@ -74,6 +103,7 @@ static q8_status apply_shortlist(q8_classifier *classifier, q8_graph *graph,
         return q8_fail(err, Q8_ETYPE, "indices: are %s; expected int32 or int64",
                        q8_dtype_name(indices->dtype));
     Q8_TRY(check_later_steps(graph, layer, err));
+    Q8_TRY(check_imported_steps(graph, layer, err));
     classifier->shortlist = indices;
     classifier->shortlisted = layer->results[0];
     return q8_graph_set_argument(graph, layer, "indices", indices, err);

@@ -8,13 +8,15 @@
 #include "proto/json/decimal.h"
 
 static const char pytorch[] =
-    "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and save "
-    "its tensors with safetensors.torch.save_model(model, 'model.safetensors'), or a state dict "
+    "a PyTorch checkpoint (.pt, .pth or .bin), which holds a pickle; load it in Python and use "
+    "torch.onnx.export, or save its tensors with safetensors.torch.save_model(model, "
+    "'model.safetensors'), or a state dict "
     "with save_file; quantized modules hold packed objects, so for each save "
     "m.weight().dequantize() and m.bias() as NAME.weight and NAME.bias, beside "
     "model.named_parameters()";
 static const char pickle[] =
-    "a Python pickle, which only Python can read safely; load it there and save its arrays with "
+    "a Python pickle, which only Python can read safely; load it there and export it to ONNX, as "
+    "skl2onnx does, or save its arrays with "
     "numpy.savez or safetensors";
 static const char keras[] =
     "an HDF5 or Keras file; save its arrays with numpy.savez, and upload Keras kernels with "

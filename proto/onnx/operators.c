@@ -58,7 +58,7 @@ static const q8_onnx_operator standard[] = {
     {"HardSwish", q8_onnx_op_hard_swish, 1, 1, .takes = FLOATS},
     {"Identity", q8_onnx_op_identity, 1, 1, .takes = ANYTHING},
     {"LayerNormalization", q8_onnx_op_layer_norm, 2, 3, .takes = FLOATS,
-     .attributes = "axis epsilon stash_type", .limits = "Only its first output."},
+     .attributes = "axis epsilon stash_type"},
     {"LeakyRelu", q8_onnx_op_leaky_relu, 1, 1, .takes = FLOATS, .attributes = "alpha"},
     {"Log", q8_onnx_op_unary, 1, 1, .takes = FLOATS, .word = "log"},
     {"LogSoftmax", q8_onnx_op_softmax, 1, 1, .takes = FLOATS, .attributes = "axis",

@@ -113,11 +113,25 @@ q8_onnx_value *q8_onnx_op_batch_norm(const q8_onnx_node *n)
     return q8_onnx_with(g, step, "epsilon", epsilon_of(n));
 }
 
+/* Over the axes from `axis` on, with the node's epsilon under the root. */
+static q8_onnx_value *root_mean_square(const q8_onnx_node *n, q8_onnx_value *x, int axis)
+{
+    q8_onnx_graph *g = n->g;
+    q8_onnx_value *mean = reduce_from(g, q8_onnx_combine(g, "multiply", x, x), "mean", axis);
+    return q8_onnx_step(g, "sqrt", q8_onnx_combine(g, "add", mean, epsilon_of(n)), NULL);
+}
+
 q8_onnx_value *q8_onnx_op_layer_norm(const q8_onnx_node *n)
 {
     q8_onnx_graph *g = n->g;
     q8_onnx_value *x = n->in[0];
     const int axis = q8_onnx_axis(g, q8_onnx_int_or(n, "axis", -1), x->shape.rank);
+    if (n->fields->n_outputs > 1) {
+        n->more[1] = reduce_from(g, x, "mean", axis);
+        q8_onnx_value *deviation =
+            root_mean_square(n, q8_onnx_combine(g, "subtract", x, n->more[1]), axis);
+        n->more[2] = q8_onnx_combine(g, "divide", q8_onnx_float(g, 1), deviation);
+    }
     q8_onnx_value *y = q8_onnx_step(g, "layer_norm", q8_onnx_join_axes(g, x, axis), NULL);
     y = q8_onnx_reshape(g, q8_onnx_with(g, y, "epsilon", epsilon_of(n)), &x->shape);
     y = q8_onnx_combine(g, "multiply", y, n->in[1]);
@@ -129,9 +143,7 @@ q8_onnx_value *q8_onnx_op_rms_norm(const q8_onnx_node *n)
     q8_onnx_graph *g = n->g;
     q8_onnx_value *x = n->in[0];
     const int axis = q8_onnx_axis(g, q8_onnx_int_or(n, "axis", -1), x->shape.rank);
-    q8_onnx_value *mean = reduce_from(g, q8_onnx_combine(g, "multiply", x, x), "mean", axis);
-    q8_onnx_value *root =
-        q8_onnx_step(g, "sqrt", q8_onnx_combine(g, "add", mean, epsilon_of(n)), NULL);
+    q8_onnx_value *root = root_mean_square(n, x, axis);
     return q8_onnx_combine(g, "multiply", q8_onnx_combine(g, "divide", x, root), n->in[1]);
 }
 

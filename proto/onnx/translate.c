@@ -223,14 +223,17 @@ static void add_output(q8_onnx_graph *g, const char *name, q8_onnx_value *value)
     g->outputs[g->output_count++] = (q8_onnx_arg){.key = name, .value = value};
 }
 
-/* The scores that `value` is, or is a few steps' work on, as when they are normalized. */
-static bool comes_from(const q8_onnx_value *value, const q8_onnx_value *scores)
+/* True if `value` is the scores, or is made of them by steps that keep the order of a row. */
+static bool ranks_like(const q8_onnx_value *value, const q8_onnx_value *scores)
 {
     enum { MOST_STEPS = 4 };
-    for (int i = 0; value != scores && i < MOST_STEPS; i++)
-        value = q8_onnx_is(value, "divide") || q8_onnx_is(value, "take")
-                    ? q8_onnx_operand(value, "input")
-                    : value;
+    for (int i = 0; value && value->op && value != scores && i < MOST_STEPS; i++) {
+        const q8_onnx_value *divisor = q8_onnx_operand(value, "other");
+        if (!q8_onnx_is_among(value->op->name, "softmax log_softmax sigmoid divide") ||
+            (divisor && q8_onnx_width(divisor) != 1))
+            return false;
+        value = q8_onnx_operand(value, "input");
+    }
     return value == scores;
 }
 
@@ -244,12 +247,14 @@ static void add_classifier_output(translation *t, const q8_onnx_value *class)
         q8_onnx_value *value = find_value(t, name);
         if (value && (value->kind == Q8_ONNX_CLASS || value->kind == Q8_ONNX_CLASS_SCORES))
             value = value->source;
-        if (!comes_from(value, class->source))
+        /* Of two classes without probabilities, the file gives only the second's score. */
+        const bool is_column = q8_onnx_is(value, "take");
+        if (!ranks_like(is_column ? q8_onnx_operand(value, "input") : value, class->source))
             q8_onnx_set_failure(g, Q8_EFORMAT,
                                 "a classifier can only have its label and its scores as outputs, "
                                 "and '%.100s' is neither",
                                 name);
-        else if (q8_onnx_is(value, "divide") && q8_onnx_width(value) == class->labels.count)
+        else if (!is_column && value != class->source)
             scores = value;
     }
     g->labels = class->labels;

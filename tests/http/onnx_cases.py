@@ -1,8 +1,8 @@
 """Graphs, each with the steps that it must become. The fuzzer's seeds are made from them too."""
 
 import numpy as np
-from onnx_graphs import graph, mlp, tower
 
+from onnx_graphs import graph, mlp, tower
 from samples import floats
 
 RNG = np.random.default_rng(17)
@@ -140,6 +140,11 @@ CASES = {
         case("t = Transpose(z)  y = MatMul(x, t)", "float[N, 4] x, float[M, 4] z"),
         "linear",
     ),
+    "bounds": (case("m = Max(zeros, x)  y = Min(m, half)", zeros=[0.0]), "clip clip"),
+    "is_zero": (
+        case("r = Relu(x)  t = Cast <to = 9> (r)  n = Not(t)  y = Cast <to = 1> (n)"),
+        "relu abs multiply multiply clip impute subtract sum",
+    ),
     "sum": (case("s = Sum(x, z, x)  y = Relu(s)", "float[N, 4] x, float[N, 4] z"), "sum+relu"),
     "counts": (case("f = Cast <to = 1> (x)  y = Mul(f, v)", "int64[N, 4] x"), "sum multiply"),
     "one_value_twice": (
@@ -181,7 +186,8 @@ CASES = {
     "pipeline": (
         case(
             """i = ai.onnx.ml.Imputer <imputed_value_floats = [1.0, 2.0, 3.0, 4.0]> (x)
-               s = ai.onnx.ml.Scaler <offset = [1.0, 0.0, 2.0, 3.0], scale = [2.0, 1.0, 4.0, 3.0]> (i)
+               s = ai.onnx.ml.Scaler
+                   <offset = [1.0, 0.0, 2.0, 3.0], scale = [2.0, 1.0, 4.0, 3.0]> (i)
                n = ai.onnx.ml.Normalizer <norm = "L2"> (s)
                y = ai.onnx.ml.LinearRegressor
                    <coefficients = [1.0, -2.0, 3.0, 4.0], intercepts = [0.5]> (n)"""

@@ -10,15 +10,15 @@ import onnx
 import pytest
 import safetensors.numpy
 from onnx import TensorProto, helper
-from onnx_cases import CASES, CLASSIFIER, CUBE, RANKED_CLASSES, ROUNDED, ROWS, case
-from onnx_graphs import evaluate, graph, inputs_for, mlp, save, tower
-from test_batching import infer, runs_for
 
 import open_inference
 from checkpoints import metadata_of
 from client import assert_same, raw_body, safetensors_body
 from daemon import ROOT
+from onnx_cases import CASES, CLASSIFIER, CUBE, RANKED_CLASSES, ROUNDED, ROWS, case
+from onnx_graphs import evaluate, graph, inputs_for, mlp, save, tower
 from samples import floats
+from test_batching import infer, runs_for
 
 
 @pytest.fixture
@@ -71,7 +71,8 @@ def test_softmax_follows_its_opset(put, ask, rng, opset, axes):
 
 
 def test_attributes_that_became_inputs(put, ask, rng):
-    nodes = """c = Clip <min = -0.5, max = 0.25> (x)  s = Slice <starts = [1], ends = [9], axes = [2]> (c)
+    nodes = """c = Clip <min = -0.5, max = 0.25> (x)
+               s = Slice <starts = [1], ends = [9], axes = [2]> (c)
                r = ReduceSum <axes = [1]> (s)  q = Squeeze <axes = [1]> (r)
                y = Unsqueeze <axes = [2]> (q)"""
     put(case(nodes, CUBE, opset=9)).ok(201)
@@ -296,6 +297,20 @@ def test_labels_can_be_given(put, ask, rng):
     x = floats(rng, 3, 4)
     p = evaluate(model, {"x": x})["y"]
     assert_matches(ask({"x": x}), {"y": np.hstack([1 - p, p])})
+
+
+@pytest.mark.parametrize("last", ["Mul(r, v)", "Add(r, x)", "Concat <axis = 1> (r, x)"])
+@pytest.mark.parametrize("indices", [[2], [3, 2, 1, 0]])
+def test_a_shortlist_is_refused_if_later_steps_count_on_the_columns(put, ask, rng, last, indices):
+    put(case(f"h = MatMul(x, w)  r = Relu(h)  y = {last}")).ok(201)
+    ask({"x": floats(rng, 2, 4)}, indices=indices).error(400, "invalid_argument", "indices")
+
+
+def test_a_shortlist_of_classes(put, ask, rng):
+    put(RANKED_CLASSES).ok(201)
+    x = floats(rng, 3, 4)
+    picked = evaluate(RANKED_CLASSES, {"x": x})["y"][:, [3, 0]]
+    assert_matches(ask(x, indices=[3, 0]), {"output": picked / picked.sum(1, keepdims=True)})
 
 
 def test_calls_are_merged_without_a_trace(start_server, rng):

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import onnx
 import pytest
-from onnx_cases import case
-from onnx_graphs import evaluate, inputs_for, mlp, save, tower
 
 from checkpoints import exported, write
 from client import npy_body, npz_body
 from daemon import run_q8d
+from onnx_cases import case
+from onnx_graphs import evaluate, inputs_for, mlp, save, tower
 from samples import floats
 
 TREES = case("y = ai.onnx.ml.TreeEnsembleRegressor(x)")

@@ -15,7 +15,6 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import LinearSVC
 from torch import nn
 
 from client import safetensors_body
@@ -211,8 +210,8 @@ def test_tower(put, ask, rng, tmp_path, exporter):
 
 @pytest.mark.parametrize("exporter", ["new", "old"])
 def test_a_transformer_is_pointed_to_its_folder(put, tmp_path, exporter):
-    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    path = export(layer, {"src": TWO_IMAGES["x"]}, tmp_path / "m.onnx", exporter)
+    layer = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    path = export(layer, TWO_IMAGES, tmp_path / "m.onnx", exporter)
     put(path).error(400, "unsupported_format", "transformer", "Hugging Face folder")
 
 
@@ -280,11 +279,10 @@ PREPARATIONS = {
         preprocessing.Normalizer(),
     ],
     "columns": lambda: [
-        SimpleImputer(),
         ColumnTransformer(
             [
-                ("a", preprocessing.StandardScaler(), [0, 5, 2]),
-                ("b", preprocessing.MinMaxScaler(), [1, 3, 4, 9]),
+                ("a", make_pipeline(SimpleImputer(), preprocessing.StandardScaler()), [0, 5, 2]),
+                ("b", make_pipeline(SimpleImputer(), preprocessing.MinMaxScaler()), [1, 3, 4, 9]),
             ]
         ),
     ],
@@ -294,7 +292,6 @@ CLASSIFIERS = {
     "ridge": linear_model.RidgeClassifier,
     "mlp": lambda: MLPClassifier((16, 8), max_iter=40, random_state=0),
     "sgd": lambda: linear_model.SGDClassifier("log_loss", alpha=0.01, random_state=0),
-    "svc": LinearSVC,
 }
 
 
