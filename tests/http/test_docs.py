@@ -22,12 +22,7 @@ def pages(*patterns) -> list[str]:
     return sorted(str(page.relative_to(ROOT)) for glob in patterns for page in ROOT.glob(glob))
 
 
-REFERENCE_WITH_EXAMPLES = [
-    "docs/api.md",
-    "docs/onnx.md",
-    "docs/open-inference.md",
-    "docs/text-routes.md",
-]
+REFERENCE_WITH_EXAMPLES = ["docs/api.md", "docs/open-inference.md", "docs/text-routes.md"]
 # The published models that the manual names, with the labels of their heads.
 TEXT_MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": [],
@@ -52,7 +47,10 @@ def clone(tmp_path, rng):
     for name, labels in TEXT_MODELS.items():
         TextFolder(tmp_path / ".cache/models" / name, labels=labels)
     write(tmp_path / "mlp.safetensors", mlp(rng, (9, 7, 2)))
-    onnx_graphs.save(onnx_graphs.mlp(rng, (9, 7, 2)), tmp_path / "mlp.onnx")
+    network, samples = onnx_graphs.mlp(rng, (9, 7, 2)), floats(rng, 50, 9)
+    onnx_graphs.save(network, tmp_path / "mlp.onnx")
+    write(tmp_path / "samples.npy", npy_body(samples))
+    write(tmp_path / "outputs.npy", npy_body(onnx_graphs.evaluate(network, {"x": samples})["y"]))
     write(tmp_path / "batch.npy", npy_body(floats(rng, 4, 9)))
     return tmp_path
 

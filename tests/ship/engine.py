@@ -44,8 +44,8 @@ def children_of(pid) -> list[int]:
 
 
 def readme_request(host, port=8000) -> str:
-    """Runs the README's first request, and returns the likeliest digit."""
-    line = next(x for x in (ROOT / "README.md").read_text().splitlines() if x.startswith("curl "))
+    """Runs the README's request to the example model, and returns the likeliest digit."""
+    line = next(x for x in (ROOT / "README.md").read_text().splitlines() if "/digits/" in x)
     reply = run("sh", "-c", line.replace("localhost:8000", f"{host}:{port}"), cwd=ROOT)
     return json.loads(reply)["labels"][0][0]
 

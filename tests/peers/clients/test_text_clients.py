@@ -157,8 +157,8 @@ def test_tritonclient(server, embeddings, logits, is_binary):
 
 def test_the_python_examples_of_the_manual(start_server):
     server = start_server(*models_flag(EMBEDDER), *models_flag(RERANKER))
-    page = (ROOT / "docs/guides/embeddings.md").read_text()
+    page = (ROOT / "README.md").read_text() + (ROOT / "docs/guides/embeddings.md").read_text()
     page = page.replace("http://localhost:8000", server.url)
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     printed = [subprocess.check_output([sys.executable, "-c", e], text=True) for e in examples]
-    assert printed == ["384\n", "384\n", "(1, 384)\n", "A cat sleeps.\n"]
+    assert printed == ["384\n", "384\n", "384\n", "(1, 384)\n", "A cat sleeps.\n"]
