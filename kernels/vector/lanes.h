@@ -15,8 +15,18 @@
 #endif
 
 /* For functions whose arguments must become constants, or whose vectors must stay in registers. */
-#ifndef INLINE
+#if defined(Q8_SANITIZED) && !defined(INLINE)
+#define INLINE static inline
+#elif !defined(INLINE)
 #define INLINE static inline __attribute__((always_inline))
+#endif
+
+/* With a sanitizer's checks in every inlined and unrolled copy, a file takes ten minutes to build.
+ */
+#ifdef Q8_SANITIZED
+#define UNROLL(pragma)
+#else
+#define UNROLL(pragma) _Pragma(pragma)
 #endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
@@ -31,8 +41,8 @@ typedef double doubles __attribute__((vector_size(8 * HALF)));
 enum { VECTORS = 4, BLOCK = VECTORS * LANES };
 
 /** A loop that is unrolled, so that the arrays it indexes can live in registers. */
-#define EACH(i, count) _Pragma("GCC unroll 32") for (size_t i = 0; (i) < (count); (i)++)
-#define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
+#define EACH(i, count) UNROLL("GCC unroll 32") for (size_t i = 0; (i) < (count); (i)++)
+#define EACH_VECTOR(v) UNROLL("GCC unroll 4") for (size_t v = 0; (v) < VECTORS; (v)++)
 
 /**
  * Covers [0, n) with calls of part(start, count, ...). Only the last `count` can be less than

@@ -3,6 +3,9 @@ kernels_sources += files('scalar.c')
 if host_machine.cpu_family() == 'x86_64'
   # With these GCC interleaves the polynomials of a block, which makes gelu 1.7 times as fast.
   scheduling = cc.get_supported_arguments('-fschedule-insns', '-funroll-loops')
+  if get_option('b_sanitize') != 'none'
+    scheduling = []
+  endif
   isa_libraries += static_library('q8vector_avx2', 'avx2.c',
     c_args: ['-mavx2', '-mfma'] + scheduling,
     include_directories: kernels_includes,
