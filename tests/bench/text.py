@@ -16,12 +16,12 @@ import numpy as np
 from tokenizers import Tokenizer
 
 import wrk
+from connection import Connection
 from harness import Array, Row, Table, cpu_name, pin_with_runtime
 from processes import Server
 from text_onnx import Encoder, inputs_for
 from text_servers import (
     ROUTE,
-    Connection,
     Setup,
     Start,
     body_for,
@@ -111,7 +111,7 @@ def time_case(bench: Bench, servers: Mapping[str, Server], case: str) -> Table:
     ids, body = list(map(bench.texts.ids, texts)), body_for(texts)
 
     def post(server: Server) -> list[float]:
-        with closing(Connection(server)) as connection:
+        with closing(Connection(server, ROUTE)) as connection:
             return time_turn(partial(connection.post, body))
 
     turns = {name: partial(post, server) for name, server in servers.items()}

@@ -1,11 +1,9 @@
-"""The files of all-MiniLM-L6-v2, the servers that run them, and a client that costs little."""
+"""The files of all-MiniLM-L6-v2, and the servers that run them."""
 
 import base64
 import json
 import os
-import re
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Callable
@@ -17,6 +15,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download, snapshot_download
 
 import wrk
+from connection import Connection
 from harness import Array
 from processes import Server, free_port, running
 from text_gguf import write_gguf
@@ -45,45 +44,8 @@ def vectors_of(reply: bytes) -> Array:
     return np.array([np.frombuffer(base64.b64decode(text), np.float32) for text in encoded])
 
 
-class Connection:
-    """It shares the server's core, so its own time counts, and http.client's is not small."""
-
-    def __init__(self, server: Server) -> None:
-        self.port = int(server.url.rpartition(":")[2])
-        self.socket: socket.socket | None = None
-
-    def close(self) -> None:
-        if self.socket:
-            self.socket.close()
-        self.socket = None
-
-    def post(self, body: bytes) -> bytes:
-        self.socket = self.socket or socket.create_connection(("127.0.0.1", self.port), 600)
-        head = f"POST {ROUTE} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-        self.socket.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-        # llama-server writes a reply in two parts, and would wait 40 ms for a delayed ACK.
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        received = bytearray()
-        while (end := received.find(b"\r\n\r\n")) < 0:
-            received += self._receive()
-        headers = bytes(received[:end]).lower()
-        length = int(re.findall(rb"content-length: (\d+)", headers)[0])
-        while len(received) < end + 4 + length:
-            received += self._receive()
-        if not headers.startswith(b"http/1.1 200"):
-            raise wrk.LoadError(received.decode(errors="replace"))
-        if b"connection: close" in headers:
-            self.close()
-        return bytes(received[end + 4 :])
-
-    def _receive(self) -> bytes:
-        if not self.socket or not (data := self.socket.recv(1 << 16)):
-            raise wrk.LoadError(f"the server on port {self.port} closed the connection")
-        return data
-
-
 def embed_once(server: Server, texts: list[str]) -> Array:
-    with closing(Connection(server)) as connection:
+    with closing(Connection(server, ROUTE)) as connection:
         return vectors_of(connection.post(body_for(texts)))
 
 
