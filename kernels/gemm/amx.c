@@ -126,6 +126,8 @@ Q8_TEMPLATE void multiply_tall(const q8_tile *tile, size_t first, size_t panels,
     const uint8_t *weights = tile->weights + first * tile->panel_bytes;
     q8_quad_prefetch ahead = q8_quad_prefetch_for(tile, first, panels);
     const size_t ahead_lines = ahead.stride * (REGISTER_DEPTH / Q8_QUAD) / Q8_ALIGNMENT;
+    /* More than 8 requests a round hold up the loads. The processor fetches the lines between. */
+    const size_t ahead_spacing = q8_ceil_div(ahead_lines, 8);
     const size_t rows_per_round = q8_ceil_div(rows->count * REGISTER_DEPTH, rows->depth + 1);
     size_t fetched_rows = output ? 0 : rows->count;
 
@@ -151,7 +153,8 @@ Q8_TEMPLATE void multiply_tall(const q8_tile *tile, size_t first, size_t panels,
         _tile_dpbsud(2, 5, 6);
         if (panels == 2)
             _tile_dpbsud(3, 5, 7);
-        prefetch_lines(ahead.next, ahead_lines);
+        for (size_t line = 0; line < ahead_lines; line += ahead_spacing)
+            __builtin_prefetch(ahead.next + line * Q8_ALIGNMENT, 0, 2);
         ahead.next += ahead_lines * Q8_ALIGNMENT;
     }
     char *upper_sums = sums.at + first * PANEL_ROW_BYTES;
@@ -188,6 +191,7 @@ static void rescale_half(const q8_tile *tile, size_t column, const q8_tile_outpu
     float bias[HALF];
     memcpy(scales, output->weight_scales + column, sizeof scales);
     memcpy(bias, output->bias + column, sizeof bias);
+    const float cutoff = output->rectifies ? 0 : NAN; /* no value compares with NaN */
     const uint8_t *ahead = tile->next.from + column / Q8_PANEL * tile->panel_bytes;
     for (size_t r = 0; r < tile->rows.count; r++) {
         if (tile->rows.count <= REGISTER_ROWS)
@@ -195,8 +199,10 @@ static void rescale_half(const q8_tile *tile, size_t column, const q8_tile_outpu
         const int32_t *restrict sums = tile->sums[r] + column;
         float *restrict out = (float *)(output->out + r * output->pitch) + column;
         const float row_scale = output->row_scales[r];
-        for (size_t i = 0; i < HALF; i++)
-            out[i] = q8_real_value((float)sums[i], row_scale, scales[i], bias[i]);
+        for (size_t i = 0; i < HALF; i++) {
+            const float value = q8_real_value((float)sums[i], row_scale, scales[i], bias[i]);
+            out[i] = value <= cutoff ? 0 : value;
+        }
     }
 }
 
