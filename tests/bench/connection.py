@@ -14,6 +14,7 @@ class Connection:
         self.head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: {content_type}\r\n"
         self.port = int(server.url.rpartition(":")[2])
         self.socket: socket.socket | None = None
+        self.headers = b""  # of the last reply, in lower case
 
     def close(self) -> None:
         if self.socket:
@@ -28,7 +29,7 @@ class Connection:
         received = bytearray()
         while (end := received.find(b"\r\n\r\n")) < 0:
             received += self._receive()
-        headers = bytes(received[:end]).lower()
+        headers = self.headers = bytes(received[:end]).lower()
         length = int(re.findall(rb"content-length: (\d+)", headers)[0])
         while len(received) < end + 4 + length:
             received += self._receive()

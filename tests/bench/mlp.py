@@ -1,15 +1,17 @@
-"""Compares q8d with ONNX Runtime on an MLP from ONNX, on one core. Start it with tests/bench/mlp."""
+"""Compares q8d with ONNX Runtime on an MLP, on one core. Start it with tests/bench/mlp."""
 
 import argparse
 import importlib.metadata
 import io
 import os
+import re
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +23,12 @@ from mlp_onnx import WIDTHS, Session, export, quantize, random_rows
 from processes import Server, free_port, running
 
 ROWS = (1, 64)
-ERROR_ROWS = 512
-CALLS_PER_TURN, WARM_UP_CALLS = 12, 4
-REFERENCE = "ORT float32"
+OUTLIER_FACTORS = {"Gaussian": 1, "Outliers": 20}
+SAMPLE_ROWS = 512  # to calibrate on, and as many others to measure errors on
+CALLS_PER_TURN, WARM_UP_CALLS = 16, 4
+COMPUTE = "q8d, compute"
+
+Sessions = Mapping[str, Session]
 
 
 def serve(file: Path, cpu: int, isa: str | None) -> AbstractContextManager[Server]:
@@ -44,52 +49,66 @@ def infer(connection: Connection, rows: Array) -> Array:
     return output
 
 
-def relative_errors(runs: Mapping[str, Callable[[Array], Array]], count: int) -> dict[str, float]:
-    """In calls of `count` rows, since a dynamic scale in ONNX Runtime covers a whole call."""
-    batches = np.split(random_rows(ERROR_ROWS, seed=2), ERROR_ROWS // count)
-    outputs = {name: np.concatenate(list(map(run, batches))) for name, run in runs.items()}
-    exact = outputs[REFERENCE]
-    return {
-        name: float(np.linalg.norm(output - exact) / np.linalg.norm(exact))
-        for name, output in outputs.items()
-    }
+def open_sessions(file: Path, outlier_factor: int) -> dict[str, Session]:
+    files = quantize(file, random_rows(SAMPLE_ROWS, 1, outlier_factor)) | {"float32": file}
+    return {f"ORT {name}": Session(each) for name, each in files.items()}
 
 
 def time_turn(call: Callable[[], object]) -> list[float]:
-    """The first calls refill the caches, and do not count."""
     times = []
-    for _ in range(WARM_UP_CALLS + CALLS_PER_TURN):
+    for _ in range(CALLS_PER_TURN):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return times[WARM_UP_CALLS:]
+    return times
 
 
-def compare(
-    connection: Connection, sessions: Mapping[str, Session], count: int, rounds: int
-) -> Table:
-    runs = {name: session.run for name, session in sessions.items()}
-    errors = relative_errors({"q8d": partial(infer, connection), **runs}, count)
+def compute_turn(connection: Connection, body: bytes) -> list[float]:
+    """The server's own times, which have decoding and encoding in them, but not HTTP."""
+    times = []
+    for _ in range(CALLS_PER_TURN):
+        connection.post(body)
+        times.append(float(re.findall(rb"compute;dur=([\d.]+)", connection.headers)[0]) / 1e3)
+    return times
 
-    rows = random_rows(count, seed=3)
-    calls: dict[str, Callable[[], object]] = {"q8d": partial(connection.post, npy(rows))}
-    calls |= {name: session.bind(rows) for name, session in sessions.items()}
-    times: dict[str, list[float]] = {name: [] for name in calls}
+
+def speed(connection: Connection, sessions: Sessions, count: int, rounds: int) -> Table:
+    rows = random_rows(count, seed=2)
+    turns = {
+        COMPUTE: partial(compute_turn, connection, npy(rows)),
+        "q8d, over HTTP": partial(time_turn, partial(connection.post, npy(rows))),
+        **{name: partial(time_turn, session.bind(rows)) for name, session in sessions.items()},
+    }
+    times: dict[str, list[float]] = {name: [] for name in turns}
     for _ in range(rounds):
-        for name, call in calls.items():
-            times[name] += time_turn(call)
+        for name, turn in turns.items():
+            times[name] += turn()[WARM_UP_CALLS:]  # those refill the caches
     table: list[Row] = [
         {
             "Contender": name,
             "Best, µs": min(seconds) * 1e6,
-            "q8d's lead": min(seconds) / min(times["q8d"]),
+            "q8d's lead": min(seconds) / min(times[COMPUTE]),
             "Median, µs": statistics.median(seconds) * 1e6,
-            "Its lead": statistics.median(seconds) / statistics.median(times["q8d"]),
-            "Error, %": errors[name] * 100,
+            "Its lead": statistics.median(seconds) / statistics.median(times[COMPUTE]),
         }
         for name, seconds in times.items()
     ]
     return Table(f"{' -> '.join(map(str, WIDTHS))}, rows: {count}", table)
+
+
+def accuracy(connection: Connection, sessions: Mapping[str, Sessions]) -> Table:
+    """For each size of call, since a dynamic scale in ONNX Runtime covers a whole call."""
+    table: dict[str, Row] = {}
+    for (kind, factor), count in product(OUTLIER_FACTORS.items(), ROWS):
+        batches = np.split(random_rows(SAMPLE_ROWS, 3, factor), SAMPLE_ROWS // count)
+        runs: dict[str, Callable[[Array], Array]] = {"q8d": partial(infer, connection)}
+        runs |= {name: session.run for name, session in sessions[kind].items()}
+        outputs = {name: np.concatenate(list(map(run, batches))) for name, run in runs.items()}
+        exact = outputs.pop("ORT float32")
+        for name, output in outputs.items():
+            error = float(np.linalg.norm(output - exact) / np.linalg.norm(exact))
+            table.setdefault(name, {"Contender": name})[f"{kind}, rows: {count}"] = error * 100
+    return Table("Relative error against float32, in percent", list(table.values()))
 
 
 def main() -> None:
@@ -105,14 +124,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="q8d-bench-") as scratch:
         file = Path(scratch, "mlp.onnx")
         export(file)
-        sessions = {f"ORT {name}": Session(each) for name, each in quantize(file).items()}
-        sessions[REFERENCE] = Session(file)
+        sessions = {kind: open_sessions(file, factor) for kind, factor in OUTLIER_FACTORS.items()}
         with (
             serve(file, cpu, arguments.isa) as server,
             closing(Connection(server, "/v1/models/mlp/infer", "application/x-npy")) as connection,
         ):
             for count in ROWS:
-                print(compare(connection, sessions, count, arguments.rounds).markdown(), flush=True)
+                table = speed(connection, sessions["Gaussian"], count, arguments.rounds)
+                print(table.markdown(), flush=True)
+            print(accuracy(connection, sessions).markdown())
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ import numpy as np
 from harness import Array, aligned
 
 WIDTHS = (768, 3072, 768, 100)
-CALIBRATION_ROWS = 512
 
 
 def export(file: Path) -> None:
@@ -35,22 +34,25 @@ def export(file: Path) -> None:
         )
 
 
-def random_rows(count: int, seed: int) -> Array:
-    return np.random.default_rng(seed).standard_normal((count, WIDTHS[0]), np.float32)
+def random_rows(count: int, seed: int, outlier_factor: int = 1) -> Array:
+    """Gaussian values, of which one feature in 128 is multiplied by `outlier_factor`."""
+    rows = np.random.default_rng(seed).standard_normal((count, WIDTHS[0]), np.float32)
+    rows[:, ::128] *= outlier_factor
+    return rows
 
 
 class Calibration:
     """A CalibrationDataReader of one batch."""
 
-    def __init__(self) -> None:
-        self.batches = iter([{"input": random_rows(CALIBRATION_ROWS, seed=1)}])
+    def __init__(self, rows: Array) -> None:
+        self.batches = iter([{"input": rows}])
 
     def get_next(self) -> dict[str, Array] | None:
         return next(self.batches, None)
 
 
-def quantize(file: Path) -> dict[str, Path]:
-    """Activations are unsigned and weights signed, for which ONNX Runtime has its fastest kernels."""
+def quantize(file: Path, samples: Array) -> dict[str, Path]:
+    """With unsigned activations and signed weights, which have the fastest kernels."""
     tools = importlib.import_module("onnxruntime.quantization")
     prepared = file.with_stem("prepared")
     tools.quant_pre_process(file, prepared, skip_symbolic_shape=True)
@@ -61,7 +63,11 @@ def quantize(file: Path) -> dict[str, Path]:
         tools.quantize_dynamic(prepared, dynamic, **settings)
         static = files[f"static, per {unit}"] = file.with_stem(f"static_{unit}")
         tools.quantize_static(
-            prepared, static, Calibration(), activation_type=tools.QuantType.QUInt8, **settings
+            prepared,
+            static,
+            Calibration(samples),
+            activation_type=tools.QuantType.QUInt8,
+            **settings,
         )
     return files
 
