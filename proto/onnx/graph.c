@@ -224,10 +224,11 @@ static q8_onnx_value *add_arg(q8_onnx_graph *g, q8_onnx_value *step, q8_onnx_arg
 {
     if (q8_onnx_has_failed(g))
         return NULL;
-    step->args = q8_grow(g->passes->arena, step->args, step->arg_count, &step->arg_capacity,
-                         sizeof arg, &g->error);
-    if (!step->args)
+    q8_onnx_arg *args = q8_grow(g->passes->arena, step->args, step->arg_count, &step->arg_capacity,
+                                sizeof arg, &g->error);
+    if (!args)
         return NULL;
+    step->args = args;
     step->args[step->arg_count++] = arg;
     return step;
 }

@@ -7,6 +7,7 @@ The model in format_2/ has random weights too. Two rotated layers read its input
 which is more than one block. A float32 layer, an int8 layer and a rotated one of 5 columns follow.
 
 format_2_text/ holds a tiny random MPNet with a prompt, weighted pooling and a Dense module.
+format_2_onnx/ holds an embedding tower from ONNX, which declares its inputs.
 """
 
 import json
@@ -19,7 +20,7 @@ from checkpoints import metadata_of
 from daemon import usable_isas
 
 
-@pytest.fixture(params=["1", "2", "2_text"])
+@pytest.fixture(params=["1", "2", "2_text", "2_onnx"])
 def model(request):
     path = Path(__file__).with_name(f"format_{request.param}") / "model.safetensors"
     assert metadata_of(path.read_bytes())["q8d_format"] == request.param[0]

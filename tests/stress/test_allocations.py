@@ -21,6 +21,7 @@ from text_routes import ROUTES, write_models
 
 STORED = (ROOT / "tests/http/format_1/model.safetensors").read_bytes()
 TEXT_MODEL = (ROOT / "tests/http/format_2_text/model.safetensors").read_bytes()
+ONNX_MODEL = (ROOT / "tests/fuzz/seeds/onnx/batch_norm.onnx").read_bytes()
 W = np.float32([[1, 2], [3, -4], [5, 0]])
 X = np.float32([[1, 2]])
 DOCUMENT = {
@@ -58,6 +59,7 @@ REQUESTS = {
     "put-npy": ("PUT", "/v1/models/m?labels=a,b", npy_body(np.ones((1, 20_000), np.float32))),
     "put-file": ("PUT", "/v1/models/m", STORED),
     "put-text": ("PUT", "/v1/models/m", TEXT_MODEL),
+    "put-onnx": ("PUT", "/v1/models/m", ONNX_MODEL),
     "delete": ("DELETE", "/v1/models/m", None),
     "load": ("POST", "/v2/repository/models/m/load", {"parameters": {}}),
     "export": ("GET", "/v1/models/m?format=safetensors", None),
