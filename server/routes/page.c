@@ -49,5 +49,7 @@ q8_status q8_get_page(q8_request *request, q8_error *err)
 
 q8_status q8_get_page_file(q8_request *request, q8_error *err)
 {
-    return send_file(request, request->parameters[0], err);
+    const char *name = request->parameters[0];
+    return strcmp(name, "index.html") == 0 ? redirect(request, "../ui", err)
+                                           : send_file(request, name, err);
 }

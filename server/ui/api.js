@@ -83,7 +83,11 @@ function shellQuoted(text) {
 /** The command that does what post() does. A variable stands for the key. */
 export function curl(path, body) {
   const longestArgument = 30000; // in characters; Linux allows 128 KiB
-  const json = JSON.stringify(body);
+  // A terminal obeys control characters even within quotes, and the others can hide text.
+  const json = JSON.stringify(body).replace(
+    /[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
   const lines = [`curl ${shellQuoted(new URL(path, root).href)}`];
   if (key) lines.push('-H "Authorization: Bearer $API_KEY"');
   lines.push(

@@ -25,7 +25,8 @@ function noteIfCut(shown, total, noun) {
 /** JSON has null for NaN and the infinities. */
 function digits(value) {
   if (value === null) return "not finite";
-  return String(Number.isInteger(value) ? value : Number(value.toPrecision(5)));
+  const isKept = Number.isInteger(value) || Math.abs(value) >= 10000;
+  return String(isKept ? value : Number(value.toPrecision(5)));
 }
 
 /** Small scores keep two digits, since they decide the order. */

@@ -14,16 +14,23 @@ export function example({ dtype, shape }) {
   return JSON.stringify(fill(0)).replaceAll(",", ", ");
 }
 
-/** Takes JSON, which may be a whole request, or else rows of numbers, one to a line. */
+function withoutName(name, value) {
+  if (value?.constructor !== Object || !Object.hasOwn(value, name)) return value;
+  const other = Object.keys(value).find((key) => key !== name);
+  if (other !== undefined) throw new Error(`this box takes only this input, and not "${other}"`);
+  return value[name];
+}
+
+/** Takes JSON, which may be an object of just this input, or else rows of numbers, one to a line. */
 export function read({ name, shape }, text) {
   try {
     if (/^\s*[[{]/.test(text) || shape?.length === 0) {
-      const value = JSON.parse(text);
-      return value.constructor === Object && Object.hasOwn(value, name) ? value[name] : value;
+      return withoutName(name, JSON.parse(text));
     }
   } catch (error) {
     throw new Error(`${name}: ${error.message}`);
   }
+  if (/(^|,)[ \t]*,|,[ \t]*$/m.test(text)) throw new Error(`${name}: a row has an empty cell`);
   const rows = text.trim().split(/\s*\n\s*/).map((line) => line.match(/[^\s,]+/g)?.map(Number));
   if (!rows.flat().every(Number.isFinite)) {
     throw new Error(`${name}: write numbers, with a line for each row, or a JSON array`);

@@ -71,7 +71,8 @@ function tensorForm(model) {
   const fields = model.inputs.map((spec) =>
     addField(`${spec.name}: ${format.tensorType(spec)}`, tensorText.example(spec), rows, "code")
   );
-  const canRank = Boolean(model.labels) && model.steps.at(-1)?.op !== "top_k";
+  const canRank = Boolean(model.labels) && model.steps.at(-1)?.op !== "top_k" &&
+    model.outputs[0].dtype !== "int32";
   const ranks = element("input", { type: "checkbox", checked: canRank });
   if (canRank) byId("fields").append(element("label", {}, ranks, " Show the best labels"));
   return () => {

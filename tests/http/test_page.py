@@ -165,7 +165,16 @@ def test_tensor_models(visit, stocked):
     run(page)
     assert run_curl(page)["output"]["shape"] == [5000, 2]
     expect(page.locator("#result")).to_contain_text("first 20 of 5,000 rows")
-    for text, complaint in [("[[1, 2]]", "3 columns"), ("one", "write numbers"), ("[1,", "JSON")]:
+    page.locator("textarea").fill("123456.7 0 0")
+    run(page)
+    assert rows(page)[0][0].startswith("123456.")
+    for text, complaint in [
+        ("[[1, 2]]", "3 columns"),
+        ("one", "write numbers"),
+        ("[1,", "JSON"),
+        ("1,,3,4", "empty cell"),
+        ('{"input": [[1, 2, 3]], "indices": [1]}', '"indices"'),
+    ]:
         page.locator("textarea").fill(text)
         run(page)
         expect(page.locator("#result .error")).to_contain_text(complaint)
@@ -217,6 +226,16 @@ def test_names_labels_warnings_and_errors_stay_text(visit, start_server):
     drop(page, f"{MARKUP}.json", json.dumps({"steps": [{"op": MARKUP}]}).encode())
     expect(page.locator("#upload-status.error")).to_contain_text("<img src=x")
     assert page.locator("main img").count() == 0
+
+
+def test_the_curl_line_has_no_control_character(visit, start_server):
+    server = start_server()
+    step = {"op": "relu", "input": "\x7f\x7f\x7f$(date)\x1b\x9b\u202e"}
+    server.client.put("/v1/models/m", {"steps": [step]}).ok(201)
+    page = visit(server, "#m")
+    run(page)
+    assert page.locator("#curl").text_content().replace("\n", "").isprintable()
+    assert "output" in run_curl(page)
 
 
 def test_the_charts_show_calls_and_not_the_polling(visit, start_server):

@@ -33,7 +33,8 @@ def test_the_files_are_served_as_they_are_without_a_key(start_server, tmp_path):
         assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
         assert set(policy.values()) == {"'none'", "'self'", "'script'"}
     client.get("/ui/meson.build").error(404, "not_found")
-    assert client.get("/ui/").ok(302).headers["Location"] == "../ui"
+    for path in ("/ui/", "/ui/index.html"):
+        assert client.get(path).ok(302).headers["Location"] == "../ui"
 
 
 def test_only_a_browser_is_sent_to_the_page(start_server, tmp_path):
