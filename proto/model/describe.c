@@ -80,8 +80,10 @@ static void write_spec(q8_json *json, const char *name, const char *dtype, const
 static void write_ports(q8_json *json, const char *key, q8_ports ports)
 {
     q8_json_array(json, key);
-    for (const q8_port *port = ports.items; port < ports.items + ports.count; port++)
+    for (size_t i = 0; i < ports.count; i++) {
+        const q8_port *port = &ports.items[i];
         write_spec(json, port->name, q8_port_type(port), &port->spec.shape, NULL);
+    }
     q8_json_close(json);
 }
 

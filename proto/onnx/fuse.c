@@ -47,21 +47,20 @@ static bool read_affine(const q8_onnx_value *step, const q8_onnx_value *layer, a
     const int axis = channel_axis(layer);
     const bool is_first = step->args[0].value == layer;
     const q8_onnx_value *other = q8_onnx_operand(step, is_first ? "other" : "input");
+    const bool fits = other && q8_onnx_lies_along(other, &layer->shape, axis);
     if (q8_onnx_is(step, "batch_norm") && axis == 1)
         *map = (affine){q8_onnx_operand(step, "running_mean"), q8_onnx_operand(step, "weight"),
                         q8_onnx_operand(step, "running_var"), q8_onnx_operand(step, "bias"),
                         q8_onnx_operand(step, "epsilon")};
     else if (q8_onnx_is(step, "standardize") && axis == layer->shape.rank - 1)
         *map = (affine){q8_onnx_operand(step, "mean"), .divisor = q8_onnx_operand(step, "std")};
-    else if (!other || !q8_onnx_lies_along(other, &layer->shape, axis))
-        return false;
-    else if (q8_onnx_is(step, "add"))
+    else if (fits && q8_onnx_is(step, "add"))
         *map = (affine){.bias = other};
-    else if (q8_onnx_is(step, "multiply"))
+    else if (fits && q8_onnx_is(step, "multiply"))
         *map = (affine){.factor = other};
-    else if (is_first && q8_onnx_is(step, "subtract"))
+    else if (fits && is_first && q8_onnx_is(step, "subtract"))
         *map = (affine){.mean = other};
-    else if (is_first && q8_onnx_is(step, "divide"))
+    else if (fits && is_first && q8_onnx_is(step, "divide"))
         *map = (affine){.divisor = other};
     else
         return false;

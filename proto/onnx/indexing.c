@@ -171,7 +171,9 @@ static q8_onnx_value *slice(q8_onnx_graph *g, q8_onnx_value *x, int axis, int64_
     if (count > Q8_ONNX_MAX_VECTOR)
         return q8_onnx_refuse(g, "it takes more than %d indices", Q8_ONNX_MAX_VECTOR);
     int32_t *positions = q8_onnx_alloc(g, count, sizeof *positions);
-    for (size_t i = 0; positions && i < count; i++)
+    if (!positions)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
         positions[i] = (int32_t)(start + (int64_t)i * step);
     return take(g, x, axis, positions, count);
 }

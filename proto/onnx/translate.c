@@ -157,7 +157,9 @@ static void translate_node(translation *t, q8_onnx_node *n)
         q8_onnx_set_failure(g, Q8_EFORMAT, "it has more than %d inputs or outputs", Q8_MAX_LIST);
     n->in = q8_onnx_alloc(g, q8_max(n->count, Q8_ONNX_MAX_INPUTS), sizeof(q8_onnx_value *));
     n->more = q8_onnx_alloc(g, q8_max(fields->n_outputs, LEAST_OUTPUTS), sizeof(q8_onnx_value *));
-    for (size_t i = 0; n->more && i < n->count; i++)
+    if (!n->in || !n->more)
+        return;
+    for (size_t i = 0; i < n->count; i++)
         n->in[i] = *fields->inputs[i] ? find_value(t, fields->inputs[i]) : NULL;
     if (q8_onnx_has_failed(g))
         return;
