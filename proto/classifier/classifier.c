@@ -24,18 +24,48 @@ static size_t column_count(const q8_tensor_spec *spec)
     return spec->shape.rank ? spec->shape.dims[spec->shape.rank - 1] : 1;
 }
 
+/* Only a graph from ONNX declares its inputs. */
+static bool is_imported(const q8_graph *graph)
+{
+    for (size_t i = 0; i < graph->slot_count; i++) {
+        if (q8_slot_is_declared(&graph->slots[i]))
+            return true;
+    }
+    return false;
+}
+
+/* True for what an imported ArgMax chose, also after steps that only move or convert it. */
+static bool holds_class_numbers(const q8_graph *graph, size_t slot)
+{
+    if (!is_imported(graph))
+        return false;
+    const q8_step *maker = q8_graph_producer(graph, slot);
+    while (maker && maker->operands[0].count &&
+           (maker->op->keeps_shape || maker->op->gives == Q8_GIVES_SAME_TYPE)) {
+        slot = maker->operands[0].slots[0];
+        maker = q8_graph_producer(graph, slot);
+    }
+    return q8_step_is(maker, Q8_ROLE_RANKING) && slot == maker->results[1];
+}
+
 q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs,
                               size_t label_count, q8_error *err)
 {
     for (const q8_step *step = graph->steps; step < graph->steps + graph->step_count; step++) {
         if (q8_step_is(step, Q8_ROLE_SOFTMAX) && column_count(&specs[step->results[0]]) == 1)
-            return q8_fail(
-                err, Q8_ESHAPE,
-                "%s: a softmax over one column is always 1; use sigmoid, or give two labels",
-                step->error_prefix);
+            return q8_fail(err, Q8_ESHAPE, "%s: a softmax over one column is always 1; %s",
+                           step->error_prefix,
+                           is_imported(graph)
+                               ? "export the model with a softmax over another axis, or a sigmoid"
+                               : "use sigmoid, or give two labels");
     }
     const size_t scores = q8_graph_scores(graph);
     const size_t columns = column_count(&specs[scores]);
+    if (label_count && holds_class_numbers(graph, scores))
+        return q8_fail(err, Q8_EINVAL,
+                       "labels: '%s' holds the class numbers that ArgMax chose, not scores; export "
+                       "the model without its ArgMax",
+                       graph->slots[scores].name);
     if (label_count && columns != Q8_ANY_LENGTH && columns != label_count)
         return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, but '%s' has %zu columns",
                        label_count, graph->slots[scores].name, columns);
@@ -44,7 +74,10 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
 
 /* ---- What a request asks for ---- */
 
-/* True if the step works on the layer's columns alone, and treats them all alike. */
+/*
+ * True if the step works on the layer's columns alone, and treats them all alike. A step after a
+ * ranking does not: it would see places in the shortlist, which only an output has turned back.
+ */
 static bool suits_any_columns(const q8_graph *graph, const q8_step *layer, const q8_step *step)
 {
     bool suits = step->op->keeps_shape || step->op->args[0].flags & Q8_ARG_BROADCAST ||
@@ -53,7 +86,8 @@ static bool suits_any_columns(const q8_graph *graph, const q8_step *layer, const
     Q8_EACH_SLOT (slot, at, step) {
         const q8_step *maker = q8_graph_producer(graph, slot);
         const q8_tensor *constant = graph->slots[slot].tensor;
-        suits &= constant ? q8_tensor_count(constant) == 1 : maker && maker >= layer;
+        suits &= constant ? q8_tensor_count(constant) == 1
+                          : maker && maker >= layer && !q8_step_is(maker, Q8_ROLE_RANKING);
     }
     return suits;
 }
@@ -61,12 +95,14 @@ static bool suits_any_columns(const q8_graph *graph, const q8_step *layer, const
 /* Nobody wrote the steps of an imported graph with a shortlist in mind. */
 static q8_status check_imported_steps(const q8_graph *graph, const q8_step *layer, q8_error *err)
 {
-    bool is_imported = false;
-    for (size_t i = 0; i < graph->slot_count; i++)
-        is_imported |= q8_slot_is_declared(&graph->slots[i]);
-    for (const q8_step *step = layer + 1; is_imported && step < graph->steps + graph->step_count;
-         step++) {
-        if (!suits_any_columns(graph, layer, step))
+    if (!is_imported(graph))
+        return Q8_OK;
+    q8_columns columns;
+    Q8_TRY(q8_graph_columns(graph, layer->results[0], graph->arena, &columns, err));
+    for (const q8_step *step = layer + 1; step < graph->steps + graph->step_count; step++) {
+        const bool ranks_others =
+            q8_step_is(step, Q8_ROLE_RANKING) && !columns.is_shared_by[q8_step_slot(step, "input")];
+        if (ranks_others || !suits_any_columns(graph, layer, step))
             return q8_fail(err, Q8_EINVAL, "indices: pick outputs of %s, but %s needs them all",
                            layer->error_prefix, step->error_prefix);
     }
@@ -116,6 +152,11 @@ q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k,
     if (q8_step_is(source, Q8_ROLE_LAYER) && q8_step_word(source, "out_type") == Q8_INT32)
         return q8_fail(err, Q8_EINVAL, "%s: cannot rank int32 sums, which lack their scales",
                        error_prefix);
+    if (holds_class_numbers(graph, slot))
+        return q8_fail(err, Q8_EINVAL,
+                       "%s: '%s' holds the class numbers that ArgMax chose, not scores; export the "
+                       "model without its ArgMax",
+                       error_prefix, graph->slots[slot].name);
     q8_step step = {.op = &q8_op_top_k, .error_prefix = error_prefix};
     Q8_TRY(q8_graph_bind(graph, q8_step_operand(&step, "input"), slot, err));
     Q8_TRY(q8_graph_set_argument(graph, &step, "k", k, err));

@@ -313,6 +313,49 @@ def test_a_shortlist_of_classes(put, ask, rng):
     assert_matches(ask(x, indices=[3, 0]), {"output": picked / picked.sum(1, keepdims=True)})
 
 
+BEST = "h = MatMul(x, w)  best = ArgMax <axis = 1> (h)"
+CLASS_NUMBERS = {
+    "column": "h = MatMul(x, w)  y = ArgMax <axis = 1> (h)",
+    "list": "h = MatMul(x, w)  y = ArgMax <axis = 1, keepdims = 0> (h)",
+    "floats": f"{BEST}  y = Cast <to = 1> (best)",
+}
+
+
+@pytest.mark.parametrize("name", CLASS_NUMBERS)
+def test_class_numbers_are_not_ranked(put, ask, rng, name):
+    put(case(CLASS_NUMBERS[name])).ok(201)
+    ask({"x": floats(rng, 3, 4)}, top_k=1).error(400, "invalid_argument", "top_k", "ArgMax")
+
+
+@pytest.mark.parametrize("name", ["list", "floats"])
+def test_class_numbers_take_no_labels(put, name):
+    reply = put(case(CLASS_NUMBERS[name]), labels="a,b,c,d")
+    reply.error(400, "invalid_argument", "labels", "ArgMax")
+
+
+def test_a_final_argmax_has_labels_and_a_shortlist(put, ask):
+    put(case(CLASS_NUMBERS["column"], w=np.eye(4, dtype=np.float32)), labels="a,b,c,d").ok(201)
+    for query in ({}, {"indices": [3, 1]}):
+        reply = ask({"x": [[0, 0, 0, 9]]}, **query).ok().json()
+        assert (reply["y"]["data"], reply["labels"]) == ([[3]], [["d"]])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{BEST}  y = Cast <to = 1> (best)  z = Relu(h)",
+        "h = MatMul(x, w)  d = Div(two, h)  y = ArgMax <axis = 1> (d)  z = Relu(h)",
+    ],
+)
+def test_places_in_a_shortlist_never_pass_for_classes(put, ask, rng, nodes):
+    put(case(nodes, outputs="float[] y, float[] z")).ok(201)
+    ask({"x": floats(rng, 2, 4)}, indices=[3, 1]).error(400, "invalid_argument", "indices")
+
+
+def test_a_softmax_of_one_value_gets_advice_for_an_export(put):
+    put(case("y = Softmax(x)", "float[N, 1] x")).error(400, "shape_mismatch", "another axis")
+
+
 def test_calls_are_merged_without_a_trace(start_server, rng):
     server = start_server("--threads", 1)
     models = {name: CASES[name][0] for name in ("mlp", "view", "layer_norm", "quantized")}
