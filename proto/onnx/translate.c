@@ -225,6 +225,23 @@ static void add_output(q8_onnx_graph *g, const char *name, q8_onnx_value *value)
     g->outputs[g->output_count++] = (q8_onnx_arg){.key = name, .value = value};
 }
 
+static bool is_positive_number(const q8_onnx_value *value)
+{
+    return q8_onnx_is_scalar(value) && q8_onnx_number(value, 0) > 0;
+}
+
+/* True for a positive number, a norm, or a sum of values that cannot be negative. */
+static bool is_never_negative(const q8_onnx_value *value)
+{
+    if (q8_onnx_is(value, "impute") && is_positive_number(q8_onnx_operand(value, "value")))
+        value = q8_onnx_operand(value, "input");
+    if (!q8_onnx_is(value, "reduce"))
+        return is_positive_number(value);
+    const q8_op_def *terms = q8_onnx_operand(value, "input")->op;
+    return q8_onnx_is_among(q8_onnx_find_arg(value, "mode")->word, "l1 l2") ||
+           (terms && q8_onnx_is_among(terms->name, "abs exp sigmoid softmax"));
+}
+
 /* True if `value` is the scores, or is made of them by steps that keep the order of a row. */
 static bool ranks_like(const q8_onnx_value *value, const q8_onnx_value *scores)
 {
@@ -232,11 +249,22 @@ static bool ranks_like(const q8_onnx_value *value, const q8_onnx_value *scores)
     for (int i = 0; value && value->op && value != scores && i < MOST_STEPS; i++) {
         const q8_onnx_value *divisor = q8_onnx_operand(value, "other");
         if (!q8_onnx_is_among(value->op->name, "softmax log_softmax sigmoid divide") ||
-            (divisor && q8_onnx_width(divisor) != 1))
+            (divisor && (q8_onnx_width(divisor) != 1 || !is_never_negative(divisor))))
             return false;
         value = q8_onnx_operand(value, "input");
     }
     return value == scores;
+}
+
+/* Of two classes without probabilities, skl2onnx gives only the second's score. */
+static bool is_second_of_two(const q8_onnx_value *value, const q8_onnx_value *scores)
+{
+    if (!q8_onnx_is(value, "take") || q8_onnx_operand(value, "input") != scores)
+        return false;
+    const q8_onnx_value *column = q8_onnx_operand(value, "indices");
+    return q8_onnx_width(scores) == 2 && q8_onnx_is_constant(column) &&
+           q8_onnx_count(column) == 1 && q8_onnx_number(column, 0) == 1 &&
+           q8_onnx_number(q8_onnx_operand(value, "axis"), 0) == scores->shape.rank - 1;
 }
 
 /* A label and the scores of its classes become those scores, with labels. */
@@ -249,14 +277,14 @@ static void add_classifier_output(translation *t, const q8_onnx_value *class)
         q8_onnx_value *value = find_value(t, name);
         if (value && (value->kind == Q8_ONNX_CLASS || value->kind == Q8_ONNX_CLASS_SCORES))
             value = value->source;
-        /* Of two classes without probabilities, the file gives only the second's score. */
-        const bool is_column = q8_onnx_is(value, "take");
-        if (!ranks_like(is_column ? q8_onnx_operand(value, "input") : value, class->source))
+        if (is_second_of_two(value, class->source))
+            continue;
+        if (!ranks_like(value, class->source))
             q8_onnx_set_failure(g, Q8_EFORMAT,
                                 "a classifier can only have its label and its scores as outputs, "
                                 "and '%.100s' is neither",
                                 name);
-        else if (!is_column && value != class->source)
+        else if (value != class->source)
             scores = value;
     }
     g->labels = class->labels;

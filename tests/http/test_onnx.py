@@ -289,6 +289,50 @@ def test_classes_that_are_looked_up_become_labels(put, ask, rng):
     assert ask(x, top_k=1).json()["labels"] == [[str(label)] for label in expected["label"]]
 
 
+def labeled(nodes, width=4):
+    """The best class of `x`, beside an output `y`."""
+    label = "best = ArgMax <axis = 1> (x)  label = ai.onnx.ml.ArrayFeatureExtractor(names, best)"
+    outputs = "int64[] label, float[] y"
+    return case(f"{label}  {nodes}", f"float[N, {width}] x", outputs, names=np.arange(width))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "width"),
+    [
+        ("d = Neg(two)  y = Div(x, d)", 4),
+        ("d = Constant <value_float = -1.0> ()  y = Div(x, d)", 4),
+        ("d = ReduceSum(x, last)  y = Div(x, d)", 4),
+        ("y = Gather <axis = 1> (x, second)", 4),
+        ("y = Gather <axis = 1> (x, first)", 2),
+        ("y = Gather <axis = 0> (x, second)", 2),
+        ("p = Softmax(x)  y = Gather <axis = 1> (p, second)", 2),
+    ],
+)
+def test_a_label_beside_other_values_than_its_scores(put, nodes, width):
+    put(labeled(nodes, width)).error(400, "unsupported_format", "'y' is neither")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Div(x, two)", [-1.5, 0.5]),
+        ("a = Abs(x)  d = ReduceSum(a, last)  y = Div(x, d)", [-0.75, 0.25]),
+        ('y = ai.onnx.ml.Normalizer <norm = "L1"> (x)', [-0.75, 0.25]),
+        ("y = ai.onnx.ml.ArrayFeatureExtractor(x, second)", [-3, 1]),
+    ],
+)
+def test_a_label_beside_its_scores(put, ask, nodes, expected):
+    put(labeled(nodes, 2)).ok(201)
+    assert_matches(ask({"x": [[-3, 1]]}), {"output": np.float32([expected])})
+
+
+def test_saturated_probabilities_tie(put, ask):
+    nodes = """label, y = ai.onnx.ml.LinearClassifier <classlabels_ints = [7, 8, 9],
+                   coefficients = [20.0, 30.0, -5.0], post_transform = "LOGISTIC"> (x)"""
+    put(case(nodes, "float[N, 1] x", "int64[N] label, float[] y")).ok(201)
+    assert ask({"x": [[0.1], [2]]}, top_k=1).json()["labels"] == [["8"], ["7"]]
+
+
 def test_labels_can_be_given(put, ask, rng):
     assert put(CLASSIFIER, labels="a,b").ok(201).json()["labels"] == ["a", "b"]
     put(mlp(rng), labels="a,b").error(400, "shape_mismatch", "labels")
