@@ -24,6 +24,8 @@ typedef struct {
     q8_shape shape;
     /* Or NULL. An input that has this static name, such as "int64", holds requests to its spec. */
     const char *declared_type;
+    /* Axes of declared inputs that have the same number here, other than 0, have one length. */
+    uint16_t ties[Q8_MAX_RANK];
 } q8_tensor_spec;
 
 typedef struct {

@@ -426,7 +426,7 @@ q8_status q8_graph_check(const q8_graph *graph, const q8_isa *isa, bool was_acce
         const q8_tensor *constant = graph->slots[i].tensor;
         (*specs)[i] = (q8_tensor_spec){
             c.values[i]->dtype, constant ? constant->shape : c.variables[i].pattern->shape,
-            graph->slots[i].spec ? graph->slots[i].spec->declared_type : NULL};
+            .declared_type = graph->slots[i].spec ? graph->slots[i].spec->declared_type : NULL};
     }
     return Q8_OK;
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "proto/call/call.h"
+#include "proto/model/input_types.h"
 #include "proto/model/steps.h"
 
 /* All but the first are tensors. */
@@ -111,6 +112,7 @@ q8_status q8_call_bind_model(q8_call *call, const q8_value *arguments, q8_error 
             return q8_fail(err, Q8_EMISSING, "the input '%s' of model '%s' is missing", port->name,
                            model->name);
     }
+    Q8_TRY(q8_check_ties(&model->graph, call->inputs, call->passes->arena, err));
     return apply_options(call, &options, err);
 }
 

@@ -87,6 +87,16 @@ static void write_ports(q8_json *json, const char *key, q8_ports ports)
     q8_json_close(json);
 }
 
+static void write_input_types(q8_json *json, const q8_model *model)
+{
+    q8_json_array(json, NULL);
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        const q8_port *port = &model->inputs.items[i];
+        q8_write_input_type(json, port->name, model->graph.slots[port->slot].spec);
+    }
+    q8_json_close(json);
+}
+
 static void write_dropped(q8_json *json, const char *key, const q8_notes *notes)
 {
     q8_json_object(json, key);
@@ -145,7 +155,7 @@ q8_status q8_model_write_texts(q8_model *model, const q8_model_parts *parts, q8_
     if (model->text)
         q8_json_borrow(&json[Q8_TEXT_TASK], NULL, model->text->settings);
     if (model->inputs.count && model->inputs.items[0].spec.declared_type)
-        write_ports(&json[Q8_TEXT_TYPES], NULL, model->inputs);
+        write_input_types(&json[Q8_TEXT_TYPES], model);
     const q8_notes *notes = parts->notes;
     if (notes->warning_count)
         q8_json_strings(&json[Q8_TEXT_WARNINGS], NULL, notes->warnings, notes->warning_count);

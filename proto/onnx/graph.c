@@ -44,7 +44,7 @@ size_t q8_onnx_new_symbol(q8_onnx_graph *g)
     return Q8_ONNX_FIRST_SYMBOL + g->symbol_count++;
 }
 
-bool q8_onnx_match_lengths(q8_onnx_graph *g, size_t a, size_t b)
+static bool settle_lengths(q8_onnx_graph *g, size_t a, size_t b)
 {
     const size_t least = q8_min(a, b);
     size_t most = q8_max(a, b);
@@ -58,6 +58,20 @@ bool q8_onnx_match_lengths(q8_onnx_graph *g, size_t a, size_t b)
         q8_onnx_set_failure(g, Q8_EMALFORMED, "the lengths %zu and %zu should be equal", least,
                             most);
     return !q8_onnx_has_failed(g);
+}
+
+bool q8_onnx_match_lengths(q8_onnx_graph *g, size_t a, size_t b)
+{
+    const size_t least = q8_min(a, b);
+    const size_t most = q8_max(a, b);
+    const bool is_computed =
+        q8_onnx_is_symbol(most) && most - Q8_ONNX_FIRST_SYMBOL >= g->input_symbols;
+    if (is_computed && least > 1 && !q8_onnx_is_symbol(least))
+        q8_onnx_set_failure(g, Q8_EFORMAT,
+                            "it needs a length of %zu, but gets one that is computed from dynamic "
+                            "axes; give those axes fixed lengths when you export the model",
+                            least);
+    return settle_lengths(g, a, b);
 }
 
 size_t q8_onnx_length_of(q8_onnx_graph *g, const q8_shape *shape, int begin, int end)
@@ -95,7 +109,7 @@ bool q8_onnx_broadcast(q8_onnx_graph *g, const q8_shape *a, const q8_shape *b, q
             *length = 0;
         else if (q8_onnx_is_symbol(least))
             *length = q8_onnx_new_symbol(g);
-        else if (q8_onnx_match_lengths(g, least, most))
+        else if (settle_lengths(g, least, most))
             *length = least;
     }
     return !q8_onnx_has_failed(g);

@@ -85,6 +85,7 @@ typedef struct {
     q8_notes notes;
     size_t *lengths; /* for each symbol: the one length that the model allows, or 0 */
     size_t symbol_count, symbol_capacity;
+    size_t input_symbols; /* so many come first and are axes of inputs; the rest are computed */
 
     q8_onnx_arg *inputs, *outputs; /* with their names as keys */
     size_t input_count, output_count;
@@ -121,7 +122,8 @@ void *q8_onnx_alloc(q8_onnx_graph *g, size_t count, size_t size);
 
 size_t q8_onnx_new_symbol(q8_onnx_graph *g);
 
-/** Fails unless the two can be equal. A symbol that meets a number may only be that number. */
+/** Fails unless the two can be equal. A symbol that meets a number may only be that number. Only an
+ * input's axis can be held to one, so a computed symbol fails with any but 1. */
 bool q8_onnx_match_lengths(q8_onnx_graph *g, size_t a, size_t b);
 
 /** The product of the lengths of axes [begin, end), which may be a new symbol. */

@@ -139,11 +139,33 @@ static void add_input(translation *t, const Q8Onnx__Port *port)
     if (known != Q8_NONE && t->values[known]->kind != Q8_ONNX_INPUT)
         return;
     q8_onnx_value *input = read_input(t, port);
+    g->input_symbols = g->symbol_count;
     define(t, port->name, input);
     if (q8_onnx_has_failed(g))
         q8_error_prefix(&g->error, "input '%.100s'", port->name);
     else
         g->inputs[g->input_count++] = (q8_onnx_arg){.key = port->name, .value = input};
+}
+
+/* A request would read an input named X_scale or X_zero_point as a parameter of the input X. */
+static void check_input_names(translation *t)
+{
+    static const char *const suffixes[] = {"_scale", "_zero_point", Q8_ROTATED_SCALE_SUFFIX};
+    q8_onnx_graph *g = &t->g;
+    for (const q8_onnx_arg *input = g->inputs; input < g->inputs + g->input_count; input++) {
+        for (size_t i = 0; i < Q8_LENGTH(suffixes) && !q8_onnx_has_failed(g); i++) {
+            const char *name =
+                q8_sprintf(g->passes->arena, &g->error, "%s%s", input->key, suffixes[i]);
+            const size_t index = name ? q8_names_get(&t->value_names, name) : Q8_NONE;
+            const q8_onnx_value *other = index == Q8_NONE ? NULL : t->values[index];
+            if (other && other->kind == Q8_ONNX_INPUT && strcmp(other->name, name) == 0)
+                q8_onnx_set_failure(
+                    g, Q8_EFORMAT,
+                    "input '%.100s': in a request, this name stands for a parameter of the input "
+                    "'%.100s'; rename it when you export the model",
+                    name, input->key);
+        }
+    }
 }
 
 /* ---- Nodes ---- */
@@ -373,6 +395,7 @@ static q8_status start_fusing(void *context, q8_error *err)
 {
     enum { MOST_UNFUSED_STEPS = 8 * Q8_MAX_STEPS };
     translation *t = context;
+    check_input_names(t);
     add_outputs(t);
     sort(&t->g, MOST_UNFUSED_STEPS);
     Q8_TRY(outcome(t, err));

@@ -50,24 +50,49 @@ static bool can_take_any_batch(const q8_onnx_graph *g)
     return true;
 }
 
+/* For each symbol of the inputs, how many of their axes have it. */
+static size_t *count_symbols(q8_onnx_graph *g)
+{
+    size_t *counts = q8_onnx_alloc(g, g->input_symbols + 1, sizeof *counts);
+    for (size_t i = 0; counts && i < g->input_count; i++) {
+        const q8_shape *shape = &g->inputs[i].value->shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            if (q8_onnx_is_symbol(shape->dims[axis]))
+                counts[shape->dims[axis] - Q8_ONNX_FIRST_SYMBOL]++;
+        }
+    }
+    return counts;
+}
+
+/* The translation took axes of one symbol as equal, and batches of 1 too, so these are tied. */
 static void write_inputs(q8_onnx_graph *g, q8_json *names, q8_json *types)
 {
     const bool takes_any_batch = can_take_any_batch(g);
+    const size_t *counts = count_symbols(g);
+    if (!counts)
+        return;
     bool has_batch = false;
     q8_json_array(names, NULL);
     q8_json_array(types, NULL);
     for (const q8_onnx_arg *input = g->inputs; input < g->inputs + g->input_count; input++) {
-        q8_shape shape = input->value->shape;
-        for (int axis = 0; axis < shape.rank; axis++) {
-            size_t *length = &shape.dims[axis];
-            if (q8_onnx_is_symbol(*length))
-                *length = g->lengths[*length - Q8_ONNX_FIRST_SYMBOL];
-            if (*length == 0 || (axis == 0 && takes_any_batch))
+        q8_tensor_spec spec = {.shape = input->value->shape,
+                               .declared_type = input->value->type->name};
+        for (int axis = 0; axis < spec.shape.rank; axis++) {
+            size_t *length = &spec.shape.dims[axis];
+            if (q8_onnx_is_symbol(*length)) {
+                const size_t symbol = *length - Q8_ONNX_FIRST_SYMBOL;
+                *length = g->lengths[symbol] ? g->lengths[symbol] : Q8_ANY_LENGTH;
+                if (*length == Q8_ANY_LENGTH && counts[symbol] > 1)
+                    spec.ties[axis] = (uint16_t)(symbol + 1);
+            } else if (axis == 0 && takes_any_batch) {
                 *length = Q8_ANY_LENGTH;
+                if (g->input_count > 1)
+                    spec.ties[axis] = (uint16_t)(g->input_symbols + 1);
+            }
             has_batch |= *length == Q8_ANY_LENGTH;
         }
         q8_json_string(names, NULL, input->key);
-        q8_write_input_type(types, input->key, input->value->type->name, &shape);
+        q8_write_input_type(types, input->key, &spec);
     }
     q8_json_close(names);
     q8_json_close(types);

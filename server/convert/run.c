@@ -1,5 +1,6 @@
 /* Runs the samples of --check through a graph. */
 #include "kernels/graph/compile.h"
+#include "proto/model/input_types.h"
 #include "proto/model/steps.h"
 #include "server/convert/check.h"
 
@@ -37,6 +38,7 @@ static q8_status bind_samples(const q8_converter *converter, q8_passes *passes,
             return refuse_missing(slot->name, &named, err);
         Q8_TRY(q8_read_input(passes, slot, value, &(*inputs)[i], err));
     }
+    Q8_TRY(q8_check_ties(graph, *inputs, passes->arena, err));
     return q8_passes_finish(passes, err);
 }
 

@@ -225,6 +225,37 @@ def test_wrong_ids_are_refused(put, ask, rng, user, code):
     ask({"user": user, "history": [[1, 2]]}).error(400, code)
 
 
+EXPANDED = "s = Shape(z)  y = Expand(x, s)"
+TIED = {
+    "two_inputs": (case(EXPANDED, f"{ROWS}, float[N, 4] z"), {"x": (1, 4), "z": (3, 4)}),
+    "batches_of_one": (case(EXPANDED, "float[1, 4] x, float[1, 4] z"), {"x": (1, 4), "z": (3, 4)}),
+    "one_input": (
+        case("t = Transpose(x)  s = Shape(t)  y = Reshape(x, s)", "float[D, D] x"),
+        {"x": (2, 3)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TIED)
+def test_axes_of_one_name_have_one_length(client, model_name, put, ask, rng, name):
+    model, shapes = TIED[name]
+    path = f"/v1/models/{model_name}"
+    unequal = {key: floats(rng, *shape) for key, shape in shapes.items()}
+    put(model).ok(201)
+    ask(unequal).error(400, "shape_mismatch", "axis 0 of 'x'")
+    assert open_inference.infer(client, model_name, unequal).status == 400
+    client.put(path, client.get(path, format="safetensors").body).ok()
+    ask(unequal).error(400, "shape_mismatch", "axis 0 of 'x'")
+    feeds = inputs_for(model, rng, 3)
+    assert_matches(ask(feeds), evaluate(model, feeds))
+
+
+def test_axes_of_two_names_can_differ(put, ask, rng):
+    put(case("y = Add(x, z)", f"{ROWS}, float[M, 4] z")).ok(201)
+    x, z = floats(rng, 1, 4), floats(rng, 3, 4)
+    assert_matches(ask({"x": x, "z": z}), {"y": x + z})
+
+
 def test_an_open_width_is_settled_by_the_weight(put):
     description = put(case("y = MatMul(x, w)", "float[N, K] x")).ok(201).json()
     assert description["inputs"][0]["shape"] == [-1, 4]
@@ -472,6 +503,36 @@ REFUSED = {
     "varying_shape": (case("y = Reshape(x, s)", f"{ROWS}, int64[2] s"), "must be a constant"),
     "training": (case("y = Dropout(x, half, on)", on=True), "training mode"),
     "mask": (case("d, y = Dropout(x)"), "output 'y'", "further output"),
+    "flattened_dynamic_axes": (
+        case("f = Flatten(x)  y = MatMul(f, w)", "float[N, H, W] x"),
+        "(MatMul)",
+        "fixed lengths",
+    ),
+    "conv_of_a_dynamic_length": (
+        case(
+            "c = Conv(x, k)  f = Flatten(c)  y = MatMul(f, w)",
+            "float[N, 1, T] x",
+            k=np.ones((2, 1, 3), np.float32),
+        ),
+        "fixed lengths",
+    ),
+    "joined_dynamic_axes": (
+        case("c = Concat <axis = 1> (x, z)  y = MatMul(c, w)", "float[N, A] x, float[N, B] z"),
+        "fixed lengths",
+    ),
+    "broadcast_dynamic_axes": (
+        case("m = Mul(x, z)  y = MatMul(m, w)", "float[N, A] x, float[N, B] z"),
+        "fixed lengths",
+    ),
+    "named_like_a_scale": (
+        case("y = Mul(x, x_scale)", f"{ROWS}, float[N, 1] x_scale"),
+        "'x_scale'",
+        "rename",
+    ),
+    "named_like_a_zero_point": (
+        case("y = Sub(x, x_zero_point)", f"float[N, 1] x_zero_point, {ROWS}"),
+        "'x_zero_point'",
+    ),
     "old_opset": (case("y = Relu(x)", opset=6), "opset 6"),
     "future_opset": (case("y = Relu(x)", opset=99), "opset 99"),
     "unknown_attribute": (case("y = Add <broadcast = 1> (x, b)"), "'broadcast'"),
