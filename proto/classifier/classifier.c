@@ -24,8 +24,7 @@ static size_t column_count(const q8_tensor_spec *spec)
     return spec->shape.rank ? spec->shape.dims[spec->shape.rank - 1] : 1;
 }
 
-/* Only a graph from ONNX declares its inputs. */
-static bool is_imported(const q8_graph *graph)
+bool q8_graph_is_imported(const q8_graph *graph)
 {
     for (size_t i = 0; i < graph->slot_count; i++) {
         if (q8_slot_is_declared(&graph->slots[i]))
@@ -37,7 +36,7 @@ static bool is_imported(const q8_graph *graph)
 /* True for what an imported ArgMax chose, also after steps that only move or convert it. */
 static bool holds_class_numbers(const q8_graph *graph, size_t slot)
 {
-    if (!is_imported(graph))
+    if (!q8_graph_is_imported(graph))
         return false;
     const q8_step *maker = q8_graph_producer(graph, slot);
     while (maker && maker->operands[0].count &&
@@ -48,6 +47,20 @@ static bool holds_class_numbers(const q8_graph *graph, size_t slot)
     return q8_step_is(maker, Q8_ROLE_RANKING) && slot == maker->results[1];
 }
 
+bool q8_is_one_for_each_row(const q8_graph *graph, const q8_shape *output)
+{
+    for (size_t i = 0; output->rank == 1 && i < graph->slot_count; i++) {
+        const q8_slot *slot = &graph->slots[i];
+        const q8_shape *input = q8_slot_is_declared(slot) ? &slot->spec->shape : NULL;
+        if (input && input->rank &&
+            (input->dims[0] == Q8_ANY_LENGTH
+                 ? output->dims[0] == Q8_ANY_LENGTH
+                 : input->rank > 1 && input->dims[0] == output->dims[0]))
+            return true;
+    }
+    return false;
+}
+
 q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs,
                               size_t label_count, q8_error *err)
 {
@@ -55,7 +68,7 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
         if (q8_step_is(step, Q8_ROLE_SOFTMAX) && column_count(&specs[step->results[0]]) == 1)
             return q8_fail(err, Q8_ESHAPE, "%s: a softmax over one column is always 1; %s",
                            step->error_prefix,
-                           is_imported(graph)
+                           q8_graph_is_imported(graph)
                                ? "export the model with a softmax over another axis, or a sigmoid"
                                : "use sigmoid, or give two labels");
     }
@@ -65,6 +78,12 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
         return q8_fail(err, Q8_EINVAL,
                        "labels: '%s' holds the class numbers that ArgMax chose, not scores; export "
                        "the model without its ArgMax",
+                       graph->slots[scores].name);
+    if (label_count && q8_graph_is_imported(graph) &&
+        (columns == Q8_ANY_LENGTH || q8_is_one_for_each_row(graph, &specs[scores].shape)))
+        return q8_fail(err, Q8_ESHAPE,
+                       "labels: the last axis of '%s' is not one of classes; export the model so "
+                       "that it gives [batch, classes], without a squeeze",
                        graph->slots[scores].name);
     if (label_count && columns != Q8_ANY_LENGTH && columns != label_count)
         return q8_fail(err, Q8_ESHAPE, "labels: there are %zu, but '%s' has %zu columns",
@@ -95,7 +114,7 @@ static bool suits_any_columns(const q8_graph *graph, const q8_step *layer, const
 /* Nobody wrote the steps of an imported graph with a shortlist in mind. */
 static q8_status check_imported_steps(const q8_graph *graph, const q8_step *layer, q8_error *err)
 {
-    if (!is_imported(graph))
+    if (!q8_graph_is_imported(graph))
         return Q8_OK;
     q8_columns columns;
     Q8_TRY(q8_graph_columns(graph, layer->results[0], graph->arena, &columns, err));

@@ -142,6 +142,32 @@ static void read_text_folder(const q8_value *folder, q8_value *settings, q8_docu
     document->tokenizer = q8_value_member(folder, Q8_TOKENIZER_TENSOR);
 }
 
+/* scikit-learn sorts its classes, and people list them in the order of their own data. */
+static q8_status doubt_given_labels(q8_arena *arena, const q8_value *metadata,
+                                    const q8_value *given, q8_notes *notes, q8_error *err)
+{
+    q8_value value;
+    q8_strings own;
+    q8_strings labels;
+    q8_names places = {.arena = arena};
+    Q8_TRY(try_strings(arena, text_of(metadata, "labels"), &value, &own, err));
+    Q8_TRY_IN(q8_read_labels(arena, given, &labels, err), err, "labels");
+    for (size_t i = 0; i < own.count; i++)
+        Q8_TRY(q8_names_set(&places, own.items[i], i, err));
+    for (size_t i = 0; i < labels.count; i++) {
+        const size_t place = q8_names_get(&places, labels.items[i]);
+        if (place == Q8_NONE || place == i)
+            continue;
+        q8_error finding;
+        q8_error_set(&finding, Q8_OK,
+                     "The given labels are not in the file's own order, where '%.60s' is class %zu "
+                     "and not %zu; leave them out to use the file's",
+                     labels.items[i], place, i);
+        return q8_notes_warn(arena, notes, finding.message, err);
+    }
+    return Q8_OK;
+}
+
 q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *settings,
                            q8_document *document, q8_error *err)
 {
@@ -153,6 +179,9 @@ q8_status q8_metadata_read(q8_arena *arena, const q8_body *body, q8_value *setti
         return q8_fail(err, Q8_EINVAL,
                        "an ONNX file says what its model does, so leave out layers, steps, inputs, "
                        "outputs and weight_layout");
+    const q8_value *labels = q8_value_member(settings, "labels");
+    if (document->is_onnx && labels)
+        Q8_TRY(doubt_given_labels(arena, metadata, labels, &document->notes, err));
     const bool replaces_steps =
         q8_value_member(settings, "steps") || q8_value_member(settings, "layers");
     const q8_value *folder =

@@ -134,9 +134,11 @@ static void check_inputs(const q8_onnx_node *n)
 q8_onnx_value *q8_onnx_translate_node(const q8_onnx_node *n)
 {
     const q8_onnx_operator *entry = n->entry;
-    if (q8_onnx_domain_named(n->fields->domain) == Q8_ONNX_STANDARD &&
-        entry->translate != q8_onnx_op_identity &&
-        (n->opset < FIRST_OPSET || n->opset > LAST_OPSET))
+    const bool needs_opset = q8_onnx_domain_named(n->fields->domain) == Q8_ONNX_STANDARD &&
+                             entry->translate != q8_onnx_op_identity;
+    if (needs_opset && n->opset == 0)
+        return q8_onnx_refuse(n->g, "the file names no opset, so it may be cut off");
+    if (needs_opset && (n->opset < FIRST_OPSET || n->opset > LAST_OPSET))
         return q8_onnx_refuse(n->g,
                               "the file has opset %" PRId64 "; export it with one from %d to %d",
                               n->opset, FIRST_OPSET, LAST_OPSET);

@@ -96,6 +96,16 @@ static void name_outcomes(const q8_converter *converter, q8_check *check)
         check->outcomes[chosen].name = is_mixed ? "mixed" : precision_name(chosen);
 }
 
+static bool has_no_columns(const q8_model *model)
+{
+    const size_t scores = q8_graph_scores(&model->graph);
+    for (size_t i = 0; i < model->outputs.count; i++) {
+        if (model->outputs.items[i].slot == scores)
+            return q8_is_one_for_each_row(&model->graph, &model->outputs.items[i].spec.shape);
+    }
+    return false;
+}
+
 static q8_status run_reference(checker *c, const q8_body *expected, q8_error *err)
 {
     q8_converter *converter = c->converter;
@@ -109,7 +119,7 @@ static q8_status run_reference(checker *c, const q8_body *expected, q8_error *er
     const q8_tensor *scores = outputs[0];
     if (q8_tensor_count(scores) == 0)
         return q8_fail(err, Q8_ESHAPE, "there are no samples");
-    check->width = q8_scores_width(scores);
+    check->width = has_no_columns(converter->model) ? 1 : q8_scores_width(scores);
     check->rows = q8_tensor_count(scores) / check->width;
     for (size_t i = 0; i < check->layer_count; i++)
         check->layers[i].error = *(const float *)outputs[1 + i]->data;

@@ -158,6 +158,12 @@ q8_status q8_graph_make_reference(q8_graph *graph, q8_error *err)
             return q8_fail(err, Q8_EINVAL,
                            "%s: there is no float32 counterpart of conv, or of int32 sums",
                            step->error_prefix);
+        if (is_layer && q8_step_word(step, "out_type") != Q8_FLOAT32 && q8_graph_is_imported(graph))
+            return q8_fail(
+                err, Q8_EINVAL,
+                "%s: the file is statically quantized, so it has no float32 counterpart; "
+                "check the float file that it was made from",
+                step->error_prefix);
         if (!q8_step_operand(step, "precision")) {
             Q8_TRY(q8_graph_append_step(graph, step, err));
             continue;

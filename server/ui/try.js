@@ -105,8 +105,8 @@ function timing(headers) {
   const parts = [...(headers.get("Server-Timing") ?? "").matchAll(/dur=([\d.]+)/g)];
   const ms = parts.reduce((sum, part) => sum + Number(part[1]), 0);
   const cut = Number(headers.get("X-Truncated-Inputs"));
-  return `The server took ${format.duration(ms / 1000)}${
-    cut ? `, and cut ${format.count(cut, "long text")}` : ""
+  return `Waiting and computing took ${format.duration(ms / 1000)}${
+    cut ? `, with ${format.count(cut, "long text")} cut` : ""
   }.`;
 }
 

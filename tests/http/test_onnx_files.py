@@ -8,8 +8,8 @@ import pytest
 
 from checkpoints import exported, write
 from client import npy_body, npz_body
-from daemon import run_q8d
-from onnx_cases import case
+from daemon import ROOT, run_q8d
+from onnx_cases import CASES, case
 from onnx_graphs import evaluate, inputs_for, mlp, save, tower
 from samples import floats
 
@@ -212,3 +212,28 @@ def test_an_upload_outlasts_a_restart(start_server, rng, tmp_path):
     assert client.post("/v1/models/m/infer", feeds).body == answer
     reply = client.post("/v1/models/m/infer", feeds | {"user": feeds["history"]})
     reply.error(400, "shape_mismatch", "user: has shape")
+
+
+def test_an_output_without_columns(client, model_name, tmp_path, rng):
+    model = case("h = MatMul(x, c)  y = Squeeze(h, second)", c=floats(rng, 4, 1))
+    path, samples = tmp_path / "m.onnx", write(tmp_path / "x.npy", npy_body(floats(rng, 7, 4)))
+    onnx.save(model, path)
+    reply = client.put(f"/v1/models/{model_name}", path.read_bytes(), labels="no,yes")
+    reply.error(400, "shape_mismatch", "not one of classes")
+    assert "over 7 rows" in convert(tmp_path, path, "--check", samples)
+    assert "column" in convert(tmp_path, path, "--check", samples, "--min-agreement=99", status=1)
+
+
+def test_a_statically_quantized_file_cannot_be_checked(tmp_path, rng):
+    onnx.save(CASES["quantized"][0], tmp_path / "m.onnx")
+    samples = write(tmp_path / "x.npy", npy_body(floats(rng, 7, 4)))
+    assert "float file" in convert(tmp_path, tmp_path / "m.onnx", "--check", samples, status=1)
+
+
+@pytest.mark.parametrize(
+    ("labels", "warns"), [("versicolor,setosa,virginica", True), ("setosa,b,c", False)]
+)
+def test_labels_in_another_order_than_the_files(client, model_name, labels, warns):
+    file = (ROOT / "examples/iris.onnx").read_bytes()
+    model = client.put(f"/v1/models/{model_name}", file, labels=labels).ok(201).json()
+    assert any("own order" in warning for warning in model["warnings"]) == warns
