@@ -135,7 +135,7 @@ def test_text_models(visit, stocked):
     assert [row[0] for row in rows(page)[1:]] == [f"{i + 1}. {t}" for i, t in enumerate(texts)]
     shown = np.array([row[1:] for row in rows(page)[1:]], float)
     np.testing.assert_allclose(shown, vectors @ vectors.T, atol=0.0051)
-    expect(page.locator("#timing")).to_contain_text(re.compile(r"took [\d.]+ m?s, and cut \d long"))
+    expect(page.locator("#timing")).to_contain_text(re.compile(r"took [\d.]+ m?s, with \d long"))
     page.locator("#copy").click()
     assert page.evaluate("navigator.clipboard.readText()") == page.locator("#curl").text_content()
 
