@@ -77,7 +77,7 @@ q8_status q8_classifier_check(const q8_graph *graph, const q8_tensor_spec *specs
     if (label_count && holds_class_numbers(graph, scores))
         return q8_fail(err, Q8_EINVAL,
                        "labels: '%s' holds the class numbers that ArgMax chose, not scores; export "
-                       "the model without its ArgMax",
+                       "the model with its scores as the first output",
                        graph->slots[scores].name);
     if (label_count && q8_graph_is_imported(graph) &&
         (columns == Q8_ANY_LENGTH || q8_is_one_for_each_row(graph, &specs[scores].shape)))
@@ -174,7 +174,7 @@ q8_status q8_classifier_rank(q8_graph *graph, size_t slot, const q8_tensor *k,
     if (holds_class_numbers(graph, slot))
         return q8_fail(err, Q8_EINVAL,
                        "%s: '%s' holds the class numbers that ArgMax chose, not scores; export the "
-                       "model without its ArgMax",
+                       "model with its scores as the first output",
                        error_prefix, graph->slots[slot].name);
     q8_step step = {.op = &q8_op_top_k, .error_prefix = error_prefix};
     Q8_TRY(q8_graph_bind(graph, q8_step_operand(&step, "input"), slot, err));

@@ -16,8 +16,7 @@ size_t q8_graph_scores(const q8_graph *graph);
 /** True for a graph from ONNX, which alone declares its inputs. */
 bool q8_graph_is_imported(const q8_graph *graph);
 
-/** True if an output's spec is a vector along the batch of an imported graph, and has no classes.
- */
+/** True if an output is a vector along the batch of an imported graph, and so has no classes. */
 bool q8_is_one_for_each_row(const q8_graph *graph, const q8_shape *output);
 
 /* ---- When a model is built ---- */

@@ -187,6 +187,39 @@ static bool has_one_output(const classifier *c)
            (!c->bias || (q8_tensor_count(c->bias) == 1 && !q8_qparams_per_axis(&c->bias->qparams)));
 }
 
+/* For the layer itself, or a step that its output reaches. */
+static bool suits_two_columns(const q8_step *layer, const q8_step *step)
+{
+    if (step != layer)
+        return !q8_step_is(step, Q8_ROLE_NONE) && !q8_step_is(step, Q8_ROLE_LAYER);
+    const q8_activation applied = q8_step_word(step, "activation");
+    return applied == Q8_NO_ACTIVATION || applied == Q8_TANH || applied == Q8_SIGMOID;
+}
+
+/* Nobody wrote the steps of an imported graph with a second column in mind. */
+static q8_status check_imported_steps(const q8_graph *graph, const q8_step *layer, q8_error *err)
+{
+    if (!q8_graph_is_imported(graph))
+        return Q8_OK;
+    bool *is_reached = q8_alloc_zeroed(graph->arena, graph->slot_count, sizeof(bool), err);
+    Q8_TRY_ALLOC(is_reached, err);
+    for (const q8_step *step = layer; step < graph->steps + graph->step_count; step++) {
+        bool reaches = step == layer;
+        size_t slot;
+        Q8_EACH_SLOT (slot, at, step)
+            reaches |= is_reached[slot];
+        if (reaches && !suits_two_columns(layer, step))
+            return q8_fail(err, Q8_EINVAL,
+                           "labels: two labels make two classes of the one output of %s, but %s "
+                           "would not give their scores; export the model so that it ends in that "
+                           "layer or a Sigmoid, or leave out the labels",
+                           layer->error_prefix, step->error_prefix);
+        for (size_t i = 0; i < q8_op_output_count(step->op); i++)
+            is_reached[step->results[i]] = reaches;
+    }
+    return Q8_OK;
+}
+
 q8_status q8_classifier_widen(q8_graph *graph, size_t label_count, q8_error *err)
 {
     classifier c;
@@ -195,6 +228,7 @@ q8_status q8_classifier_widen(q8_graph *graph, size_t label_count, q8_error *err
     Q8_TRY(find_classifier(graph, graph->arena, &c, err));
     if (!c.layer || !has_one_output(&c))
         return Q8_OK;
+    Q8_TRY(check_imported_steps(graph, c.layer, err));
     if (c.obstacle || (c.softmax && c.sigmoid))
         return q8_fail(err, Q8_EINVAL,
                        "labels: two labels make two classes of the one output of %s, but %s would "

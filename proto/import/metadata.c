@@ -160,8 +160,9 @@ static q8_status doubt_given_labels(q8_arena *arena, const q8_value *metadata,
             continue;
         q8_error finding;
         q8_error_set(&finding, Q8_OK,
-                     "The given labels are not in the file's own order, where '%.60s' is class %zu "
-                     "and not %zu; leave them out to use the file's",
+                     "The labels that came with the ONNX file were not in its own order, where "
+                     "'%.60s' is class %zu and not %zu; give that file without labels to use its "
+                     "own",
                      labels.items[i], place, i);
         return q8_notes_warn(arena, notes, finding.message, err);
     }

@@ -374,6 +374,36 @@ def test_labels_can_be_given(put, ask, rng):
     assert_matches(ask({"x": x}), {"y": np.hstack([1 - p, p])})
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Sigmoid(s)  z = Gather <axis = 1> (y, first)",
+        "y = Sigmoid(s)  z = ReduceSum(y, last)",
+        "y = Sigmoid(s)  z = Concat <axis = 1> (s, x)",
+        "y = HardSigmoid(s)  z = Relu(x)",
+        "y = Relu(s)  z = Relu(x)",
+    ],
+)
+def test_two_labels_are_refused_if_later_steps_count_on_one_column(put, rng, nodes):
+    model = case(
+        f"s = Gemm(x, column, half)  {nodes}",
+        outputs="float[] y, float[] z",
+        column=floats(rng, 4, 1),
+        first=np.int64(0),
+    )
+    put(model).ok(201)
+    put(model, labels="no,yes").error(400, "invalid_argument", "two labels", "Sigmoid")
+
+
+def test_two_labels_leave_other_outputs_alone(put, ask, rng):
+    nodes = "s = Gemm(x, column, half)  y = Sigmoid(s)  z = ReduceSum(x, last)"
+    model = case(nodes, outputs="float[] y, float[] z", column=floats(rng, 4, 1))
+    put(model, labels="no,yes").ok(201)
+    x = floats(rng, 3, 4)
+    p, z = evaluate(model, {"x": x}).values()
+    assert_matches(ask({"x": x}), {"y": np.hstack([1 - p, p]), "z": z})
+
+
 @pytest.mark.parametrize("last", ["Mul(r, v)", "Add(r, x)", "Concat <axis = 1> (r, x)"])
 @pytest.mark.parametrize("indices", [[2], [3, 2, 1, 0]])
 def test_a_shortlist_is_refused_if_later_steps_count_on_the_columns(put, ask, rng, last, indices):
