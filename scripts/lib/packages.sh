@@ -75,6 +75,20 @@ need_promtool() {
         need_packages "$package"
 }
 
+# need_test_tools: all that scripts/test needs but the browser.
+need_test_tools() {
+    need_build_packages check libsimde-dev curl git groff-base openssl valgrind wrk
+    need_dev_venv
+    need_promtool
+}
+
+# need_linters: all that scripts/lint needs.
+need_linters() {
+    need_build_packages check libsimde-dev clang-format clang-tidy shellcheck libc6-dev-arm64-cross
+    [[ $(uname -m) == x86_64 ]] || need_packages libc6-dev-amd64-cross
+    need_dev_venv
+}
+
 # need_chromium: the browser in which the page is tested, and a font for it.
 need_chromium() {
     command -v chromium >/dev/null || need_packages chromium fonts-liberation
