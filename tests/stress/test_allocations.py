@@ -84,6 +84,12 @@ def memory_in_use(client):
     return {k: v for k, v in scrape(client).items() if k.startswith("q8d_memory_used_bytes")}
 
 
+def settle(client):
+    """A request is counted after its reply, and the first of its kind allocates a counter."""
+    for _ in range(2):
+        client.get("/v2/health/live").ok()
+
+
 def turns(rng):
     """The numbers of the allocations to fail. A quick run takes a sample of them."""
     numbers = itertools.accumulate(iter(lambda: int(rng.integers(1, size(30, 2))), None))
@@ -145,6 +151,7 @@ def test_each_allocation_of_a_text_route(tmp_path, rng, route):
         expected, in_use = route.post(client, **options).ok(), memory_in_use(client)
         refusals = 0
         for number in turns(rng):
+            settle(client)
             with fault.at(number, False):
                 reply = route.post(client, **options)
                 has_struck = fault.has_struck
