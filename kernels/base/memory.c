@@ -388,7 +388,7 @@ void *q8_grow(q8_arena *arena, void *items, size_t count, size_t *capacity, size
 {
     if (count < *capacity)
         return items;
-    const size_t larger = 2 * count + 2;
+    const size_t larger = q8_max(2 * count, 2); /* limits on lists are powers of two too */
     void *resized = q8_resize(arena, items, count * size, q8_size_mul(larger, size), err);
     if (resized)
         *capacity = larger;

@@ -30,7 +30,6 @@ typedef enum {
 typedef struct {
     q8_passes *passes;
     q8_bytes document;
-    size_t max_values;
     bool has_texts;
     q8_json_tree tree;
     json_state state;
@@ -235,15 +234,8 @@ static q8_status advance(json_reading *reading, size_t *allowance, bool *is_done
 static q8_status read_increment(void *context, bool *is_done, q8_error *err)
 {
     json_reading *reading = context;
-    for (size_t allowance = INCREMENT_BYTES; allowance && !*is_done;) {
+    for (size_t allowance = INCREMENT_BYTES; allowance && !*is_done;)
         Q8_TRY(advance(reading, &allowance, is_done, err));
-        if (reading->tree.values > reading->max_values)
-            return q8_fail(err, Q8_ETOOLARGE,
-                           "the JSON has more than %zu values outside arrays of nothing but "
-                           "numbers, such as strings, booleans or objects%s",
-                           reading->max_values,
-                           reading->has_texts ? "; send fewer texts in each request" : "");
-    }
     return Q8_OK;
 }
 
@@ -270,9 +262,11 @@ static q8_status read_json(q8_passes *passes, q8_bytes text, size_t max_values, 
     memset(reading, 0, offsetof(json_reading, mixed));
     reading->passes = passes;
     reading->document = text;
-    reading->max_values = max_values;
     reading->has_texts = has_texts;
-    reading->tree = (q8_json_tree){.arena = passes->arena, .root = out};
+    reading->tree = (q8_json_tree){.arena = passes->arena,
+                                   .root = out,
+                                   .max_values = max_values,
+                                   .advice = has_texts ? "; send fewer texts in each request" : ""};
     if (q8_is_utf16(text))
         return q8_utf16_to_utf8(passes, text, &reading->document, start_reading, reading, err);
     return start_reading(reading, err);

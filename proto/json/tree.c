@@ -41,7 +41,11 @@ q8_status q8_json_tree_add(q8_json_tree *tree, const q8_value *value, q8_error *
         *tree->root = *value;
         return Q8_OK;
     }
-    tree->values++;
+    if (tree->values++ == tree->max_values)
+        return q8_fail(err, Q8_ETOOLARGE,
+                       "the JSON has more than %zu values outside arrays of nothing but numbers, "
+                       "such as strings, booleans or objects%s",
+                       tree->max_values, tree->advice);
     if (level->kind == Q8_VALUE_STRINGS && value->kind == Q8_VALUE_STRING && !value->length)
         return add_string(tree->arena, level, value->string, err);
     if (level->kind == Q8_VALUE_STRINGS)

@@ -14,10 +14,12 @@ typedef struct q8_json_level {
     size_t item_capacity, string_capacity;
 } q8_json_level;
 
-/** Set the first two fields and zero the rest. */
+/** Set the first four fields and zero the rest. */
 typedef struct {
     q8_arena *arena;
     q8_value *root;
+    size_t max_values;  /* one more is Q8_ETOOLARGE */
+    const char *advice; /* ends that error's message */
     q8_json_level *outermost;
     q8_json_level *open; /* the innermost, or NULL */
     int depth;
