@@ -89,9 +89,10 @@ static q8_status prepend_row(q8_graph *graph, q8_operand *operand, q8_shape shap
 
 /* What a value is, in terms of the layer's output z. */
 typedef enum {
-    UNRELATED, /* or already probabilities */
+    UNRELATED, /* or past a softmax */
     ODD,       /* an odd function of z */
     CHANGED,   /* another function of it */
+    SQUASHED,  /* past a sigmoid, where only a softmax would do harm */
 } relation;
 
 typedef struct {
@@ -131,10 +132,14 @@ static relation follow_step(classifier *c, const q8_step *step, relation input)
 {
     const q8_activation applied = q8_step_word(step, "activation");
     const bool is_layer = step == c->layer;
-    if (q8_step_is(step, Q8_ROLE_SIGMOID) || (is_layer && applied == Q8_SIGMOID))
-        return note_step(input == ODD ? &c->sigmoid : &c->obstacle, step);
     if (q8_step_is(step, Q8_ROLE_SOFTMAX))
         return note_step(&c->softmax, step);
+    if (input == SQUASHED)
+        return SQUASHED;
+    if (q8_step_is(step, Q8_ROLE_SIGMOID) || (is_layer && applied == Q8_SIGMOID)) {
+        note_step(input == ODD ? &c->sigmoid : &c->obstacle, step);
+        return SQUASHED;
+    }
     /* A mean moves both scores alike, which no comparison of them would see. */
     if (applied == Q8_SIGMOID || !starts_with_zero(c->graph, step, "mean"))
         return note_step(&c->obstacle, step);

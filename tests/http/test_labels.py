@@ -155,6 +155,7 @@ WRONG_FOR_TWO_CLASSES = {
     "relu": [LAYER, {"op": "relu"}, SIGMOID],
     "unsigned codes": [LAYER | UNSIGNED, SIGMOID],
     "both": [LAYER | {"output": "z"}, SIGMOID | {"output": "p"}, SOFTMAX | {"input": "z"}],
+    "one after the other": [LAYER, SIGMOID, SOFTMAX],
 }
 
 
