@@ -40,17 +40,24 @@ def _python_peer(layer: Layer) -> Iterator[tuple[Path, dict[str, str]]]:
         yield Path(name), {"MODEL_FILE": str(model), "PYTHONPATH": str(PEERS)}
 
 
-def _program(peer: str, name: str) -> Path:
-    return Path(os.environ["Q8D_LOAD_VENVS"], peer, "bin", name)
+def _program(peer: str, name: str) -> str:
+    return str(Path(os.environ["Q8D_LOAD_VENVS"], peer, "bin", name))
+
+
+def _pin(server: Server, cpu: int) -> Server:
+    """Peers are pinned once they run, because ONNX Runtime does not use AMX if loaded pinned."""
+    for thread in Path(f"/proc/{server.pid}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {cpu})
+    return server
 
 
 @contextmanager
 def fastapi(cpu: int, layer: Layer) -> Iterator[Server]:
     port = free_port()
     flags = [f"--port={port}", "--loop=uvloop", "--http=httptools", "--no-access-log"]
-    command = wrk.pinned(cpu, [_program("fastapi", "uvicorn"), "fastapi_app:app", *flags])
+    command = [_program("fastapi", "uvicorn"), "fastapi_app:app", *flags]
     with _python_peer(layer) as (_, settings), running(command, port, "/docs", settings) as server:
-        yield server
+        yield _pin(server, cpu)
 
 
 @contextmanager
@@ -72,9 +79,9 @@ def mlserver(cpu: int, layer: Layer) -> Iterator[Server]:
     with _python_peer(layer) as (folder, settings):
         for name, content in files.items():
             (folder / name).write_text(json.dumps(content))
-        command = wrk.pinned(cpu, [_program("mlserver", "mlserver"), "start", folder])
+        command = [_program("mlserver", "mlserver"), "start", str(folder)]
         with running(command, port, "/v2/models/layer/ready", settings) as server:
-            yield server
+            yield _pin(server, cpu)
 
 
 @contextmanager
