@@ -79,6 +79,7 @@ def test_a_crowd_of_slow_clients(start_server, habit):
 @pytest.mark.skipif(not IS_FULL, reason="it waits for 20 s")
 def test_a_stalled_request_holds_up_the_exit_for_20_seconds(start_server):
     server = start_server()
+    server.client.put("/v1/models/m", marked_model(1)).ok(201)
     head = POST + b"Expect: 100-continue\r\nContent-Length: 100\r\n\r\n"
     assert server.dial(head).recv(12) == b"HTTP/1.1 100"
     start = time.monotonic()
