@@ -16,6 +16,8 @@ from rig import IS_FULL, IS_SANITIZED, report, size
 
 # Set Q8D_SEED to look further. A failure names its seed.
 SEED = int(os.environ.get("Q8D_SEED", 0))
+# The largest threshold to cross. scripts/test --quick lowers it.
+LARGEST = int(os.environ.get("Q8D_LARGEST", size(4 << 20, 64 << 20)))
 SETTINGS = [("--threads", threads) for threads in size([1, 3], [1, 2, 3, 8])]
 SETTINGS += [("--threads", 2, "--isa", isa) for isa in usable_isas() if IS_FULL]
 
@@ -28,7 +30,7 @@ def test_replies_depend_on_nothing_but_the_request(tmp_path):
         servers = [first, *(stack.enter_context(Server(*flags)) for flags in SETTINGS[1:])]
         generator = Generator(SEED)
         for scenario in chain(
-            generator.sweep(size(4 << 20, 64 << 20), every_measure=IS_FULL),
+            generator.sweep(LARGEST, every_measure=IS_FULL),
             generator.precision_sweep(every_side=IS_FULL),
         ):
             check_replies(servers, scenario)
