@@ -93,12 +93,15 @@ void q8_http_abort_requests(q8_http *http)
         close_connection(connection_of(link));
 }
 
+static bool is_over_limit(const q8_http *http)
+{
+    return q8_http_open_connections(http) > http->config->max_connections;
+}
+
 /* Closes the longest-idle connections, up to the newcomer, that `may_close` allows. */
 static void close_surplus(q8_http *http, bool (*may_close)(const q8_connection *))
 {
-    for (q8_link *link = http->connections.first;
-         link->next &&
-         http->connections.count - http->closing_count > http->config->max_connections;
+    for (q8_link *link = http->connections.first; link->next && is_over_limit(http);
          link = link->next) {
         if (may_close(connection_of(link)))
             close_connection(connection_of(link));
@@ -121,7 +124,7 @@ static void enforce_limit(q8_http *http, q8_connection *newcomer)
 {
     close_surplus(http, awaits_its_client);
     close_surplus(http, is_slow_to_read);
-    if (http->connections.count - http->closing_count > http->config->max_connections)
+    if (is_over_limit(http))
         close_connection(newcomer);
 }
 

@@ -66,6 +66,12 @@ void q8_http_abort_requests(q8_http *http);
 /** Call it once no request is under way, whether or not the service started. */
 void q8_http_stop(q8_http *http);
 
+/** Those that are shut down do not count, though libmicrohttpd frees them only in a later run. */
+static inline size_t q8_http_open_connections(const q8_http *http)
+{
+    return http->connections.count - http->closing_count;
+}
+
 /* An idle handle keeps the loop from waiting; the check handle then does the run. */
 static inline void q8_stay_awake(uv_idle_t *idle)
 {

@@ -174,7 +174,7 @@ static void write_server(q8_output *out, const q8_http *http)
         {"q8d_queue_depth", "", (double)(sched->job_count - q8_min(sched->job_count, sched->threads)),
          "gauge", "Jobs under way beyond one for each thread."},
         {"q8d_queue_limit", "", (double)sched->max_queue, "gauge", "The value of --max-queue."},
-        {"q8d_connections", "", (double)http->connections.count, "gauge", "Open connections."},
+        {"q8d_connections", "", (double)q8_http_open_connections(http), "gauge", "Open connections."},
         {"q8d_connections_limit", "", (double)http->config->max_connections, "gauge",
          "The value of --max-connections."},
         {"q8d_memory_used_bytes", "{budget=\"request\"}", (double)http->request_budget->used, "gauge",

@@ -96,6 +96,11 @@ class Server:
         wait_until(lambda: not self._is_writing_log())
         return Path(self._log.name).read_text(errors="replace")
 
+    @property
+    def descriptors(self) -> int:
+        """How many files and sockets the process has open."""
+        return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+
     def _is_writing_log(self) -> bool:
         """A line may be written after the reply to its request, but its thread is awake by then."""
         with suppress(FileNotFoundError, ProcessLookupError):

@@ -10,7 +10,7 @@ import pytest
 
 from client import npy_body, npz_body, safetensors_body
 from daemon import BINARY, PATIENCE, ROOT, run_q8d, wait_until
-from metrics import scrape
+from metrics import read_metrics, scrape
 
 MIB = 1 << 20
 LIVE = b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -236,6 +236,20 @@ def test_the_longest_idle_connection_makes_room(start_server):
     sockets = [client.connection.sock for client in clients]
     wait_until(lambda: is_closed(sockets[1]))
     assert [is_closed(connection) for connection in sockets] == [False, True, False, False]
+
+
+@pytest.mark.parametrize("burst", [3, 9, 25, 100])
+def test_connections_that_made_room_do_not_count_as_open(start_server, burst):
+    server = start_server("--max-connections", 3)
+    scrape(server.client)
+    before = server.descriptors
+    scraper = server.connect()
+    with server.paused():
+        for _ in range(burst):
+            server.dial()
+        scraper.send("GET", "/metrics")
+    assert read_metrics(scraper.receive())["q8d_connections"] == 3
+    wait_until(lambda: server.descriptors == before + 2)
 
 
 def test_a_client_that_does_not_read_makes_room_too(start_server):

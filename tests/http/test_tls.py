@@ -96,16 +96,13 @@ def test_stalled_handshakes_make_room_and_do_not_prevent_the_exit(patient, setti
 
 
 def test_a_client_that_leaves_mid_handshake_is_forgotten(patient, settings):
-    def open_files():
-        return len(list(Path(f"/proc/{patient.process.pid}/fd").iterdir()))
-
-    before = open_files()
+    before = patient.descriptors
     client = SlowClient(patient, settings)
     client.socket.sendall(client.next_flight())
     assert client.next_flight()
-    assert open_files() == before + 1
+    assert patient.descriptors == before + 1
     client.socket.close()
-    wait_until(lambda: open_files() == before)
+    wait_until(lambda: patient.descriptors == before)
 
 
 @contextmanager

@@ -45,6 +45,7 @@ def test_a_crowd_of_slow_clients(start_server, habit):
     first, again = HABITS[habit]
     server = start_server(*size(["--max-connections", 200], []))
     server.client.put("/v1/models/m", marked_model(7)).ok(201)
+    descriptors = server.descriptors
     server.client.close()
     health, infer = [], []
 
@@ -62,11 +63,12 @@ def test_a_crowd_of_slow_clients(start_server, habit):
             time.sleep(size(0.02, 0.5))
     figures = scrape(server.client)
     assert figures["q8d_connections"] > 0.9 * figures["q8d_connections_limit"]
-    assert figures["q8d_connections"] <= figures["q8d_connections_limit"] + 1
+    assert figures["q8d_connections"] <= figures["q8d_connections_limit"]
 
     for connection in sockets:
         connection.close()
     wait_until(lambda: scrape(server.client)["q8d_connections"] == 1)
+    wait_until(lambda: server.descriptors == descriptors)
     assert scrape(server.client)['q8d_memory_used_bytes{budget="request"}'] < 2 << 20
     assert served_mark(server.client, "m") == 7
     report(

@@ -3,7 +3,6 @@
 import itertools
 import multiprocessing
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,10 +19,6 @@ def weights(rows):
     return npy_body(np.random.default_rng(rows).standard_normal((rows, 768), np.float32))
 
 
-def descriptors(server):
-    return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
-
-
 def test_memory_is_flat_through_replacements(start_server, tmp_path):
     server = start_server("--state-dir", tmp_path)
     bodies = [weights(rows) for rows in size((10, 100, 300), (10, 100, 1000, 3000))]
@@ -31,7 +26,7 @@ def test_memory_is_flat_through_replacements(start_server, tmp_path):
     for i, body in zip(range(REPLACEMENTS), itertools.cycle(bodies)):
         server.client.put("/v1/models/m", body).ok(200 if i else 201)
         server.client.post("/v1/models/m/infer", np.ones((1, 768), np.float32)).ok()
-        samples.append((resident(server), descriptors(server)))
+        samples.append((resident(server), server.descriptors))
     fifth = REPLACEMENTS // 5
     (early, early_files), (late, late_files) = (
         np.max(part, 0) for part in (samples[fifth : 2 * fifth], samples[-fifth:])
