@@ -8,6 +8,7 @@
 
 #include "server/base/log.h"
 #include "server/cli/flags.h"
+#include "server/cli/signals.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -35,8 +36,11 @@ static int run_command(const q8_command *command, char **args)
     q8_error err;
     q8_strings operands = {0};
     int status = EXIT_SUCCESS;
-    if (command == &q8_command_serve)
+    if (command == &q8_command_serve) {
+        const sigset_t mask = q8_signals_block();
         q8_log_start_queue();
+        q8_signals_restore(&mask);
+    }
     void *settings = q8_alloc_zeroed(&arena, 1, command->settings_size, &err);
     if (!settings || q8_flags_parse(&arena, command, args, settings, &operands, &err) != Q8_OK) {
         q8_log(Q8_ERROR, "%s (see 'q8d %s --help')", err.message, command->name);

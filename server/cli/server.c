@@ -9,6 +9,7 @@
 #include "server/base/heap.h"
 #include "server/base/log.h"
 #include "server/base/machine.h"
+#include "server/cli/signals.h"
 #include "server/routes/handlers.h"
 
 enum {
@@ -20,8 +21,6 @@ enum {
     SHORTEST_SAFE_KEY = 16,
 };
 
-static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
-
 typedef struct {
     const q8_config *config;
     uv_loop_t loop;
@@ -32,7 +31,7 @@ typedef struct {
     q8_store store;
     q8_keys keys;
     q8_http http;
-    uv_signal_t signals[Q8_LENGTH(handled_signals)];
+    uv_signal_t signals[Q8_LENGTH(q8_handled_signals)];
 
     /* Loading, at start-up and on SIGHUP: the keys, then the models. */
     bool is_loading, wants_reload;
@@ -161,15 +160,13 @@ static void close_handle(uv_handle_t *handle, void *unused)
 
 static void stop(server *s)
 {
+    /* Closing a signal's handle restores its default action, which would change the exit status. */
+    q8_signals_block();
     q8_http_stop(&s->http);
     q8_sched_stop(&s->sched);
     uv_walk(&s->loop, close_handle, NULL);
     uv_run(&s->loop, UV_RUN_DEFAULT);
     uv_loop_close(&s->loop);
-    /* Closing the handles restored the default actions, and a late signal would change the exit
-     * status. */
-    for (size_t i = 0; i < Q8_LENGTH(handled_signals); i++)
-        signal(handled_signals[i], SIG_IGN);
     q8_store_close(&s->store);
     q8_arena_release(&s->keys.arena);
     q8_budget_trim(&s->request_budget);
@@ -278,17 +275,25 @@ static q8_status choose_isa(server *s, q8_error *err)
     return Q8_OK;
 }
 
+static q8_status start_pool(server *s, q8_error *err)
+{
+    const sigset_t mask = q8_signals_block();
+    const q8_status status = q8_sched_start(&s->sched, err);
+    q8_signals_restore(&mask);
+    return status;
+}
+
 static q8_status start(server *s, q8_error *err)
 {
     Q8_TRY(q8_store_open(&s->store, err));
     Q8_TRY(choose_isa(s, err));
-    Q8_TRY(q8_sched_start(&s->sched, err));
+    Q8_TRY(start_pool(s, err));
     Q8_TRY(q8_http_bind(&s->http, err));
     uv_timer_init(&s->loop, &s->drain_timer);
-    for (size_t i = 0; i < Q8_LENGTH(handled_signals); i++) {
+    for (size_t i = 0; i < Q8_LENGTH(q8_handled_signals); i++) {
         uv_signal_init(&s->loop, &s->signals[i]);
         s->signals[i].data = s;
-        uv_signal_start(&s->signals[i], on_signal, handled_signals[i]);
+        uv_signal_start(&s->signals[i], on_signal, q8_handled_signals[i]);
     }
     start_loading(s, Q8_CHANGE_LOAD_ALL);
     while (s->is_loading)

@@ -65,6 +65,18 @@ def test_a_second_signal_drops_what_is_under_way(start_server):
     assert server.process.wait(15) == 0
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_late_signal_does_not_change_the_exit_status(start_server, number):
+    for _ in range(3):
+        server = start_server("--threads", 4)
+        server.process.terminate()
+        deadline = time.monotonic() + PATIENCE
+        while server.process.poll() is None and time.monotonic() < deadline:
+            server.process.send_signal(number)
+            time.sleep(0.00001)
+        assert server.process.returncode == 0
+
+
 def test_a_disk_that_hangs_does_not_prevent_the_exit(start_server, tmp_path):
     keys = tmp_path / "keys"
     keys.write_text("secret")
