@@ -47,6 +47,14 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
+def is_writing_log(process) -> bool:
+    """A line may be written after the reply to its request, but its thread is awake by then."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
+        return any(re.search(r"\(q8d-log\) [RD]", stat.read_text()) for stat in threads)
+    return False
+
+
 def usable_isas() -> list[str]:
     return json.loads(run_q8d("info", "--json").stdout)["isas"]
 
@@ -93,20 +101,13 @@ class Server:
     def stderr(self) -> str:
         if self._final_stderr is not None:
             return self._final_stderr
-        wait_until(lambda: not self._is_writing_log())
+        wait_until(lambda: not is_writing_log(self.process))
         return Path(self._log.name).read_text(errors="replace")
 
     @property
     def descriptors(self) -> int:
         """How many files and sockets the process has open."""
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
-
-    def _is_writing_log(self) -> bool:
-        """A line may be written after the reply to its request, but its thread is awake by then."""
-        with suppress(FileNotFoundError, ProcessLookupError):
-            threads = Path(f"/proc/{self.process.pid}/task").glob("*/stat")
-            return any(re.search(r"\(q8d-log\) [RD]", stat.read_text()) for stat in threads)
-        return False
 
     def wait_for_log(self, pattern) -> re.Match:
         deadline = time.monotonic() + PATIENCE

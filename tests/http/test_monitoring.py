@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import pytest
 from daemon import PATIENCE, ROOT
 from metrics import scrape
 from open_inference import infer
+from test_scheduling import ENDLESS_FLAGS, endless_model
 
 WEIGHT = np.ones((2, 3), np.float32)
 INFER = "/v1/models/{name}/infer"
@@ -145,14 +145,14 @@ def test_loads_are_counted_by_outcome(start_server, tmp_path):
 
 
 def test_metrics_answer_while_the_queue_is_full(start_server):
-    server = start_server("--threads", 1, "--max-queue", 1, "--isa", "scalar")
-    server.client.put("/v1/models/m", np.ones((2048, 2048), np.int8)).ok(201)
-    rows = np.ones((100, 2048), np.float32)
-    with ThreadPoolExecutor(2) as pool:
-        calls = [pool.submit(server.connect().post, "/v1/models/m/infer", rows) for _ in range(2)]
-        values = wait_for(server.client, lambda values: values["q8d_queue_depth"] == 1)
-    assert values['q8d_memory_used_bytes{budget="request"}'] > rows.nbytes
-    assert [call.result().status for call in calls] == [200, 200]
+    server = start_server("--threads", 1, "--max-queue", 1, *ENDLESS_FLAGS)
+    server.client.put("/v1/models/m", endless_model()).ok(201)
+    rows = np.ones((100, 32, 1), np.float32)
+    for _ in range(2):
+        server.connect().send("POST", "/v1/models/m/infer", rows)
+    wait_for(server.client, lambda values: values["q8d_queue_depth"] == 1)
+    server.client.try_op("relu", input=[1]).error(429, "overloaded")
+    assert scrape(server.client)['q8d_memory_used_bytes{budget="request"}'] > 2 * rows.nbytes
 
 
 def test_a_request_that_is_abandoned_counts_as_499(start_server):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from client import Client
-from daemon import BINARY, PATIENCE, environment, run_q8d, wait_until
+from daemon import BINARY, PATIENCE, environment, is_writing_log, run_q8d, wait_until
 
 CLOSED = pytest.mark.parametrize("closed", [[0], [1], [2], [0, 1, 2]], ids=str)
 PADDING = "x" * 8000
@@ -139,6 +139,8 @@ def test_each_line_is_written_whole_or_counted(serve, cleanup, log_format, is_bl
     reader, writer = full_pipe(cleanup, is_blocking)
     process, client = serve("--log-format", log_format, "--max-connections", 9, stderr=writer)
     writer.close()
+    client.get("/first")
+    wait_until(lambda: not is_writing_log(process))  # it is blocked, so the log has only one gap
     flood(client)
     lines = []
     while not lines or "dropped_lines" not in lines[-1]:

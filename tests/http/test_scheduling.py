@@ -11,6 +11,7 @@ import pytest
 
 from client import npy_body, safetensors_body
 from daemon import BINARY, PATIENCE, wait_until
+from metrics import scrape
 from samples import codes, floats
 
 SMALL = np.ones((1, 8), np.float32)
@@ -61,6 +62,10 @@ def begin_endless_call(server, rows=65):
     client.send("POST", "/v1/models/endless/infer", np.ones((rows, 32, 1), np.int8))
     wait_for_work(server)
     return client
+
+
+def wait_for_queue(server, depth):
+    wait_until(lambda: scrape(server.client)["q8d_queue_depth"] == depth)
 
 
 def has_reply(client):
@@ -138,6 +143,7 @@ def test_preparing_an_upload_is_a_long_call_like_any_other(start):
     call_small(server).ok()
     assert not has_reply(uploader)
     begin_endless_call(server)
+    wait_for_queue(server, 1)
     assert_full(call_small(server), "--max-queue")
     uploader.close()
     wait_until(lambda: call_small(server).status == 200)
@@ -195,6 +201,7 @@ def test_a_full_queue_refuses_work_but_not_health(start):
         begin_endless_call(server)
     call_small(server).ok()
     begin_endless_call(server)
+    wait_for_queue(server, 2)
     assert_full(call_small(server), "--max-queue")
     assert_full(server.client.try_op("relu", input=[1]), "--max-queue")
     assert_full(server.client.put("/v1/models/new", SMALL), "--max-queue")

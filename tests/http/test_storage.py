@@ -93,12 +93,12 @@ def test_of_rivals_with_one_etag_only_one_wins(start_server, tmp_path):
 def test_changes_that_time_out_behind_a_hung_disk_are_dropped(start_server, tmp_path):
     keys = tmp_path / "keys"
     keys.write_text("secret")
-    server = start_server(
-        "--state-dir", tmp_path / "state", "--admin-key-file", keys, "--request-timeout", "1s"
-    )
+    state = ("--state-dir", tmp_path / "state")
+    with start_server(*state) as patient:
+        for name in "ab":
+            patient.client.put(f"/v1/models/{name}", model(1)).ok(201)
+    server = start_server(*state, "--admin-key-file", keys, "--request-timeout", "1s")
     admin = {"Authorization": "Bearer secret"}
-    for name in "ab":
-        server.connect(admin).put(f"/v1/models/{name}", model(1)).ok(201)
 
     def wait_for_requests(count):
         wait_until(lambda: scrape(server.client)["q8d_requests_in_flight"] == count + 1)

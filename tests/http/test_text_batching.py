@@ -75,8 +75,14 @@ def test_a_short_query_passes_a_large_request(start_server, tmp_path):
 def test_a_short_query_passes_one_long_text(start_server, tmp_path):
     folder = TextFolder(tmp_path / "m", max_tokens=500, width=384, layers=6)
     server = start_server("--threads", 1, "--isa", "scalar", "--models", folder.path)
-    long = server.connect()
-    long.send("POST", "/v1/models/m/infer", {"input": "a " * 498})
-    for _ in range(3):
-        server.client.post("/v1/models/m/infer", {"input": "cat"}).ok()
-    assert not select.select([long.connection.sock], [], [], 0)[0]
+
+    def is_passed():
+        long = server.connect()
+        long.send("POST", "/v1/models/m/infer", {"input": "a " * 498})
+        for _ in range(3):
+            server.client.post("/v1/models/m/infer", {"input": "cat"}).ok()
+        is_unanswered = not select.select([long.connection.sock], [], [], 0)[0]
+        long.close()
+        return is_unanswered
+
+    assert any(is_passed() for _ in range(3))  # the long text may end while this client stalls

@@ -71,7 +71,8 @@ def served_mark(client, name):
 def crowd(server, count, first_bytes):
     """That many bare connections."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count + 500), hard))
+    needed = len(os.listdir("/proc/self/fd")) + count + 500
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
     return [server.dial(first_bytes) for _ in range(count)]
 
 

@@ -1,6 +1,7 @@
 """More idle and trickling connections than --max-connections allows."""
 
 import contextlib
+import threading
 import time
 
 import pytest
@@ -32,11 +33,13 @@ HABITS = {
 }
 
 
-def ask_anew(server, ask):
+def ask_anew(server, sending, *request):
     """As a probe does, on a new connection. Returns the seconds that it took."""
     start = time.perf_counter()
     with contextlib.closing(server.connect()) as client:
-        ask(client)
+        with sending:
+            client.send(*request)
+        client.receive().ok()
     return time.perf_counter() - start
 
 
@@ -48,14 +51,19 @@ def test_a_crowd_of_slow_clients(start_server, habit):
     descriptors = server.descriptors
     server.client.close()
     health, infer = [], []
+    # The crowd waits while a probe sends. One that stalled there would be the longest idle.
+    sending = threading.Lock()
 
     def probe():
-        health.append(ask_anew(server, lambda client: client.get("/v2/health/ready").ok()))
-        infer.append(ask_anew(server, lambda client: client.post("/v1/models/m/infer", ROW).ok()))
+        health.append(ask_anew(server, sending, "GET", "/v2/health/ready"))
+        infer.append(ask_anew(server, sending, "POST", "/v1/models/m/infer", ROW))
         time.sleep(0.02)
 
     with repeating(probe):
-        sockets = crowd(server, COUNT, first)
+        sockets = []
+        for _ in range(COUNT // 50):
+            wait_until(lambda: not sending.locked())
+            sockets += crowd(server, 50, first)
         for _ in range(size(2, 8)):
             for connection in sockets:
                 with contextlib.suppress(OSError):  # the server has closed some

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from daemon import wait_until
 from rig import ROW, mark_of, marked_model, repeating, report, size
 
 NOT_RACES = Path(__file__).with_name("not_races.txt")
@@ -74,9 +75,9 @@ def test_each_reply_is_from_the_model_that_its_etag_names(start_server, tmp_path
 
     clients = [partial(act, server.connect(), np.random.default_rng(i)) for i in range(CLIENTS)]
     with repeating(*clients, signal_rescan):
+        wait_until(lambda: crowd.answered)
         time.sleep(size(0.7, 20))
 
     assert set(statuses) <= {None, 200, 201, 204, 404}
-    assert crowd.answered
     assert crowd.answered <= crowd.uploaded
     report(f"{len(statuses)} requests, {len(crowd.answered)} models answered: {Counter(statuses)}")
