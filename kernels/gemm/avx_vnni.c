@@ -6,6 +6,8 @@
 
 typedef __m256i vec;
 
+#define ROW_OPS q8_row_ops_avx2
+
 enum { SUM_REGISTERS = 12 };
 
 Q8_TEMPLATE vec load(const void *from)
@@ -35,7 +37,8 @@ const q8_gemm_kernel q8_gemm_avx_vnni = {
     .least_tile_rows = LEAST_TILE_ROWS,
     .weight_flip = 0x80,
     .multiply = multiply,
-    .row_ops = &q8_row_ops_avx2,
+    .multiply_and_store = multiply_and_store,
+    .row_ops = &ROW_OPS,
     .tuning = {.block_codes = 256 << 10,
                .fewest_rows = 12,
                .multiply_adds_per_ns = 140,

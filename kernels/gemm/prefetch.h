@@ -1,9 +1,18 @@
-/* How the 512-bit and VNNI kernels take their share of a q8_prefetch: a little with every quad. */
+/* Prefetching for a tile: its outputs, and its share of the next strip. */
 #pragma once
 
 #include "kernels/gemm/kernel.h"
 #include "kernels/gemm/unroll.h"
 
+/** Fetches the outputs' cache lines while their tile is computed. GCC would drop a call to it. */
+Q8_TEMPLATE void q8_prefetch_outputs(char *out, size_t pitch, size_t rows, size_t row_bytes)
+{
+    for (size_t row = 0; row < rows; row++)
+        for (size_t at = 0; at < row_bytes; at += Q8_ALIGNMENT)
+            __builtin_prefetch(out + row * pitch + at, 1);
+}
+
+/** How the 512-bit and VNNI kernels take their share of a q8_prefetch: a little with every quad. */
 typedef struct {
     const uint8_t *next;
     size_t stride; /* 0 fetches one line again and again, which costs less than a branch */

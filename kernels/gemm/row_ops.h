@@ -32,6 +32,12 @@ static void rescale_sums(const int32_t *restrict sums, size_t n, float row_scale
         out[i] = q8_real_value((float)sums[i], row_scale, weight_scales[i], bias[i]);
 }
 
+static void rectify_strip(float *values)
+{
+    for (size_t i = 0; i < Q8_STRIP; i++)
+        values[i] = values[i] <= 0 ? 0 : values[i];
+}
+
 /* GCC would turn a plain loop into memcpy(), and copy 16 bytes at a time. */
 static void copy_strip(const int32_t *sums, int32_t *out)
 {
@@ -43,10 +49,14 @@ static void copy_strip(const int32_t *sums, int32_t *out)
 static void store_tile(const q8_tile *tile, const q8_tile_output *output)
 {
     char *out = output->out;
-    for (size_t r = 0; r < tile->rows.count; r++, out += output->pitch)
-        if (output->weight_scales)
-            rescale_sums(tile->sums[r], Q8_STRIP, output->row_scales[r], output->weight_scales,
-                         output->bias, (float *)out);
-        else
+    for (size_t r = 0; r < tile->rows.count; r++, out += output->pitch) {
+        if (!output->weight_scales) {
             copy_strip(tile->sums[r], (int32_t *)out);
+            continue;
+        }
+        rescale_sums(tile->sums[r], Q8_STRIP, output->row_scales[r], output->weight_scales,
+                     output->bias, (float *)out);
+        if (output->rectifies)
+            rectify_strip((float *)out);
+    }
 }

@@ -1,6 +1,6 @@
 /*
  * The VNNI kernel, for any vector width. vpdpbusd adds four products of unsigned and signed bytes
- * to a 32-bit sum, exactly. The including file defines the type `vec` and its functions.
+ * to a 32-bit sum, exactly. The including file defines the type `vec`, its functions, and ROW_OPS.
  */
 #pragma once
 
@@ -28,7 +28,8 @@ Q8_TEMPLATE vec broadcast_quad(const int8_t *codes)
     return broadcast(quad);
 }
 
-Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panels, size_t rows)
+Q8_TEMPLATE void multiply_panels(char *out, size_t out_pitch, const q8_tile *tile, size_t first,
+                                 size_t panels, size_t rows)
 {
     const size_t vectors = panels * PANEL_VECTORS;
     const uint8_t *quad = tile->weights + first * tile->panel_bytes;
@@ -68,13 +69,35 @@ Q8_TEMPLATE void multiply_panels(const q8_tile *tile, size_t first, size_t panel
         quad += Q8_QUAD_BYTES;
     }
 
+    out += first * Q8_PANEL * sizeof(int32_t);
     Q8_UNROLLED (r, rows)
         Q8_UNROLLED (v, vectors)
-            store(&tile->sums[r][first * Q8_PANEL + v * VECTOR_COLUMNS], sums[r][v]);
+            store(out + r * out_pitch + v * sizeof(vec), sums[r][v]);
+}
+
+/* Inlined, all its loops would be there twice. */
+__attribute__((noinline)) static void multiply_into(char *out, size_t out_pitch,
+                                                    const q8_tile *tile)
+{
+#define MULTIPLY_PANELS(...) multiply_panels(out, out_pitch, __VA_ARGS__)
+    Q8_WITH_1_TO_6(tile->rows.count, Q8_COVER_STRIP, MULTIPLY_PANELS, SUM_REGISTERS / PANEL_VECTORS,
+                   tile);
+#undef MULTIPLY_PANELS
 }
 
 static void multiply(const q8_tile *tile)
 {
-    Q8_WITH_1_TO_6(tile->rows.count, Q8_COVER_STRIP, multiply_panels, SUM_REGISTERS / PANEL_VECTORS,
-                   tile);
+    multiply_into((char *)tile->sums, sizeof *tile->sums, tile);
+}
+
+/* Sums go from the registers to their place. Rescaling them there too would gain nothing. */
+static void multiply_and_store(const q8_tile *tile, const q8_tile_output *output)
+{
+    q8_prefetch_outputs(output->out, output->pitch, tile->rows.count, sizeof(q8_strip_sums));
+    if (output->weight_scales) {
+        multiply(tile);
+        ROW_OPS.store_tile(tile, output);
+    } else {
+        multiply_into(output->out, output->pitch, tile);
+    }
 }
