@@ -210,7 +210,8 @@ START_TEST(rows_that_are_zero_tiny_or_not_finite)
         values[3 * k + i] *= 0x1p-125F;
     }
     const float infinity = INFINITY;
-    product test = plain_product(6, k, 21, NULL, rig_codes(21 * k, Q8_INT8, UNIFORM));
+    const size_t n = Q8_STRIP + 21;
+    product test = plain_product(6, k, n, NULL, rig_codes(n * k, Q8_INT8, UNIFORM));
     test.input = (q8_gemm_input){.dtype = Q8_FLOAT32, .data = values, .rows = 6};
     for (q8_dtype dtype = Q8_FLOAT32; dtype <= Q8_INT32; dtype++) {
         /* The negative scale makes sums of 0 into -0, which must stay so without a bias. */
@@ -221,6 +222,9 @@ START_TEST(rows_that_are_zero_tiny_or_not_finite)
         test.input.max_abs = &infinity;
         check_product(tested_isa(_i), &test);
     }
+    test.epilogue = (q8_gemm_epilogue){.dtype = Q8_FLOAT32, .scale = -1, .activation = Q8_RELU};
+    test.input.max_abs = NULL;
+    check_product(tested_isa(_i), &test);
 }
 END_TEST
 
