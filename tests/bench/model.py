@@ -30,7 +30,7 @@ KERNELS = {
     "avx_vnni": Kernel(
         "x86_64",
         "-mavx2 -mavxvnni",
-        "alderlake sapphirerapids znver5",
+        "alderlake sapphirerapids",
         "vpdpbusd %ymm30, %ymm31, %ymm{}",
         products=32,
         weights_operand=1,
@@ -38,7 +38,7 @@ KERNELS = {
     "avx512_vnni": Kernel(
         "x86_64",
         "-mavx512bw -mavx512vl -mavx512vnni",
-        "icelake-server sapphirerapids znver4 znver5",
+        "icelake-server sapphirerapids znver4",
         "vpdpbusd %zmm30, %zmm31, %zmm{}",
         products=64,
         weights_operand=1,
