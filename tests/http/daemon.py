@@ -15,7 +15,7 @@ from client import Client
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("Q8D_BINARY", ROOT / "build/test/server/q8d")).resolve()
-PATIENCE = 30  # seconds
+PATIENCE = int(os.environ.get("Q8D_PATIENCE", 30))  # seconds, after which a wait counts as a hang
 
 
 def environment(extra=None):
