@@ -13,7 +13,8 @@ import pytest
 from daemon import PATIENCE, ROOT
 from metrics import scrape
 from open_inference import infer
-from test_scheduling import ENDLESS_FLAGS, endless_model
+from test_batching import send_together
+from test_scheduling import ENDLESS_FLAGS, endless_model, wait_for_queue
 
 WEIGHT = np.ones((2, 3), np.float32)
 INFER = "/v1/models/{name}/infer"
@@ -86,7 +87,7 @@ def test_what_the_metrics_count(used):
     }
     assert {series: values.get(series) for series in expected} == expected
     assert values["process_resident_memory_bytes"] > 1 << 20
-    assert abs(values["process_start_time_seconds"] - time.time()) < 2 * PATIENCE
+    assert abs(values["process_start_time_seconds"] - time.time()) < 60
 
 
 def test_statistics_agree_with_the_metrics(used):
@@ -95,7 +96,7 @@ def test_statistics_agree_with_the_metrics(used):
     assert used.get("/v2/models/unused/versions/1/stats").json() == {"model_stats": [unused]}
     assert (unused["last_inference"], unused["inference_count"]) == (0, 0)
     assert (stats["version"], stats["inference_count"], stats["execution_count"]) == ("1", 6, 2)
-    assert abs(stats["last_inference"] / 1000 - time.time()) < PATIENCE
+    assert abs(stats["last_inference"] / 1000 - time.time()) < 30
     times, values = stats["inference_stats"], scrape(used)
     families = {"success": "call", "queue": "queue", "compute_infer": "compute"}
     for name, family in families.items():
@@ -146,11 +147,15 @@ def test_loads_are_counted_by_outcome(start_server, tmp_path):
 
 def test_metrics_answer_while_the_queue_is_full(start_server):
     server = start_server("--threads", 1, "--max-queue", 1, *ENDLESS_FLAGS)
+    server.client.put("/v1/models/short", WEIGHT).ok(201)
+    calls = send_together(server, [("/v1/models/short/infer", WEIGHT, {})] * 2)
+    assert [call.status for call in calls] == [200, 200]
+
     server.client.put("/v1/models/m", endless_model()).ok(201)
     rows = np.ones((100, 32, 1), np.float32)
     for _ in range(2):
         server.connect().send("POST", "/v1/models/m/infer", rows)
-    wait_for(server.client, lambda values: values["q8d_queue_depth"] == 1)
+    wait_for_queue(server, 1)
     server.client.try_op("relu", input=[1]).error(429, "overloaded")
     assert scrape(server.client)['q8d_memory_used_bytes{budget="request"}'] > 2 * rows.nbytes
 

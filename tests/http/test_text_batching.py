@@ -1,7 +1,5 @@
 """Texts that wait together run together, and large requests run in pieces."""
 
-import select
-
 import numpy as np
 import pytest
 
@@ -9,6 +7,7 @@ from client import assert_same
 from daemon import wait_until
 from metrics import scrape
 from test_batching import compare, infer, runs_for
+from test_scheduling import has_reply
 from text_folders import TextFolder, random_texts
 
 
@@ -65,7 +64,7 @@ def test_a_short_query_passes_a_large_request(start_server, tmp_path):
     large.send("POST", "/v1/models/m/infer", {"input": ["a " * 254] * 2048})
     for _ in range(20):
         server.client.post("/v1/models/m/infer", {"input": "cat"}).ok()
-    assert not select.select([large.connection.sock], [], [], 0)[0]
+    assert not has_reply(large)
 
     # Its piece is released with it when its client leaves.
     large.close()
@@ -81,7 +80,7 @@ def test_a_short_query_passes_one_long_text(start_server, tmp_path):
         long.send("POST", "/v1/models/m/infer", {"input": "a " * 498})
         for _ in range(3):
             server.client.post("/v1/models/m/infer", {"input": "cat"}).ok()
-        is_unanswered = not select.select([long.connection.sock], [], [], 0)[0]
+        is_unanswered = not has_reply(long)
         long.close()
         return is_unanswered
 
